@@ -1,0 +1,1 @@
+napari_emmil/napari.yaml

@@ -1,0 +1,1 @@
+"""The `emmil` command: argument parsing and progress bars only."""

@@ -1,0 +1,1 @@
+"""From label tables to validated slides, patients and splits."""

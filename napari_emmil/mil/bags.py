@@ -1,0 +1,59 @@
+"""Bags of instances, and what EM asks of a learner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+from napari_emmil.arrays import Arrays, Floats, Ints
+
+
+class Fix(IntEnum):
+    """A person's ruling on one instance. A value of 0 or more is a class that replaces the bag's."""
+
+    FREE = -1
+    KEEP = -2
+    DROP = -3
+    EXCLUDE = -4
+    """An artefact: no part of training, smoothing, thresholds or the bag's answer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bag:
+    """One slide or sequence. A learner finds the instances' data by `key`."""
+
+    key: str
+    coords: Ints
+    """(n, 2) cells or (n, 1) frames."""
+    label: int
+    patient: str
+    fixes: Ints | None = None
+    """(n,) values of `Fix`, or classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """One bag's part of an M step. Weights average 1 over all the step's lessons."""
+
+    bag: Bag
+    instances: Ints
+    labels: Ints
+    weights: Floats
+
+
+class Learner(Protocol):
+    """A patch model for each scale. Pixels, cached embeddings and frames differ only here."""
+
+    def fit(self, lessons: Sequence[Lesson], round_index: int) -> float:
+        """One M step, going on from the present weights; returns the mean loss.
+
+        Randomness derives from the learner's seed and `round_index`, so a resumed run repeats.
+        """
+
+    def predict(self, bags: Sequence[Bag]) -> list[Floats]:
+        """For each bag, float32 probabilities of shape (scales, instances, classes)."""
+
+    def state(self) -> Arrays:
+        """A copy of everything that the next `fit` or `predict` depends on."""
+
+    def restore(self, state: Arrays) -> None: ...

@@ -1,0 +1,2 @@
+name: napari-emmil
+display_name: EM-MIL

@@ -1,0 +1,1 @@
+"""Networks, encoders, augmentation, device and precision: the only code that knows torch."""

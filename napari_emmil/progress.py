@@ -1,0 +1,32 @@
+"""How long work reports on itself. A reporter stops the work by raising `StoppedError`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Event:
+    """Base of what a reporter receives. A reporter ignores the kinds that it does not know."""
+
+
+@dataclass(frozen=True)
+class Progress(Event):
+    """`done` of `total` units of the named stage are finished."""
+
+    stage: str
+    done: float
+    total: float
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    """Something that the user should know, such as which device was chosen."""
+
+    text: str
+
+
+Reporter = Callable[[Event], None]
+
+
+def silent(event: Event) -> None:
+    """The reporter for callers that do not listen."""

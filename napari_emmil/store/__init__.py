@@ -1,0 +1,1 @@
+"""Runs, results, reviews and caches: versioned, and written atomically."""

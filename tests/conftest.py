@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_folders(tmp_path_factory):
+    """No test reads or writes the user's own cache or reviews."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EMMIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("EMMIL_DATA", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture
+def fresh_folders(tmp_path, monkeypatch):
+    """An empty cache and no reviews, for a test that depends on either."""
+    monkeypatch.setenv("EMMIL_CACHE", str(tmp_path / "emmil-cache"))
+    monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "emmil-data"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real slides and tiles, which belong to others and are not in the repository."""
+    folder = os.environ.get("EMMIL_SHARED")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set EMMIL_SHARED to the folder of real slides and tiles")
+    return Path(folder)
