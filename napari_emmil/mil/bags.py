@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Protocol
 
-from napari_emmil.arrays import Arrays, Floats, Ints
+import numpy as np
+
+from napari_emmil.arrays import Arrays, Floats, Ints, Mask
 
 
 class Fix(IntEnum):
@@ -29,6 +32,14 @@ class Bag:
     patient: str
     fixes: Ints | None = None
     """(n,) values of `Fix`, or classes."""
+
+    @cached_property
+    def rulings(self) -> Ints:
+        return np.full(len(self.coords), Fix.FREE) if self.fixes is None else self.fixes
+
+    @cached_property
+    def usable(self) -> Mask:
+        return np.not_equal(self.rulings, Fix.EXCLUDE)
 
 
 @dataclass(frozen=True, eq=False)
