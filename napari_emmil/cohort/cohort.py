@@ -1,0 +1,103 @@
+"""A label table after it has been matched to slides and checked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from napari_emmil.cohort.text import column_key
+from napari_emmil.errors import CohortError
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error stops training. `row` is the number that a spreadsheet shows, or None for the whole table."""
+
+    severity: Severity
+    row: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return self.message if self.row is None else f"Row {self.row}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One labelled slide."""
+
+    name: str
+    """The file name, or the shortest relative path that tells it from the other slides."""
+    path: Path
+    slide_id: str
+    label: str
+    patient: str
+    mpp: float | None = None
+    """The scale that the user gave, in the table or earlier. None means the file's own."""
+    row: int = 0
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Every cell of the slide's row, as typed."""
+    file_mpp: float | None = None
+    scanner: str = ""
+
+    @property
+    def effective_mpp(self) -> float | None:
+        return self.mpp or self.file_mpp
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """`entries` are sorted by name, so nothing that is made from them depends on the order of the rows."""
+
+    entries: tuple[Entry, ...]
+    classes: tuple[str, ...]
+    problems: tuple[Problem, ...] = ()
+    table: Path | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        return [entry.label for entry in self.entries]
+
+    @property
+    def patients(self) -> list[str]:
+        return [entry.patient for entry in self.entries]
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "error"]
+
+    def require_valid(self) -> None:
+        if errors := self.errors:
+            lines = "".join(f"\n  {problem}" for problem in errors)
+            raise CohortError(f"{self.table or 'The label table'} cannot be used yet:{lines}")
+
+    def column(self, name: str) -> list[str]:
+        """Each slide's cell in a column of the table. `scanner` and `patient` need not be in the table."""
+        headings = list(self.entries[0].columns) if self.entries else []
+        found = [h for h in headings if h == name] or [
+            h for h in headings if column_key(h) == column_key(name)
+        ]
+        if len(found) == 1:
+            return [entry.columns[found[0]] for entry in self.entries]
+        if not found and column_key(name) in ("scanner", "patient"):
+            return [getattr(entry, column_key(name)) for entry in self.entries]
+        raise CohortError(
+            f"{self.table or 'The label table'} has {'more than one' if found else 'no'} column '{name}'. "
+            f"Its columns are: {', '.join(headings)}."
+        )
+
+    def subset(self, indices: Iterable[int]) -> Self:
+        """Those entries. The classes stay, so that class numbers mean the same in every subset."""
+        return replace(self, entries=tuple(self.entries[index] for index in indices))
+
+    def to_json(self) -> dict[str, Any]:
+        """What `emmil check --json` prints."""
+        return {
+            "slides": [
+                {"slide": e.name, "label": e.label, "patient": e.patient, "mpp": e.effective_mpp}
+                for e in self.entries
+            ],
+            "classes": list(self.classes),
+            "problems": [{"severity": p.severity, "row": p.row, "message": p.message} for p in self.problems],
+        }
