@@ -1,0 +1,78 @@
+"""The patches that a network sees, at a physical scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_emmil.arrays import Ints, Mask, Pixels
+from napari_emmil.errors import SlideError
+from napari_emmil.slides.geometry import BLOCK_SPAN, COARSE_SPAN, Box, Grid, PatchGeometry
+from napari_emmil.slides.slide import Slide
+
+READING_VERSION = 0
+"""Part of cache keys. It changes whenever the pixels of a patch would."""
+_COARSEST_SCAN = 1.5  # times the fine scale: beyond it, enlarging would invent the detail that is judged
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The patches of n cells. `pixels` and `index` have one item for each scale that was asked for."""
+
+    pixels: tuple[Pixels, ...]
+    """(m, side, side, 3). Cells of one group share a coarse patch, so m may be less than n."""
+    index: tuple[Ints, ...]
+    """(n,) the row of `pixels` that belongs to each cell."""
+    unreadable: Mask
+    """(n,) True where part of a cell's patches could not be read."""
+
+
+def split_blocks(cells: Ints) -> list[Ints]:
+    """Indices into (n, 2) `cells`, one array for each block, in reading order."""
+    if not len(cells):
+        return []
+    blocks = cells // BLOCK_SPAN
+    order = np.lexsort((blocks[:, 1], blocks[:, 0]))
+    return np.split(order, 1 + np.flatnonzero(np.diff(blocks[order], axis=0).any(axis=1)))
+
+
+def patch_box(grid: Grid, geometry: PatchGeometry, cell: Sequence[int] | Ints, scale: int) -> Box:
+    """What the patch of a (row, column) covers, at the scale `geometry.mpp[scale]`."""
+    span, zoom = _span(scale), geometry.mpp[scale] / geometry.mpp[0]
+    top, left = (int(index) // span * span + (span - zoom) / 2 for index in cell)
+    return Box(
+        left * grid.cell_width, top * grid.cell_height, zoom * grid.cell_width, zoom * grid.cell_height
+    )
+
+
+def _span(scale: int) -> int:
+    return COARSE_SPAN if scale else 1
+
+
+class PatchReader:
+    """Reads the patches of one slide, a block at a time. Threads may share it."""
+
+    def __init__(self, slide: Slide, geometry: PatchGeometry) -> None:
+        spacing = slide.require_spacing()
+        if max(spacing) > _COARSEST_SCAN * geometry.mpp[0]:
+            raise SlideError(
+                f"{slide.path} was scanned at {max(spacing):.3g} µm/px, too coarse for a model that needs "
+                f"{geometry.mpp[0]:.3g} µm/px. Scan it at a higher magnification, or train at its scale."
+            )
+        self.slide, self.geometry = slide, geometry
+        self.grid = Grid.covering(slide.width, slide.height, spacing, geometry)
+
+    def read(self, cells: Ints, *, margin: bool = False, scales: Sequence[int] | None = None) -> Patches:
+        size = self.geometry.size
+        side = size + 2 * (size // 8) if margin else size
+        pixels, index = [], []
+        for scale in range(len(self.geometry.mpp)) if scales is None else scales:
+            groups, rows = np.unique(cells // _span(scale), axis=0, return_inverse=True)
+            patches = np.empty((len(groups), side, side, 3), np.uint8)
+            for patch, group in zip(patches, groups, strict=True):
+                x, y, width, height = patch_box(self.grid, self.geometry, group * _span(scale), scale)
+                dx, dy = (extent * (side - size) / size / 2 for extent in (width, height))
+                patch[:] = self.slide.read(Box(x - dx, y - dy, width + 2 * dx, height + 2 * dy), (side, side))
+            pixels.append(patches)
+            index.append(rows)
+        return Patches(tuple(pixels), tuple(index), np.zeros(len(cells), bool))
