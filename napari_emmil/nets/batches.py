@@ -1,0 +1,89 @@
+"""Taking patches to a device in batches that suit it."""
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_emmil.arrays import Pixels
+from napari_emmil.errors import EmmilError
+from napari_emmil.nets.device import Device
+
+R = TypeVar("R")
+
+PatchNetwork = Callable[[Pixels], NDArray[np.float32]]
+"""(n, S, S, 3) patches to (n, width) outputs. Thread-safe; each row depends on its own patch only."""
+
+_CPU_BATCH_PIXELS = 200_000  # activations of this many input pixels stay in the cache
+_GPU_BATCH_PIXELS = 256 * 400 * 400
+_GPU_LOCK = threading.Lock()  # MPS is not thread-safe, and one caller at a time bounds GPU memory
+
+
+def to_device(array: NDArray[np.generic], device: Device) -> Tensor:
+    """Copy without waiting where the device can. Send pixels as bytes: a quarter of the traffic."""
+    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    if device.torch.type == "cuda":
+        return tensor.pin_memory().to(device.torch, non_blocking=True)
+    return tensor.to(device.torch)
+
+
+class BatchLimit:
+    """How many patches a device takes at once. It halves, for good, when GPU memory runs out."""
+
+    def __init__(self, patch_size: int, device: Device) -> None:
+        self.patches = max(1, (_CPU_BATCH_PIXELS if device.is_cpu else _GPU_BATCH_PIXELS) // patch_size**2)
+        self._device = device
+
+    def attempt(self, work: Callable[[int], R], patches: int) -> R:
+        """Call `work(batch size)` on that many patches, again with smaller batches until it fits."""
+        while True:
+            size = min(self.patches, patches)
+            try:
+                return work(size)
+            except RuntimeError as error:
+                if "out of memory" not in str(error):  # MPS has no error type for it
+                    raise
+            if size == 1:
+                raise EmmilError(
+                    f"There is too little free memory for even one patch on {self._device.description}. "
+                    "Close other programs that use it, or use --device cpu."
+                )
+            self.patches = size // 2
+            torch.cuda.empty_cache()
+
+
+class BatchedNetwork:
+    """A `PatchNetwork` from a function on uint8 (n, S, S, 3) tensors.
+
+    `finish` takes the joined outputs: layers with large weights then read them once per call.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[[Tensor], Tensor],
+        width: int,
+        patch_size: int,
+        device: Device,
+        finish: Callable[[Tensor], Tensor] = lambda outputs: outputs,
+    ) -> None:
+        self.width = width
+        self._forward, self._finish, self._device = forward, finish, device
+        self._limit = BatchLimit(patch_size, device)
+
+    def __call__(self, pixels: Pixels) -> NDArray[np.float32]:
+        if not len(pixels):
+            return np.empty((0, self.width), np.float32)
+        with nullcontext() if self._device.is_cpu else _GPU_LOCK:
+            return self._limit.attempt(lambda size: self.on_device(pixels, size).cpu().numpy(), len(pixels))
+
+    @torch.inference_mode()
+    def on_device(self, pixels: Pixels, batch_size: int) -> Tensor:
+        """The float32 outputs, still on the device."""
+        batches = (pixels[start : start + batch_size] for start in range(0, len(pixels), batch_size))
+        outputs = [self._forward(to_device(batch, self._device)) for batch in batches]
+        return self._finish(torch.cat(outputs)).float()

@@ -1,0 +1,133 @@
+"""From an encoder's name to its configuration and weights file. Only data is fetched, never code."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import timm
+from huggingface_hub import errors as hub_errors
+
+from napari_emmil.errors import EmmilError
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
+_HUB_NAME = re.compile(r"hf[-_]hub:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w.-]*))?")
+_ANSWER_SECONDS = 10
+_FOLDER_REMEDY = f"or name a folder that holds its {_CONFIG} and {_WEIGHT_FILES[0]}"
+
+
+@dataclass(frozen=True)
+class EncoderFiles:
+    """`config` is in timm's format or that of transformers, which also has a `preprocessor`."""
+
+    config: dict[str, Any]
+    preprocessor: dict[str, Any]
+    weights: Path
+
+
+def full_name(name: str) -> str:
+    """The name that means the same model later and elsewhere: with timm's tag, or an absolute path."""
+    if hub_name := _HUB_NAME.fullmatch(name):
+        return "hf-hub:" + hub_name.string.partition(":")[2]
+    if registered := _registered(name):
+        return f"{registered.architecture}.{registered.tag}" if registered.tag else name
+    return str(Path(name).expanduser().absolute())
+
+
+def find_files(name: str, folder: Path | None = None) -> EncoderFiles:
+    """Read from `folder` if it is given. Otherwise download what the cache lacks."""
+    if folder is not None:
+        return _read_folder(folder)
+    if hub_name := _HUB_NAME.fullmatch(name):
+        return _read_folder(_fetch(name, hub_name["repository"], hub_name["revision"]))
+    if registered := _registered(name):
+        if not registered.hf_hub_id:
+            raise EmmilError(f"timm has no weights on Hugging Face for {name}. Choose another encoder.")
+        repository, _, revision = registered.hf_hub_id.partition("@")
+        names = (registered.hf_hub_filename,) if registered.hf_hub_filename else _WEIGHT_FILES
+        weights = _cached(repository, revision or None, names) or _download(
+            name, repository, revision or None, names
+        )
+        config = {"architecture": registered.architecture, "pretrained_cfg": registered.to_dict()}
+        return EncoderFiles(config, {}, weights)
+    if not Path(name).expanduser().is_dir():
+        raise EmmilError(
+            f"The encoder {name} is neither a timm model nor a folder on this computer. Give a timm name "
+            f"such as resnet18, a Hugging Face name as hf-hub:owner/model, {_FOLDER_REMEDY}."
+        )
+    return _read_folder(Path(name).expanduser())
+
+
+def _registered(name: str) -> Any:
+    """timm's record of the pretrained model, or None."""
+    if not timm.is_model(name):
+        return None
+    try:
+        return timm.models.get_pretrained_cfg(name)
+    except RuntimeError:  # an unknown tag
+        return None
+
+
+def _read_folder(folder: Path) -> EncoderFiles:
+    weights = next((folder / name for name in _WEIGHT_FILES if (folder / name).is_file()), None)
+    if weights is None or not (folder / _CONFIG).is_file():
+        raise EmmilError(
+            f"{folder} is not an encoder: it needs {_CONFIG} and {' or '.join(_WEIGHT_FILES)}. "
+            "Copy them there from the model's page."
+        )
+    preprocessor = _read_json(folder / _PREPROCESSOR) if (folder / _PREPROCESSOR).is_file() else {}
+    return EncoderFiles(_read_json(folder / _CONFIG), preprocessor, weights)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise EmmilError(f"{path} cannot be read ({error}). Copy or download it again.") from error
+
+
+def _fetch(name: str, repository: str, revision: str | None) -> Path:
+    """The cached folder of a Hugging Face model."""
+
+    def get(*choices: str) -> Path:
+        return _cached(repository, revision, choices) or _download(name, repository, revision, choices)
+
+    if "model_type" in _read_json(get(_CONFIG)):
+        get(_PREPROCESSOR)
+    return get(*_WEIGHT_FILES).parent
+
+
+def _cached(repository: str, revision: str | None, choices: tuple[str, ...]) -> Path | None:
+    paths = (huggingface_hub.try_to_load_from_cache(repository, file, revision=revision) for file in choices)
+    return next((Path(path) for path in paths if isinstance(path, str)), None)
+
+
+def _download(name: str, repository: str, revision: str | None, choices: tuple[str, ...]) -> Path:
+    """The first of `choices` that the repository has."""
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    for file in choices:
+        try:
+            # The download itself would retry for a long time; this one request fails at once.
+            url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
+            huggingface_hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
+            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+        except Exception as error:  # the HTTP library, and so its errors, vary with the client's version
+            if isinstance(error, hub_errors.EntryNotFoundError) and hasattr(error, "response"):
+                continue
+            raise EmmilError(_explain(name, repository, error)) from error
+    raise EmmilError(f"The encoder {name} has no {' or '.join(choices)}. Choose another, {_FOLDER_REMEDY}.")
+
+
+def _explain(name: str, repository: str, error: Exception) -> str:
+    if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
+        return (
+            f"Hugging Face refused the encoder {name}: it is gated, private or misspelt. Ask for access at "
+            f"https://huggingface.co/{repository} and sign in with `hf auth login`, {_FOLDER_REMEDY}."
+        )
+    return (
+        f"The encoder {name} is not on this computer and could not be downloaded ({error}). "
+        f"Check the connection and the free disk space, {_FOLDER_REMEDY}."
+    )

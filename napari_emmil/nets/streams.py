@@ -1,0 +1,57 @@
+"""Many blocks at once. One thread per core, each running a whole network, beats sharing each layer."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
+
+import torch
+
+from napari_emmil.nets.device import Device
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_STREAMS = 32  # beyond this the threads mostly wait for Python's lock, and memory grows
+
+
+def stream_count(device: Device) -> int:
+    """On a GPU the streams mostly read, and one more than the cores keeps the card fed."""
+    return min(device.cores if device.is_cpu else device.cores + 1, _MOST_STREAMS)
+
+
+@contextmanager
+def stream_pool(device: Device) -> Iterator[ThreadPoolExecutor]:
+    """Threads in which torch uses one core each. Leaving drops the tasks that have not begun."""
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(stream_count(device), "emmil-stream", initializer=_use_one_core)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # threads started later inherit the last value set anywhere
+
+
+def run_streams(work: Callable[[T], R], items: Iterable[T], device: Device) -> Generator[R, None, None]:
+    """Yield `work(item)` for each item, as they finish.
+
+    Items are taken in the caller's thread, and only just before they are needed. When the
+    generator ends or is closed, no `work` is running any more.
+    """
+    waiting = iter(items)
+    in_flight = 2 * stream_count(device)
+    running: set[Future[R]] = set()
+    with stream_pool(device) as pool:
+        while True:
+            running |= {pool.submit(work, item) for item in islice(waiting, in_flight - len(running))}
+            if not running:
+                return
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in finished:
+                yield future.result()
+
+
+def _use_one_core() -> None:
+    torch.get_num_threads()  # a thread's first call resets its count, so get that over with
+    torch.set_num_threads(1)
