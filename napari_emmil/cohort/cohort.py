@@ -1,6 +1,6 @@
 """A label table after it has been matched to slides and checked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -68,24 +68,15 @@ class Cohort:
         return [problem for problem in self.problems if problem.severity == "error"]
 
     def require_valid(self) -> None:
-        if errors := self.errors:
-            lines = "".join(f"\n  {problem}" for problem in errors)
-            raise CohortError(f"{self.table or 'The label table'} cannot be used yet:{lines}")
+        require_no_errors(self.table, self.problems)
 
     def column(self, name: str) -> list[str]:
         """Each slide's cell in a column of the table. `scanner` and `patient` need not be in the table."""
         headings = list(self.entries[0].columns) if self.entries else []
-        found = [h for h in headings if h == name] or [
-            h for h in headings if column_key(h) == column_key(name)
-        ]
-        if len(found) == 1:
-            return [entry.columns[found[0]] for entry in self.entries]
-        if not found and column_key(name) in ("scanner", "patient"):
+        if column_key(name) in {"scanner", "patient"} - set(map(column_key, headings)):
             return [getattr(entry, column_key(name)) for entry in self.entries]
-        raise CohortError(
-            f"{self.table or 'The label table'} has {'more than one' if found else 'no'} column '{name}'. "
-            f"Its columns are: {', '.join(headings)}."
-        )
+        heading = find_heading(self.table, headings, name)
+        return [entry.columns[heading] for entry in self.entries]
 
     def subset(self, indices: Iterable[int]) -> Self:
         """Those entries. The classes stay, so that class numbers mean the same in every subset."""
@@ -101,3 +92,23 @@ class Cohort:
             "classes": list(self.classes),
             "problems": [{"severity": p.severity, "row": p.row, "message": p.message} for p in self.problems],
         }
+
+
+def find_heading(table: Path | None, headings: Sequence[str], name: str) -> str:
+    """The heading that the user means by `name`. A table's headings all differ in `column_key`."""
+    for heading in headings:
+        if column_key(heading) == column_key(name):
+            return heading
+    raise CohortError(
+        f"{table or 'The table'} has no column '{name}'. Its columns are: {', '.join(headings)}."
+    )
+
+
+def require_no_errors(table: Path | None, problems: Iterable[Problem]) -> None:
+    if lines := "".join(f"\n  {problem}" for problem in problems if problem.severity == "error"):
+        raise CohortError(f"{table or 'The label table'} cannot be used yet:{lines}")
+
+
+def in_row_order(problems: Iterable[Problem]) -> tuple[Problem, ...]:
+    """Each problem once; those of the whole table come last."""
+    return tuple(sorted(dict.fromkeys(problems), key=lambda problem: (problem.row is None, problem.row or 0)))

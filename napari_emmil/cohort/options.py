@@ -23,7 +23,7 @@ class TableOptions(BaseModel):
     leave_out: tuple[str, ...] = Field(default=(), description="Labels whose rows are not used.")
     patient_table: Path | None = Field(
         default=None,
-        description="A second table with slide and patient columns, for labels that have one row per patient.",
+        description="A second table of slides and their patients, for labels with one row per patient.",
     )
     match_prefix: bool = Field(
         default=False, description="Give each row every slide whose file name starts with the row's id."

@@ -1,12 +1,17 @@
 """What a cohort needs to know about its files, be they slides or features computed from slides."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from napari_emmil.errors import CohortError, EmmilError
+from napari_emmil.progress import Progress, Reporter
 from napari_emmil.slides.files import find_slides, slide_id
 from napari_emmil.slides.geometry import Spacing
 from napari_emmil.slides.slide import open_slide
+
+_THREADS = 8  # the wait is for the drive, often a network one
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,31 @@ class Source:
 
     find: Callable[[Path], Sequence[Path]]
     probe: Callable[[Path], Probe]
+
+    def list_files(self, folder: Path) -> Sequence[Path]:
+        if not folder.is_dir():
+            raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
+        return self.find(folder)
+
+    def probe_all(self, paths: Sequence[Path], report: Reporter) -> list[Probe | str]:
+        """For each file, what it holds or why it cannot be read."""
+        probes: list[Probe | str] = []
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
+            for probe in pool.map(self._try_probe, paths):
+                probes.append(probe)
+                report(Progress("Checking slides", len(probes), len(paths)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return probes
+
+    def _try_probe(self, path: Path) -> Probe | str:
+        try:
+            return self.probe(path)
+        except EmmilError as error:
+            return str(error)
+        except OSError as error:
+            return f"{path} cannot be read: {error.strerror or error}. Check the file and its drive."
 
 
 def _probe_slide(path: Path) -> Probe:

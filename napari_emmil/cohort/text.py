@@ -1,16 +1,27 @@
-"""When two things that people typed are the same thing."""
+"""What people type in cells: when two texts are the same, and how text stays text in a spreadsheet."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
+from typing import TypeVar
 
-_LISTED = 5
+_T = TypeVar("_T")
+_LISTED = 8
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_AUTOCORRECTED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
+
+
+def tidy(text: str) -> str:
+    """The text as it looks: composed accents, single spaces, and nothing invisible."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def text_key(text: str) -> str:
-    """Equal for texts that differ only in letter case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Equal for texts that differ only in letter case, spacing, Unicode form or autocorrected punctuation."""
+    return tidy(unicodedata.normalize("NFKC", text)).casefold().translate(_AUTOCORRECTED)
 
 
 def column_key(heading: str) -> str:
@@ -20,15 +31,23 @@ def column_key(heading: str) -> str:
 
 def spellings(texts: Iterable[str]) -> dict[str, str]:
     """For each `text_key`, its commonest spelling. Ties go by alphabet, so row order does not matter."""
-    counts = Counter(" ".join(unicodedata.normalize("NFC", text).split()) for text in texts)
+    counts = Counter(map(tidy, texts))
     chosen: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         chosen.setdefault(text_key(text), text)
     return chosen
 
 
-def listing(things: Iterable[object]) -> str:
+def guard_cell(text: str) -> str:
+    """The text for a CSV cell, behind an apostrophe where a spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguard_cell(text: str) -> str:
+    return text.removeprefix("'") if _FORMULA.match(text) else text
+
+
+def listing(things: Collection[_T], show: Callable[[_T], object] = str) -> str:
     """The first few of them, for a message."""
-    names = [str(thing) for thing in things]
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    more = f" and {len(things) - _LISTED:,} more" if len(things) > _LISTED else ""
+    return ", ".join(str(show(thing)) for thing in islice(things, _LISTED)) + more

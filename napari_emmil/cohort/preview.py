@@ -1,0 +1,57 @@
+"""What a table and the user's choices amount to so far, for a form that updates as they choose."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from napari_emmil.cohort.cohort import Problem, in_row_order
+from napari_emmil.cohort.labelling import (
+    Label,
+    LabelledSlide,
+    distinct_labels,
+    label_slides,
+    read_label_table,
+)
+from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.sheets import list_sheets
+from napari_emmil.cohort.source import SLIDE_FILES, Source
+from napari_emmil.cohort.table import ROLES, Role
+from napari_emmil.errors import EmmilError
+
+
+@dataclass
+class Preview:
+    """Filled in from the top, as far as the choices allow. `problems` says what stopped it."""
+
+    sheets: list[str] = field(default_factory=list)
+    sheet: str | None = None
+    columns: list[str] = field(default_factory=list)
+    roles: dict[Role, str] = field(default_factory=dict)
+    """The column in use for each role that has a clear one."""
+    labels: list[Label] = field(default_factory=list)
+    slides: list[LabelledSlide] = field(default_factory=list)
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        """Slides by class."""
+        return dict(sorted(Counter(slide.label for slide in self.slides if slide.label).items()))
+
+
+def preview_table(
+    labels: Path, slides: Path | None, options: TableOptions, source: Source = SLIDE_FILES
+) -> Preview:
+    """Lists the folder, if one is chosen yet, but opens no slide."""
+    preview = Preview()
+    try:
+        preview.sheets = list_sheets(labels)
+        table = read_label_table(labels, options)
+        preview.sheet, preview.columns = table.sheet, list(table.headings)
+        preview.roles = {role: found[0] for role in ROLES if len(found := table.candidates(role)) == 1}
+        preview.labels = list(distinct_labels(table).values())
+        if slides:
+            preview.slides, problems = label_slides(table, slides, source.list_files(slides))
+            preview.problems = in_row_order(problems)
+    except EmmilError as error:
+        preview.problems = (Problem("error", None, str(error)),)
+    return preview
