@@ -123,8 +123,8 @@ def _class_problems(cohort: Cohort, folds: int | None, training: bool) -> Iterat
     for name, count in sorted(patients_per_class(cohort.labels, cohort.patients).items()):
         if (folds or 0) <= count < RARE_BELOW:
             message = (
-                f"The class '{name}' is rare, with {count} patient{'s' * (count > 1)}. If it is a misspelling "
-                "or a subtype, merge it (--merge); otherwise add patients or leave it out (--leave-out)."
+                f"The class '{name}' is rare, with {count} patient{'s' * (count > 1)}. "
+                "Add patients, merge it with another (--merge) or leave it out (--leave-out)."
             )
             yield Problem("warning", None, message)
 
