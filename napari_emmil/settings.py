@@ -1,0 +1,92 @@
+"""Everything that decides what a training gives, with each default written once."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from napari_emmil.errors import EmmilError
+
+Filter = Literal["pen", "blur", "blood", "edge"]
+EvidenceBlock = Literal["histogram", "tails", "pooled", "attention"]
+DeviceName = Literal["auto", "cpu", "cuda", "mps"]
+Scale = Annotated[float, Field(ge=0.05, le=64)]
+
+PAPER_P1, PAPER_P2 = 30.0, 5.0
+MAX_SIGMA = 4.0
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    preset: Literal["pretrained", "paper"] = Field(
+        "pretrained",
+        description="pretrained: small heads on a frozen encoder; paper: two CNNs trained from scratch",
+    )
+    encoder: str = Field(
+        "resnet18.a1_in1k", description="the frozen encoder: a timm name, an hf-hub: name or a local folder"
+    )
+    patch_size: int = Field(400, ge=32, le=2048, description="side of a patch, in pixels")
+    mpp: tuple[Scale, ...] = Field(
+        (0.5, 2.0), min_length=1, max_length=2, description="µm/px of the fine scale and of the coarse one"
+    )
+    p1: float | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description=f"slide-level percentile (default: chosen from the data; {PAPER_P1:g} for paper)",
+    )
+    p2: float | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description=f"class-level percentile (default: chosen from the data; {PAPER_P2:g} for paper)",
+    )
+    sigma: float = Field(1.0, ge=0, le=MAX_SIGMA, description="width of the smoothing, in patches; 0 is none")
+    rounds: int = Field(5, ge=0, le=100, description="most EM rounds after the first M step; 0 is no EM")
+    epochs: int = Field(2, ge=1, le=1000, description="length of one M step")
+    background_class: str = Field(
+        "auto",
+        description="the class with nothing to localise; auto takes normal, benign or negative; or none",
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="seed of the folds, weights and augmentation")
+    locations: int = Field(1000, ge=16, description="about how many locations of each slide to train on")
+    inner_folds: int = Field(
+        5, ge=2, le=20, description="patient folds that feed the slide regression; paper holds one out"
+    )
+    evidence: tuple[EvidenceBlock, ...] = Field(
+        (),
+        description="what the slide regression reads (default: chosen from the data; histogram for paper)",
+    )
+    covariates: tuple[str, ...] = Field((), description="label-table columns to add to the slide regression")
+    keep: tuple[Filter, ...] = Field((), description="quality filters to switch off, so that such areas stay")
+    corrections: bool = Field(True, description="train with the corrections made in the viewer")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if list(self.mpp) != sorted(set(self.mpp)):
+            raise ValueError("give the finer scale first in mpp, as in 0.5,2.0")
+        if self.preset == "paper" and {"pooled", "attention"} & set(self.evidence):
+            raise ValueError("the evidence 'pooled' and 'attention' needs the preset 'pretrained'")
+        return self
+
+    @property
+    def filters(self) -> tuple[str, ...]:
+        """The quality filters that are on."""
+        return tuple(name for name in get_args(Filter) if name not in self.keep)
+
+
+Options = TypeVar("Options", bound=BaseModel)
+
+
+def take_options(model: type[Options], options: dict[str, Any]) -> Options:
+    """Remove the model's fields from `options` and validate them, failing with one readable message."""
+    try:
+        return model(**{name: options.pop(name) for name in model.model_fields if name in options})
+    except ValidationError as error:
+        faults = (
+            f"{fault['loc'][0]} = {fault['input']!r}: {fault['msg']}"
+            if fault["loc"]
+            else fault["msg"].removeprefix("Value error, ")
+            for fault in error.errors()
+        )
+        raise EmmilError(f"Invalid setting: {'; '.join(faults)}.") from None

@@ -1,0 +1,42 @@
+"""What the user told us about a slide: its scale and its focal plane. Keyed by content, so it survives a move."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from napari_emmil.errors import StoreError
+from napari_emmil.store.files import write_bytes, writing
+from napari_emmil.store.folders import cache_folder
+from napari_emmil.store.model import Record
+
+
+class Choices(Record):
+    mpp: float | None = None
+    plane: int = 0
+
+
+def recall(slide_id: str) -> Choices:
+    path = _path(slide_id)
+    try:
+        return Choices.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return Choices()
+    except (OSError, ValidationError):
+        raise StoreError(f"{path} cannot be read. Delete it, and give the slide's scale again.") from None
+
+
+def remember(slide_id: str, *, mpp: float | None = None, plane: int | None = None) -> None:
+    known = recall(slide_id)
+    wanted = Choices(mpp=mpp or known.mpp, plane=known.plane if plane is None else plane)
+    if wanted != known:
+        write_bytes(_path(slide_id), wanted.model_dump_json().encode())
+
+
+def forget_choices(slide_id: str) -> None:
+    with writing(_path(slide_id)):
+        _path(slide_id).unlink(missing_ok=True)
+
+
+def _path(slide_id: str) -> Path:
+    # Beside the cached work, so that a cluster which shares the cache shares the scales. Never evicted.
+    return cache_folder() / "scales" / f"{slide_id}.json"

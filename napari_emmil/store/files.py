@@ -1,0 +1,79 @@
+"""Writing that never leaves half a file, and arrays that load without unpickling."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from napari_emmil.arrays import Arrays
+from napari_emmil.errors import StoreError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write `path` into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write {path}: {error.strerror or error}. Close it if another program such as Excel has "
+            "it open, check that the disk has room and is writable, or choose another place."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write; it becomes `path` only when the block ends without an error."""
+    temporary = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            with temporary.open("r+b") as written:
+                os.fsync(written.fileno())
+            temporary.replace(path)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def arrays_to_bytes(arrays: Arrays, header: str = "") -> bytes:
+    return save({name: np.asarray(array, order="C") for name, array in arrays.items()}, {"header": header})
+
+
+def read_arrays(path: Path, prefix: str | None = "") -> tuple[Arrays, str]:
+    """The arrays whose names start with `prefix`, less that prefix, and the header. None reads no array."""
+    try:
+        with safe_open(path, "np") as file:
+            names = [] if prefix is None else [name for name in list(file.keys()) if name.startswith(prefix)]
+            arrays = {name.removeprefix(prefix or ""): file.get_tensor(name) for name in names}
+            return arrays, (file.metadata() or {}).get("header", "")
+    except (OSError, SafetensorError, TypeError) as error:
+        raise StoreError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def digest(*parts: object) -> str:
+    """A short, stable key for JSON-like values; anything else counts by its `repr`."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:24]
