@@ -1,13 +1,10 @@
 """The paper's augmentation (Sec. 5.1.2): a random crop, rotation and mirroring, and stain strength."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.arrays import Floats, Pixels
 
 STAIN_DEVIATION = 0.15
 """Standard deviation of the Gaussian factors on haematoxylin and eosin."""
@@ -18,42 +15,22 @@ _RGB_FROM_STAINS = np.vstack([_HAEMATOXYLIN_EOSIN, np.cross(*_HAEMATOXYLIN_EOSIN
 _STAINS_FROM_RGB = np.linalg.inv(_RGB_FROM_STAINS)
 
 
-@dataclass(frozen=True, eq=False)
-class Variations:
-    """The random choices for n patches, drawn beforehand so that any thread or device can apply them."""
-
-    corners: Ints
-    """(n, 2) row and column at which the crop starts."""
-    flips: Ints
-    """(n, 3) whether to flip rows, flip columns and transpose: all four rotations, mirrored or not."""
-    stains: Floats
-    """(n, 2) factors on haematoxylin and eosin."""
-
-    @classmethod
-    def draw(cls, count: int, slack: int, rng: np.random.Generator) -> Self:
-        """`slack` is how many pixels wider than the crop the patches are."""
-        stains = 1 + STAIN_DEVIATION * rng.standard_normal((count, 2)).clip(-3, 3)
-        return cls(rng.integers(slack + 1, size=(count, 2)), rng.integers(2, size=(count, 3)), stains)
-
-    def __getitem__(self, rows: slice) -> Self:
-        return type(self)(self.corners[rows], self.flips[rows], self.stains[rows])
-
-    def apply(self, patches: Tensor, size: int) -> Tensor:
-        """uint8 (n, M, M, 3) to float32 (n, size, size, 3) in 0-255, on the patches' device."""
-        crops = []
-        for patch, (row, column), (*flips, transpose) in zip(
-            patches, self.corners.tolist(), self.flips.tolist(), strict=True
-        ):
-            crop = patch[row : row + size, column : column + size].permute(2, 0, 1)
-            crop = crop.transpose(1, 2) if transpose else crop
-            crops.append(crop.contiguous().flip([axis for axis in (1, 2) if flips[axis - 1]]))
-        return _scale_stains(torch.stack(crops), self.stains).permute(0, 2, 3, 1)
+def vary(patches: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    """`augment` on the device that holds the uint8 patches. The result is float32, in 0-255."""
+    corners = rng.integers(patches.shape[1] - size + 1, size=(len(patches), 2)).tolist()
+    turns = rng.integers(8, size=len(patches)).tolist()
+    crops = []
+    for patch, (row, column), turn in zip(patches, corners, turns, strict=True):
+        # Two flips and a transposition make the four rotations and their mirror images.
+        crop = patch[row : row + size, column : column + size].permute((2, 1, 0) if turn & 4 else (2, 0, 1))
+        crops.append(crop.contiguous().flip([axis for axis in (1, 2) if turn & axis]))
+    factors = 1 + STAIN_DEVIATION * rng.standard_normal((len(patches), 2)).clip(-3, 3)
+    return _scale_stains(torch.stack(crops), factors).permute(0, 2, 3, 1)
 
 
 def augment(patches: Pixels, size: int, rng: np.random.Generator) -> Pixels:
     """Randomly varied (n, size, size, 3) patches from (n, M, M, 3) ones, where M is at least `size`."""
-    variations = Variations.draw(len(patches), patches.shape[1] - size, rng)
-    return _as_pixels(variations.apply(torch.tensor(patches), size))
+    return _as_pixels(vary(torch.tensor(patches), size, rng))
 
 
 def scale_stains(pixels: Pixels, factors: Floats) -> Pixels:

@@ -25,6 +25,9 @@ def stream_count(device: Device) -> int:
 def stream_pool(device: Device) -> Iterator[ThreadPoolExecutor]:
     """Threads in which torch uses one core each. Leaving drops the tasks that have not begun."""
     threads = torch.get_num_threads()
+    # Freeing one large block teaches glibc's malloc to reuse blocks up to that size. Otherwise it
+    # returns every feature map to the system, and page faults take a third of the time.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     pool = ThreadPoolExecutor(stream_count(device), "emmil-stream", initializer=_use_one_core)
     try:
         yield pool

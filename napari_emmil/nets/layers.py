@@ -1,0 +1,122 @@
+"""Faster equivalents of PyTorch's layers, for channels-last maps."""
+
+import math
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+LRN_SIZE, LRN_ALPHA, LRN_BETA = 5, 1e-4 * 64**2, 0.75
+"""AlexNet's constants, which the paper's network follows, for pixel values that are divided by 64."""
+
+# Floats that are not negative sort like their bit patterns, and CPUs compare integers much faster.
+_BITS = {torch.bfloat16: torch.int16, torch.float32: torch.int32}
+
+
+class StridedConv(nn.Conv2d):
+    """A convolution of stride 2 with an even kernel.
+
+    Three channels fill vector registers badly, so each pair of columns is read as one column of six.
+    """
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, *, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, kernel, stride=2, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.conv2d(_pair_columns(input), _pair_columns(self.weight), self.bias, (2, 1))
+
+
+def _pair_columns(maps: Tensor) -> Tensor:
+    count, channels, height, width = maps.shape
+    pixels = maps.permute(0, 2, 3, 1)[:, :, : width - width % 2].contiguous()
+    return pixels.view(count, height, width // 2, 2 * channels).permute(0, 3, 1, 2)
+
+
+def pooled_size(size: int, window: int, stride: int) -> int:
+    """The side after pooling that rounds up, as Caffe's does."""
+    return math.ceil((size - window) / stride) + 1
+
+
+def normalise_and_pool(maps: Tensor, window: int, stride: int) -> Tensor:
+    """ReLU, local response normalisation across channels, and max-pooling that rounds sizes up."""
+    with torch.autocast(maps.device.type if maps.is_cuda else "cpu", enabled=False):
+        if maps.dtype == torch.float16:  # too narrow for fourth powers
+            maps = maps.float()
+        if maps.requires_grad:
+            return _NormaliseAndPool.apply(maps, window, stride)  # type: ignore[no-untyped-call,no-any-return]
+        fourth_powers, _ = _normalised_to_the_fourth(_relu(maps))
+        return _pool_without_indices(fourth_powers, window, stride).sqrt_().sqrt_()
+
+
+def _relu(maps: Tensor) -> Tensor:
+    return maps.view(_BITS[maps.dtype]).clamp(min=0).view(maps.dtype) if maps.is_cpu else maps.relu()
+
+
+def _normalised_to_the_fourth(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """(x / d^¾)⁴ and d. The maximum is at the same place, and the slow root is left for after pooling."""
+    squares = maps * maps
+    divisors = nn.functional.conv2d(squares, *_band(maps.shape[1], maps.dtype, maps.device))
+    squares.div_(divisors)
+    return squares.mul_(squares).div_(divisors), divisors
+
+
+@cache
+@torch.inference_mode(False)
+def _band(channels: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The weights and bias of the 1×1 convolution that sums neighbouring channels into the divisor."""
+    index = torch.arange(channels)
+    near = (index[:, None] - index).abs() <= LRN_SIZE // 2
+    weights = (near * (LRN_ALPHA / LRN_SIZE)).view(channels, 1, 1, channels).permute(0, 3, 1, 2)
+    return weights.to(device, dtype), torch.ones(channels, dtype=dtype, device=device)
+
+
+def _pool_without_indices(maps: Tensor, window: int, stride: int) -> Tensor:
+    """Max-pooling of maps that are not negative: along rows, then along columns."""
+    if not maps.is_cpu:
+        return nn.functional.max_pool2d(maps, window, stride, ceil_mode=True)
+    bits = maps.view(_BITS[maps.dtype]).permute(0, 2, 3, 1)
+    for axis in (1, 2):
+        lines = bits.movedim(axis, 0)
+        pooled = lines[::stride][: pooled_size(len(lines), window, stride)].clone()
+        for offset in range(1, window):
+            shifted = lines[offset::stride][: len(pooled)]
+            pooled[: len(shifted)].clamp_(min=shifted)
+        bits = pooled.movedim(0, axis)
+    return bits.permute(0, 3, 1, 2).view(maps.dtype)
+
+
+class _NormaliseAndPool(torch.autograd.Function):
+    """Only the maxima pass gradients back, so most of the derivative is taken at the pooled size."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, window: int, stride: int) -> Tensor:
+        maps = _relu(maps)
+        fourth_powers, divisors = _normalised_to_the_fourth(maps)
+        pooled, places = nn.functional.max_pool2d_with_indices(fourth_powers, window, stride, ceil_mode=True)
+        pooled.sqrt_().sqrt_()
+        chosen = _by_place(divisors).gather(1, _by_place(places))
+        ctx.save_for_backward(maps, pooled, places, chosen)
+        ctx.pooling = [window] * 2, [stride] * 2, [0, 0], [1, 1], True
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        maps, pooled, places, divisors = ctx.saved_tensors
+        divisors = divisors.unflatten(1, pooled.shape[2:]).permute(0, 3, 1, 2)
+
+        def unpool(values: Tensor) -> Tensor:
+            spread: Tensor = torch.ops.aten.max_pool2d_with_indices_backward(
+                values, maps, *ctx.pooling, places
+            )
+            return spread
+
+        roots = divisors.rsqrt()
+        direct = unpool(gradient * roots * roots.sqrt() * pooled.sign())
+        band, _ = _band(maps.shape[1], maps.dtype, maps.device)
+        through_divisors = nn.functional.conv2d(unpool(gradient * pooled / divisors), band)
+        return direct.addcmul_(maps, through_divisors, value=-2 * LRN_BETA), None, None
+
+
+def _by_place(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(1, 2)
