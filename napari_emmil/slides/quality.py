@@ -6,9 +6,15 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_emmil.arrays import Pixels
+from napari_emmil.arrays import Floats, Pixels
 
 FILTERS = ("pen", "blur", "blood", "edge")
+
+_DETAIL_UM = 2.0
+_LINES = 12  # rows, and as many columns, that stand for a patch
+# In grey levels: what a camera's noise alone gives, and what is plainly visible.
+_NOISE = 3.0
+_CLEAR_DETAIL = 14.0
 
 
 class Quality(IntEnum):
@@ -38,10 +44,25 @@ _TITLES = {
 
 
 def screen_patches(fine: Pixels, mpp: float, filters: Collection[str] = FILTERS) -> NDArray[np.uint8]:
-    """`Quality.TISSUE` or `Quality.BLUR` for each of (n, S, S, 3) patches at `mpp` µm/px."""
+    """`Quality.TISSUE` or `Quality.BLUR` for each of (n, S, S, 3) patches at `mpp` µm/px.
+
+    A blurred patch has structure at 8 µm but next to none at 2 µm. One that is merely pale lacks both alike.
+    Patches too coarse or too small to show both sizes pass.
+    """
     quality = np.full(len(fine), Quality.TISSUE, np.uint8)
-    if "blur" in filters and len(fine):
-        step = max(1, round(1 / mpp))
-        lines = fine[:, ::8, ::step, 1].astype(np.float32)
-        quality[np.diff(lines, 2).std(axis=(1, 2)) < 0.5] = Quality.BLUR
+    lag, size = round(_DETAIL_UM / mpp), fine.shape[1]
+    if "blur" not in filters or mpp > _DETAIL_UM or size < 10 * lag:
+        return quality
+    every = max(1, size // _LINES)
+    green, chosen = fine[..., 1], slice(every // 2, None, every)
+    lines = np.concatenate([green[:, chosen], green[:, :, chosen].swapaxes(1, 2)], axis=1, dtype=np.float32)
+    detail, structure = _curvature(lines, lag), _curvature(lines, 4 * lag)
+    limit = np.minimum(np.hypot(0.3 * structure, _NOISE), 0.75 * structure)
+    quality[detail < np.minimum(limit, _CLEAR_DETAIL)] = Quality.BLUR
     return quality
+
+
+def _curvature(lines: Floats, lag: int) -> Floats:
+    """Each patch's root mean square second difference, over `lag` pixels along its (n, lines, S) lines."""
+    bend = lines[..., 2 * lag :] + lines[..., : -2 * lag] - 2 * lines[..., lag:-lag]
+    return np.asarray(np.sqrt(np.square(bend).mean(axis=(1, 2))))

@@ -26,17 +26,26 @@ def sample_cells(cells: Ints, about: int) -> Ints:
 def spread_order(points: Ints | Floats) -> Ints:
     """A permutation of (m, 2) `points` of which every prefix is spread evenly over them.
 
-    The points are lined up along a space-filling curve, and that line is halved again and again.
+    The points are lined up along a space-filling curve, which is halved again and again. Each stretch that
+    has no point yet gives the one nearest to its middle.
     """
     if len(points) == 0:
         return np.arange(0)
     along_curve = np.argsort(_hilbert_distance(points), kind="stable")
-    # The curve's halves and quarters meet at shared corners, so start the halving away from them.
-    rank = np.roll(np.arange(len(points)), len(points) // 3)
-    reversed_rank = np.zeros_like(rank)
-    for bit in range(len(points).bit_length()):
-        reversed_rank = reversed_rank << 1 | rank >> bit & 1
-    return along_curve[np.argsort(reversed_rank)]
+    line, count = points[along_curve], len(points)
+    order, turns = np.arange(0), np.zeros(1, int)
+    while len(order) < count:
+        stretch = np.arange(count) * len(turns) // count
+        starts = np.flatnonzero(np.diff(stretch, prepend=-1))
+        sizes = np.diff(starts, append=count)
+        middles = np.add.reduceat(line, starts) / sizes[:, None]
+        distance = np.linalg.norm(line - middles.repeat(sizes, axis=0), axis=1)
+        nearest = np.lexsort((distance, stretch))[starts]
+        new = nearest[~np.isin(stretch[nearest], stretch[order])]
+        order = np.append(order, new[np.argsort(turns[stretch[new]])])
+        # Every first half has its turn before any second half, so a round cut short is even too.
+        turns = np.column_stack([turns, turns + len(turns)]).ravel()
+    return along_curve[order]
 
 
 def _hilbert_distance(points: Ints | Floats) -> Ints:

@@ -1,19 +1,26 @@
-"""The demo's synthetic cohort."""
+"""The demo's synthetic cohort: two kinds of lesion, and a third class that mixes regions of both."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageDraw
 
-CLASSES = ("mixed", "round-cell", "spindle-cell")
+from napari_emmil.progress import Progress, Reporter, silent
+from napari_emmil.slides.synthetic_section import draw_section
+
+_ROUND_SHARE = {"mixed": (0.4, 0.6), "round-cell": (1, 1), "spindle-cell": (0, 0)}
+CLASSES = tuple(_ROUND_SHARE)
 PATCH_SIZE = 64
 MPP = (1.0, 4.0)
+_UNSEEN_SIDE = 44
+_ASPECT = 1.2  # the width grows by this factor, and the height shrinks by it
 
 
 @dataclass(frozen=True)
 class DemoCohort:
+    """`labels` names the files in the folder `slides`. `unseen` has one more slide of each of `CLASSES`."""
+
     labels: Path
     slides: Path
     unseen: list[Path]
@@ -21,48 +28,49 @@ class DemoCohort:
     mpp: tuple[float, ...] = MPP
 
 
-def draw_demo_slide(path: Path, label: str = "mixed", *, seed: int = 0, side: int = 40) -> Path:
-    rng, size = np.random.default_rng(seed), side * PATCH_SIZE
-    image = Image.new("RGB", (size, size), (243, 242, 244))
-    draw = ImageDraw.Draw(image)
-    draw.ellipse((0, 0, size, size), (230, 160, 200))
-    for x, y in rng.uniform(0, size, (size * size // 300, 2)):
-        if np.hypot(x - size / 2, y - size / 2) < size / 2 - 8:
-            if y < size / 3:
-                draw.circle((x, y), 1.5, (90, 50, 130))
-            elif label == "round-cell" or (label == "mixed" and x < size / 2):
-                draw.circle((x, y), 7, (90, 50, 130), (245, 235, 245), 3)
-            else:
-                draw.ellipse((x - 8, y - 2, x + 8, y + 2), (90, 50, 130))
+def draw_demo_cohort(
+    folder: Path,
+    seed: int = 0,
+    *,
+    per_class: int = 10,
+    side: int = 20,
+    unseen_side: int = _UNSEEN_SIDE,
+    report: Reporter = silent,
+) -> DemoCohort:
+    """Write the slides and their label table into `folder`. The sides are as in `draw_demo_slide`."""
+    training = {
+        folder / "slides" / f"synthetic-{number:02}.tiff": label
+        for number, label in enumerate(CLASSES * per_class, start=1)
+    }
+    unseen = {folder / "unseen" / f"synthetic-{label}.tiff": label for label in CLASSES}
+    slides = unseen | training
+    for number, (path, label) in enumerate(slides.items()):
+        size = unseen_side if path in unseen else side
+        draw_demo_slide(path, label, seed=seed * len(slides) + number, side=size)
+        report(Progress("Drawing synthetic slides", number + 1, len(slides)))
+    rows = [f"{path.name},{path.stem},{label}\n" for path, label in training.items()]
+    (folder / "labels.csv").write_text("".join(["slide,patient,label\n", *rows]), encoding="utf-8")
+    return DemoCohort(folder / "labels.csv", folder / "slides", list(unseen))
+
+
+def draw_demo_slide(path: Path, label: str = "mixed", *, seed: int = 0, side: int = _UNSEEN_SIDE) -> Path:
+    """Write a pyramidal JPEG TIFF of about `side`² cells, just over half of them tissue."""
+    rng = np.random.default_rng(seed)
+    width, height = (PATCH_SIZE * round(side * factor) for factor in (_ASPECT, 1 / _ASPECT))
+    image = draw_section(width, height, rng.uniform(*_ROUND_SHARE[label]), rng)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with tifffile.TiffWriter(path) as tiff:
-        for down in (1, 4):
+        for downsample in (1, 4):
             tiff.write(
-                np.asarray(image.reduce(down)),
+                np.asarray(image.reduce(downsample)),
                 tile=(256, 256),
                 compression="jpeg",
-                metadata=None,
-                resolution=(1e4 / MPP[0] / down,) * 2,
+                compressionargs={"level": 90},
+                subsampling=(1, 1),
+                resolution=(1e4 / MPP[0] / downsample,) * 2,
                 resolutionunit="CENTIMETER",
-                subfiletype=int(down > 1),
+                subfiletype=int(downsample > 1),
+                description="Synthetic tissue, drawn by napari-emmil",
+                metadata=None,
             )
     return path
-
-
-def draw_demo_cohort(
-    folder: Path, seed: int = 0, *, per_class: int = 10, side: int = 20, unseen_side: int = 40
-) -> DemoCohort:
-    for name in ("slides", "unseen"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    rows = ["slide,patient,label"]
-    for index, label in enumerate(CLASSES * per_class):
-        name = f"synthetic-{index + 1:02}"
-        draw_demo_slide(folder / "slides" / f"{name}.tiff", label, seed=seed * 1000 + index, side=side)
-        rows.append(f"{name}.tiff,{name},{label}")
-    (folder / "labels.csv").write_text("\n".join(rows) + "\n")
-    unseen = [
-        draw_demo_slide(
-            folder / "unseen" / f"synthetic-{label}.tiff", label, seed=seed * 1000 + 999, side=unseen_side
-        )
-        for label in CLASSES
-    ]
-    return DemoCohort(folder / "labels.csv", folder / "slides", unseen)

@@ -1,0 +1,233 @@
+"""Slides of 12 × 16 cells of 200 µm, drawn at 4 µm/px, so that the right answer is known."""
+
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from napari_emmil.errors import NoDiagnosisError, StoppedError
+from napari_emmil.slides import materials, overview
+from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.slides.quality import FILTERS, Quality
+from napari_emmil.slides.slide import open_slide
+from napari_emmil.slides.synthetic_section import draw_section
+from napari_emmil.slides.tissue import find_tissue
+from tests.slide_files import texture, write_slide
+
+GEOMETRY = PatchGeometry(400, (0.5, 2.0))
+CELL = 50
+SHAPE = (12, 16)
+GLASS = (243, 242, 244)
+SECTION = np.s_[3:9, 3:11]
+
+
+def cells(where):
+    marked = np.zeros(SHAPE, bool)
+    marked[where] = True
+    return marked
+
+
+def pixels_of(where):
+    return cells(where).repeat(CELL, 0).repeat(CELL, 1)
+
+
+def mottled(light, dark):
+    """Every shade between two colours, in specks the size of a nucleus."""
+    shade = (texture(*pixels_of(SECTION).shape, grain=2)[..., :1] - 90) / 145
+    return np.add(dark, shade * np.subtract(light, dark))
+
+
+def scene(where=SECTION, light=(235, 160, 200), dark=(90, 40, 130), glass=GLASS):
+    return np.where(pixels_of(where)[..., None], mottled(light, dark), glass)
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def quality(pixels, filters=FILTERS, **options):
+        noisy = pixels + np.random.default_rng(0).normal(0, 0.7, (*pixels.shape[:2], 1))
+        path = write_slide(tmp_path / "slide.tiff", noisy.round().clip(0, 255).astype(np.uint8), mpp=4.0)
+        with open_slide(path) as slide:
+            return find_tissue(slide, GEOMETRY, filters, **options).quality
+
+    return quality
+
+
+STAINS = {
+    "usual": ((235, 160, 200), (90, 40, 130)),
+    "pale": ((241, 235, 240), (228, 212, 228)),
+    "lymphocytes": ((110, 70, 170), (30, 15, 90)),
+    "dull dark lymphocytes": ((120, 75, 100), (35, 18, 35)),
+    "almost no eosin": ((170, 170, 220), (50, 50, 140)),
+    "crimson eosin": ((215, 55, 105), (175, 30, 80)),
+    "orange eosin": ((240, 180, 180), (200, 120, 130)),
+}
+
+
+@pytest.mark.parametrize("stain", STAINS)
+@pytest.mark.parametrize("where", [SECTION, np.s_[:]], ids=["on glass", "edge to edge"])
+def test_tissue_is_found_however_it_is_stained(judge, where, stain):
+    np.testing.assert_array_equal(judge(scene(where, *STAINS[stain])), cells(where))
+
+
+@pytest.mark.parametrize("glass", [(255, 255, 255), (175, 175, 178), (225, 208, 226), (232, 224, 190)])
+def test_grey_or_tinted_glass_is_not_tissue(judge, glass):
+    pixels = scene(glass=(255, 255, 255)) * glass / 255
+    pixels[pixels_of(np.s_[:, 12:])] = 255  # what the scanner skipped
+    np.testing.assert_array_equal(judge(pixels), cells(SECTION))
+
+
+def test_fat_is_tissue(judge):
+    image = Image.new("RGB", (800 * 2, 600 * 2), GLASS)
+    for row, y in enumerate(range(0, image.height, 40)):
+        for x in range(row % 2 * 23, image.width, 46):
+            ImageDraw.Draw(image).regular_polygon((x, y, 27), 6, 30, outline=(205, 160, 195))
+    pixels = np.where(pixels_of(SECTION)[..., None], np.asarray(image.reduce(2)), GLASS)
+    np.testing.assert_array_equal(judge(pixels), cells(SECTION))
+
+
+def test_a_needle_core_is_found_but_not_cells_under_30_percent(judge):
+    pixels = scene(np.s_[4:7, 1:15])
+    pixels[: 5 * CELL - 19] = pixels[6 * CELL + 10 :] = GLASS  # 38% of one row, 20% of another
+    np.testing.assert_array_equal(judge(pixels), cells(np.s_[4:6, 1:15]))
+
+
+INKS = {"blue": (30, 60, 165), "navy": (25, 25, 130), "green": (30, 130, 90), "black": (28, 24, 26)}
+
+
+@pytest.mark.parametrize("ink", [*INKS, "red"])
+def test_pen_is_left_out_unless_its_filter_is_off(judge, ink):
+    stroke = np.s_[5:7, 7:15] if ink in INKS else np.s_[5:7, 12:15]
+    pixels = scene()
+    pixels[pixels_of(stroke)] = 0.15 * pixels[pixels_of(stroke)] + 0.85 * np.array(
+        INKS.get(ink, (220, 25, 45))
+    )
+    np.testing.assert_array_equal(judge(pixels), np.where(cells(stroke), Quality.PEN, cells(SECTION)))
+    np.testing.assert_array_equal(judge(pixels, {"blood", "edge"}), cells(stroke) | cells(SECTION))
+
+
+def test_a_black_ring_around_the_tissue_is_pen_not_an_edge(judge):
+    ring = cells(np.s_[1:11, 1:14]) & ~cells(np.s_[2:10, 2:13])
+    pixels = scene()
+    pixels[pixels_of(ring)] = INKS["black"]
+    np.testing.assert_array_equal(judge(pixels), np.where(ring, Quality.PEN, cells(SECTION)))
+
+
+def test_blood_is_left_out_unless_its_filter_is_off(judge):
+    pool = np.s_[4:6, 4:7]
+    pixels = np.where(pixels_of(pool)[..., None], mottled((230, 95, 105), (175, 30, 45)), scene())
+    np.testing.assert_array_equal(judge(pixels), np.where(cells(pool), Quality.BLOOD, cells(SECTION)))
+    np.testing.assert_array_equal(judge(pixels, {"pen", "edge"}), cells(SECTION))
+
+
+def test_smooth_blood_is_not_lost_as_pen_when_blood_is_wanted(judge):
+    pixels = scene()
+    pixels[pixels_of(np.s_[4:6, 4:7])] = (205, 50, 65)
+    np.testing.assert_array_equal(judge(pixels, {"pen", "edge"}), cells(SECTION))
+
+
+def test_a_coverslip_edge_is_left_out_unless_its_filter_is_off(judge):
+    pixels = scene()
+    pixels[:, 9 * CELL + 20 : 9 * CELL + 30] = (105, 105, 108)
+    np.testing.assert_array_equal(judge(pixels), np.where(cells(np.s_[:, 9]), Quality.EDGE, cells(SECTION)))
+    np.testing.assert_array_equal(judge(pixels, {"pen", "blood"}), cells(SECTION))
+
+
+def test_a_wide_black_border_is_neither_tissue_nor_fluorescence(judge):
+    border = ~cells(np.s_[2:10, 2:13])
+    pixels = scene()
+    pixels[pixels_of(border)] = 0
+    np.testing.assert_array_equal(judge(pixels), np.where(border, Quality.EDGE, cells(SECTION)))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "reason"),
+    [
+        (scene(np.s_[:0]), "blank"),
+        (scene(np.s_[:0], glass=(205, 192, 208)), "blank"),
+        (scene(np.s_[5, 5:7]), "too little tissue to judge"),
+        (scene(SECTION, (230, 95, 105), (175, 30, 45)), "blood.*switch that filter off"),
+        (scene(SECTION, (10, 20, 250), (0, 0, 20), glass=(2, 2, 6)), "fluorescence"),
+        (scene(SECTION, (220, 30, 20), (10, 120, 60), glass=(12, 12, 12)), "fluorescence"),
+    ],
+)
+def test_a_slide_with_nothing_to_judge_says_why(judge, pixels, reason):
+    with pytest.raises(NoDiagnosisError, match=f"slide.tiff.*{reason}"):
+        judge(pixels)
+
+
+def test_a_picture_of_one_cell_is_analysed(judge):
+    assert judge(scene(np.s_[:])[:62, :62]).tolist() == [[1, 0], [0, 0]]
+
+
+def test_a_bad_tile_is_unreadable_and_the_rest_is_found(tmp_path):
+    path = write_slide(tmp_path / "slide.tiff", scene().astype(np.uint8), mpp=4.0, tile=400)
+    with tifffile.TiffFile(path) as tiff:
+        offset = tiff.pages[0].dataoffsets[1]
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(64))
+    with open_slide(path) as slide:
+        quality = find_tissue(slide, GEOMETRY).quality
+    np.testing.assert_array_equal(quality, np.where(cells(np.s_[:8, 8:]), Quality.UNREADABLE, cells(SECTION)))
+
+
+def test_scans_at_different_scales_give_the_same_cells(tmp_path):
+    section = draw_section(512, 384, 0.5, np.random.default_rng(1))
+    found = []
+    for mpp in [(0.5, 0.5), (0.25, 0.25), (0.2527, 0.5)]:
+        scan = section.resize((round(section.width / mpp[0]), round(section.height / mpp[1])))
+        path = write_slide(tmp_path / f"{mpp}.tiff", np.asarray(scan), mpp, (1, 4), compression="jpeg")
+        with open_slide(path) as slide:
+            found.append({*map(tuple, find_tissue(slide, PatchGeometry(64, (0.5,))).cells)})
+    assert len(found[0]) > 90
+    assert max(len(found[0] ^ other) for other in found) <= 2
+
+
+def test_pieces_and_strips_leave_no_seams(judge, monkeypatch):
+    pixels = np.asarray(draw_section(800, 600, 0.5, np.random.default_rng(2)))
+    whole = judge(pixels)
+    monkeypatch.setattr(overview, "_PIECE_SIDE", 150)
+    monkeypatch.setattr(materials, "_STRIP_SAMPLES", 1)
+    events = []
+    np.testing.assert_array_equal(judge(pixels, report=events.append), whole)
+    assert [event.done for event in events] == list(range(25))
+
+
+def test_a_reporter_can_stop_it(judge):
+    def stop(event):
+        raise StoppedError
+
+    with pytest.raises(StoppedError):
+        judge(scene(), report=stop)
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 12))
+def test_sweep_equals_a_maximum_filter(height, width, radius):
+    values = np.random.default_rng(radius).integers(256, size=(height, width))
+    expected = ndimage.maximum_filter(values, 2 * radius + 1, mode="nearest")
+    np.testing.assert_array_equal(materials._sweep(np.maximum, values, radius), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "mpp", "least", "most"),
+    [
+        ("cmu-1-small-region.svs", None, 14, 24),
+        ("os-1-detail.ome.tif", None, 1, 1),
+        ("breast-96dpi.tiff", 0.5, 20, 20),
+        ("tcga-jpeg2000-no-mpp.svs", 0.5, 60, 85),
+    ],
+)
+def test_real_slides_lose_nothing_to_the_filters(shared, name, mpp, least, most):
+    with open_slide(shared / "slides" / name, mpp=mpp) as slide:
+        tissue = find_tissue(slide, GEOMETRY)
+    assert tissue.quality.max() == Quality.TISSUE
+    assert least <= len(tissue.cells) <= most
+
+
+def test_real_fluorescence_is_refused(shared):
+    path = shared / "slides" / "fluorescence-dapi.ndpi"
+    with open_slide(path) as slide, pytest.raises(NoDiagnosisError, match="fluorescence"):
+        find_tissue(slide, GEOMETRY)
