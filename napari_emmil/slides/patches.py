@@ -10,9 +10,10 @@ from napari_emmil.errors import SlideError
 from napari_emmil.slides.geometry import BLOCK_SPAN, COARSE_SPAN, Box, Grid, PatchGeometry
 from napari_emmil.slides.slide import Slide
 
-READING_VERSION = 0
+READING_VERSION = 1
 """Part of cache keys. It changes whenever the pixels of a patch would."""
 _COARSEST_SCAN = 1.5  # times the fine scale: beyond it, enlarging would invent the detail that is judged
+_MOST_COARSE_GAP = 0.25  # of a coarse patch; it is only context, and many cells share each of its tiles
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Patches:
     index: tuple[Ints, ...]
     """(n,) the row of `pixels` that belongs to each cell."""
     unreadable: Mask
-    """(n,) True where part of a cell's patches could not be read."""
+    """(n,) True where any of a cell's fine patch, or much of its coarse one, could not be read."""
 
 
 def split_blocks(cells: Ints) -> list[Ints]:
@@ -63,16 +64,26 @@ class PatchReader:
         self.grid = Grid.covering(slide.width, slide.height, spacing, geometry)
 
     def read(self, cells: Ints, *, margin: bool = False, scales: Sequence[int] | None = None) -> Patches:
-        size = self.geometry.size
-        side = size + 2 * (size // 8) if margin else size
-        pixels, index = [], []
+        """The patches of (n, 2) cells, at every scale or at those numbered in `scales`.
+
+        With `margin`, each has an eighth more on every side, for augmentation to crop from. Every patch is
+        made on its own, from cached tiles, so it does not depend on which other cells are asked for.
+        """
+        side = self.geometry.size + 2 * (self.geometry.size // 8 if margin else 0)
+        pixels, index, unreadable = [], [], np.zeros(len(cells), bool)
         for scale in range(len(self.geometry.mpp)) if scales is None else scales:
-            groups, rows = np.unique(cells // _span(scale), axis=0, return_inverse=True)
-            patches = np.empty((len(groups), side, side, 3), np.uint8)
-            for patch, group in zip(patches, groups, strict=True):
-                x, y, width, height = patch_box(self.grid, self.geometry, group * _span(scale), scale)
-                dx, dy = (extent * (side - size) / size / 2 for extent in (width, height))
-                patch[:] = self.slide.read(Box(x - dx, y - dy, width + 2 * dx, height + 2 * dy), (side, side))
+            corners, rows = np.unique(cells - cells % _span(scale), axis=0, return_inverse=True)
+            patches = np.empty((len(corners), side, side, 3), np.uint8)
+            for row, corner in enumerate(corners):
+                box = _grown(patch_box(self.grid, self.geometry, corner, scale), side / self.geometry.size)
+                patches[row], gaps = self.slide.read_with_gaps(box, (side, side))
+                if gaps is not None and (scale == 0 or gaps.mean() > _MOST_COARSE_GAP):
+                    unreadable |= rows == row
             pixels.append(patches)
             index.append(rows)
-        return Patches(tuple(pixels), tuple(index), np.zeros(len(cells), bool))
+        return Patches(tuple(pixels), tuple(index), unreadable)
+
+
+def _grown(box: Box, times: float) -> Box:
+    width, height = box.width * times, box.height * times
+    return Box(box.x - (width - box.width) / 2, box.y - (height - box.height) / 2, width, height)

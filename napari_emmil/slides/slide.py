@@ -1,67 +1,73 @@
-"""A slide file as sRGB pixels."""
+"""A slide file as sRGB pixels, whatever its format."""
 
-import math
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self
-
-import numpy as np
-import openslide
-from PIL import Image
+from typing import Self
 
 from napari_emmil.arrays import Mask, Pixels
 from napari_emmil.errors import SlideError, UnknownScaleError
+from napari_emmil.slides.formats.choose import open_source
+from napari_emmil.slides.formats.source import Source, UnsupportedError
 from napari_emmil.slides.geometry import Box, Spacing
+from napari_emmil.slides.render import render
+from napari_emmil.slides.tiles import Tiles
 
-
-class Level(NamedTuple):
-    width: int
-    height: int
-    downsample: float
+CREDIBLE_MPP = (0.05, 10.0)
+"""From 200X to 1X. The resolutions of screens and printers, 72 to 2400 dpi, all lie above it."""
+_GIVEN_MPP = (0.01, 1000.0)
+_MOST_UNEQUAL_SPACING = 4
 
 
 class Slide:
-    def __init__(self, path: Path, mpp: float | None) -> None:
+    """An open slide. Threads may share it. It closes when it is collected, if not before."""
+
+    def __init__(self, path: Path, source: Source, mpp: float | None) -> None:
+        header = source.header
         self.path = path
-        try:
-            self._handle = openslide.OpenSlide(min(path.glob("*.dcm")) if path.is_dir() else path)
-        except (openslide.OpenSlideError, ValueError) as error:
-            raise SlideError(f"{path} cannot be opened as a slide: {error}") from error
-        self.width: int = self._handle.dimensions[0]
-        self.height: int = self._handle.dimensions[1]
-        self.levels = tuple(Level(w, h, self.width / w) for w, h in self._handle.level_dimensions)
-        stated = Spacing(*(mpp or float(self._handle.properties.get(f"openslide.mpp-{a}", 0)) for a in "xy"))
-        self.spacing = stated if mpp or 0.05 < stated.x < 20 else None
-        self.bounds = Box(0, 0, self.width, self.height)
-        self.scanner: str = self._handle.properties["openslide.vendor"]
-        self.planes = 1
-        self.fluorescence = False
+        self.levels = header.levels
+        self.width, self.height = header.levels[0].width, header.levels[0].height
+        self.spacing = _if_credible(header.stated_spacing) if mpp is None else Spacing(mpp, mpp)
+        self.bounds = header.bounds or Box(0, 0, self.width, self.height)
+        """The scanned area."""
+        self.scanner = header.scanner
+        """The vendor or format, never a serial number."""
+        self.planes = header.planes
+        self.fluorescence = header.fluorescence
+        """The file says that it is not a brightfield colour scan."""
+        self._tiles = Tiles(source)
+        self._release = weakref.finalize(self, source.close)
 
     def require_spacing(self) -> Spacing:
         if self.spacing is None:
-            raise UnknownScaleError(f"{self.path} has no scale. Give it with --slide-mpp or an mpp column.")
+            raise UnknownScaleError(
+                f"{self.path} does not state a credible scale. Give its µm/px (about 0.25 for a 40X scan, "
+                "0.5 for 20X) with --slide-mpp, or in an mpp column of the label table."
+            )
         return self.spacing
 
     def read(self, box: Box, size: tuple[int, int]) -> Pixels:
+        """The box at (width, height). It is white outside the scan, and grey where it cannot be read."""
         return self.read_with_gaps(box, size)[0]
 
     def read_with_gaps(self, box: Box, size: tuple[int, int]) -> tuple[Pixels, Mask | None]:
-        index = self._handle.get_best_level_for_downsample(1.02 * box.width / size[0])
-        step = self.levels[index].downsample
-        x, y = math.floor(box.x), math.floor(box.y)
-        left, top = (box.x - x) / step, (box.y - y) / step
-        inner = (left, top, left + box.width / step, top + box.height / step)
-        region = self._handle.read_region((x, y), index, (math.ceil(inner[2]), math.ceil(inner[3])))
-        glass = Image.new("RGB", region.size, "white")
-        glass.paste(region, mask=region)
-        return np.array(glass.resize(size, Image.Resampling.BILINEAR, inner)), None
+        """As `read`, with a mask of the pixels that could not be read, or None if all could."""
+        return render(self._open_tiles(), box, size, for_display=False)
+
+    def view(self, box: Box, size: tuple[int, int]) -> Pixels:
+        """As `read`, but for the eye only: on every core, and sketched if it would take many seconds."""
+        return render(self._open_tiles(), box, size, for_display=True)[0]
 
     def thumbnail(self, longest: int) -> Pixels:
+        """A view of the whole slide, with no side longer than `longest`."""
         step = max(1, self.width / longest, self.height / longest)
         size = max(1, round(self.width / step)), max(1, round(self.height / step))
-        return self.read(Box(0, 0, self.width, self.height), size)
+        return self.view(Box(0, 0, self.width, self.height), size)
 
     def close(self) -> None:
-        self._handle.close()
+        self._release()
+        self._tiles.forget()
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +75,45 @@ class Slide:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _open_tiles(self) -> Tiles:
+        if not self._release.alive:
+            raise SlideError(f"{self.path} was closed. Open it again.")
+        return self._tiles
+
 
 def open_slide(path: Path | str, *, mpp: float | None = None, plane: int = 0) -> Slide:
-    return Slide(Path(path), mpp)
+    """Open a slide file, or the folder of a DICOM series. `mpp` overrides the scale in the file."""
+    path = Path(path)
+    if mpp is not None and not _GIVEN_MPP[0] <= mpp <= _GIVEN_MPP[1]:
+        raise SlideError(f"{path}: {mpp:g} µm/px is not a possible scale. A 40X scan has about 0.25.")
+    with explaining_failure(path), ExitStack() as on_failure:
+        source = open_source(path, plane)
+        on_failure.callback(source.close)
+        if not 0 <= plane < source.header.planes:
+            raise UnsupportedError(f"it has no plane {plane}. Choose from 0 to {source.header.planes - 1}")
+        slide = Slide(path, source, mpp)
+        on_failure.pop_all()
+    return slide
+
+
+@contextmanager
+def explaining_failure(path: Path) -> Iterator[None]:
+    """Turn any failure into a SlideError that quotes nothing from inside the file."""
+    try:
+        yield
+    except UnsupportedError as error:
+        raise SlideError(f"{path} cannot be opened: {error}.") from None
+    except Exception as error:  # damage can make a parser raise anything
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.strerror}. Check its drive and its permissions"
+        else:
+            cause = (
+                "it is damaged, incomplete or not a slide. Copy it again, or export it as a pyramidal TIFF"
+            )
+        raise SlideError(f"{path} cannot be opened: {cause}.") from None
+
+
+def _if_credible(spacing: Spacing | None) -> Spacing | None:
+    if spacing is None or not all(CREDIBLE_MPP[0] <= mpp <= CREDIBLE_MPP[1] for mpp in spacing):
+        return None
+    return spacing if max(spacing) <= _MOST_UNEQUAL_SPACING * min(spacing) else None

@@ -1,0 +1,1 @@
+"""One source of tiles for each family of file formats."""

@@ -1,0 +1,74 @@
+"""What every file format provides: a pyramid of tiles, and a few facts about it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from napari_emmil.arrays import Pixels
+from napari_emmil.slides.geometry import Box, Spacing
+
+MAX_SIDE = 1_000_000
+MAX_PIXELS = 100_000_000_000
+MAX_UNTILED_PIXELS = 250_000_000
+"""For an image, strip or tile that can only be decoded whole."""
+CUT_TILE = (256, 256)
+"""The tiles that are cut from an image with none of its own."""
+UM_PER_INCH = 25_400
+
+
+class UnsupportedError(Exception):
+    """A file cannot be used, for a reason that is safe to show. Libraries' messages may quote metadata."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """One stored resolution. Pairs are (x, y)."""
+
+    width: int
+    height: int
+    step: tuple[float, float]
+    """Level-0 pixels per pixel of this level."""
+    tile: tuple[int, int]
+    wavelet: bool = False
+    """A tile decoded at 1/n is sampled at the first of every n pixels, not at their middle."""
+
+    @property
+    def downsample(self) -> float:
+        return sum(self.step) / 2
+
+
+@dataclass(frozen=True)
+class Header:
+    """All that is taken from a file besides its pixels. Nothing in it identifies a patient."""
+
+    levels: tuple[Level, ...]
+    scanner: str
+    stated_spacing: Spacing | None
+    icc_profile: bytes | None = None
+    bounds: Box | None = None
+    planes: int = 1
+    fluorescence: bool = False
+
+
+class Source(Protocol):
+    """An open file. Threads may share it."""
+
+    header: Header
+
+    def read_tile(self, level: int, row: int, column: int, shrink: int) -> Pixels | None:
+        """RGB in the file's colour space, or None where nothing was scanned. Damage raises anything.
+
+        The tile is at 1/`shrink` of its size if the codec can do that cheaply, and at full size otherwise.
+        An edge tile may be padded or not.
+        """
+
+    def close(self) -> None: ...
+
+
+def require_size(width: int, height: int, most_pixels: int = MAX_PIXELS) -> None:
+    if min(width, height) < 1:
+        raise UnsupportedError("it holds no pixels. Copy or export it again")
+    if max(width, height) > MAX_SIDE or width * height > most_pixels:
+        raise UnsupportedError(
+            f"{width:,} × {height:,} pixels in one piece is past the limit of {most_pixels:,} pixels and "
+            f"{MAX_SIDE:,} a side. Export a region of it as a tiled, pyramidal TIFF"
+        )
