@@ -1,0 +1,23 @@
+"""How much tissue was analysed, and how much was left out, in mm²."""
+
+import numpy as np
+
+from napari_emmil.slides.quality import Quality
+from napari_emmil.store.results import SlideResult
+
+LEFT_OUT = tuple(reason for reason in Quality if reason not in (Quality.GLASS, Quality.TISSUE))
+
+
+def analysed_mm2(result: SlideResult) -> float:
+    return len(result.cells) * result.grid.cell_mm2
+
+
+def left_out_mm2(result: SlideResult) -> dict[Quality, float]:
+    counts = np.bincount(result.quality.ravel(), minlength=len(Quality))
+    return {reason: int(counts[reason]) * result.grid.cell_mm2 for reason in LEFT_OUT}
+
+
+def class_mm2(result: SlideResult) -> list[float]:
+    """For each patch class, the area of the locations where it is the most likely one."""
+    counts = np.bincount(result.probabilities.argmax(axis=1), minlength=result.probabilities.shape[1])
+    return [int(count) * result.grid.cell_mm2 for count in counts]

@@ -1,0 +1,79 @@
+"""CSV tables that scripts can parse and that a spreadsheet shows as text, never as formulas."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from napari_emmil.cohort.text import guard_cell
+from napari_emmil.export.areas import LEFT_OUT, analysed_mm2, left_out_mm2
+from napari_emmil.export.maps import Maps
+from napari_emmil.store.files import replacing
+from napari_emmil.store.model import Model
+from napari_emmil.store.results import SlideResult, Summary
+from napari_emmil.store.runs import Run
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Columns come in order of first use. None, NaN and a missing key give an empty cell."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    with _table(path, columns) as file:
+        csv.writer(file).writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def slide_row(
+    name: str, model: Model, result: SlideResult | Summary | None, note: str = ""
+) -> dict[str, object]:
+    """A row of slides.csv. The areas need a whole result. The result's own note is added to `note`."""
+    summary = result.summary if isinstance(result, SlideResult) else result
+    by_class = [f"p_{label}" for label in model.classes]
+    areas = ["analysed_mm2", *(f"left_out_{reason.name.lower()}_mm2" for reason in LEFT_OUT)]
+    columns = ["slide", "prediction", *by_class, "uncertain", "unfamiliar", "role", "note", *areas]
+    row: dict[str, object] = dict.fromkeys(columns) | {"slide": name, "note": note}
+    if summary:
+        answer = summary.answer
+        row |= zip(by_class, answer.probabilities, strict=True)
+        row |= {
+            "prediction": answer.prediction,
+            "uncertain": answer.uncertain,
+            "unfamiliar": answer.unfamiliar,
+            "role": answer.role,
+            "note": " ".join(filter(None, dict.fromkeys([note, summary.note]))),
+        }
+    if isinstance(result, SlideResult):
+        mm2 = (analysed_mm2(result), *left_out_mm2(result).values())
+        row |= zip(areas, (round(area, 6) for area in mm2), strict=True)
+    return row
+
+
+def write_patches(path: Path, run: Run, result: SlideResult) -> None:
+    """One row for each analysed location, with its cell in level-0 pixels."""
+    maps = Maps.of(run, result)
+    scores = [f"{kind}_{label}" for kind in ("p", "smoothed") for label in run.model.patch_classes]
+    boxes = result.grid.boxes_from_cells(result.cells)
+    columns = [*boxes.T, *result.probabilities.T, *maps.smoothed.T, maps.discriminative]
+    # Eight digits keep apart the float32 values just below 1, which decide how confident patches rank.
+    line = "%d,%d,%d,%d," + "%.8g," * len(scores) + "%d\r\n"
+    with _table(path, ["x", "y", "width", "height", *scores, "discriminative"]) as file:
+        file.writelines(line % row for row in zip(*(column.tolist() for column in columns), strict=True))
+
+
+@contextmanager
+def _table(path: Path, columns: Sequence[str]) -> Iterator[TextIO]:
+    with (
+        replacing(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        csv.writer(file).writerow(map(guard_cell, columns))
+        yield file
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value)
+    return guard_cell(value) if isinstance(value, str) else value
