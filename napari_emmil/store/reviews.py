@@ -1,0 +1,198 @@
+"""The review record: every correction, verdict and comment, with who made it, when, and on which run."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from napari_emmil.errors import StoreError
+from napari_emmil.store.folders import data_folder
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS actions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, reviewer TEXT NOT NULL, time TEXT NOT NULL, run_id TEXT NOT NULL,
+    blinded INTEGER NOT NULL, undone TEXT
+);
+CREATE TABLE IF NOT EXISTS notes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, action INTEGER NOT NULL REFERENCES actions,
+    slide_id TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, shape BLOB
+);
+CREATE INDEX IF NOT EXISTS notes_by_slide ON notes (slide_id);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_STANDING = "FROM notes JOIN actions ON actions.id = action WHERE undone IS NULL"
+_ENTRIES = f"SELECT slide_id, kind, text, shape, action, reviewer, time, run_id, blinded {_STANDING}"
+
+
+class Kind(StrEnum):
+    DISCRIMINATIVE = "discriminative"
+    NOT_DISCRIMINATIVE = "not discriminative"
+    CLASS = "class"
+    ARTEFACT = "artefact"
+    OUTLINE = "outline"
+    VERDICT = "verdict"
+    COMMENT = "comment"
+
+
+@dataclass(frozen=True)
+class Note:
+    """One statement about a slide."""
+
+    slide_id: str
+    kind: Kind
+    text: str = ""
+    """The class that it is about, or the comment."""
+    shape: BaseGeometry | None = None
+    """A polygon or several, in level-0 pixels. Verdicts and comments have none."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A saved note. Notes that were saved together share an `action`, and are undone together."""
+
+    note: Note
+    action: int
+    reviewer: str
+    time: datetime
+    run_id: str
+    """The model that was loaded, if any."""
+    blinded: bool
+    """The model's answer was hidden at the time."""
+
+
+@dataclass(frozen=True)
+class SlideReview:
+    """What lists and reports say about one slide's review."""
+
+    verdicts: Mapping[str, Entry] = field(default_factory=dict)
+    """Each reviewer's last one, the newest last."""
+    comments: tuple[Entry, ...] = ()
+    marks: int = 0
+
+    @property
+    def verdict(self) -> Entry | None:
+        return next(reversed(list(self.verdicts.values())), None)
+
+    @property
+    def status(self) -> str:
+        return "reviewed" if self.verdicts else "started" if self.marks or self.comments else ""
+
+
+@dataclass(frozen=True)
+class Reviews:
+    """Each call is one transaction, on disk when it returns. Threads and processes may share the record."""
+
+    path: Path = field(default_factory=lambda: data_folder() / "reviews.sqlite")
+
+    def add(self, notes: Iterable[Note], reviewer: str, run_id: str = "", *, blinded: bool = False) -> int:
+        """Save the notes as one action, and return its number."""
+        with self._open() as database:
+            action = database.execute(
+                "INSERT INTO actions VALUES (NULL, ?, ?, ?, ?, NULL)", (reviewer, _now(), run_id, blinded)
+            ).lastrowid
+            rows = ((action, n.slide_id, n.kind.value, n.text, shapely.to_wkb(n.shape)) for n in notes)
+            database.executemany("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+        assert action is not None
+        return action
+
+    def undo(self, action: int) -> None:
+        """Withdraw an action. It stays in the file, with the time at which it was undone."""
+        with self._open() as database:
+            database.execute("UPDATE actions SET undone = ? WHERE id = ?", (_now(), action))
+
+    def entries(self, slide_id: str) -> list[Entry]:
+        """What stands for one slide, oldest first."""
+        return self._entries("slide_id = ?", slide_id)
+
+    def action(self, action: int) -> list[Entry]:
+        return self._entries("action = ?", action)
+
+    def overview(self, slide_id: str | None = None) -> dict[str, SlideReview]:
+        """By slide id, every slide that has a review, or just that one."""
+        where, values = ("1", []) if slide_id is None else ("slide_id = ?", [slide_id])
+        counting = f"SELECT slide_id, COUNT(shape) {_STANDING} AND {where} GROUP BY slide_id"
+        marks = dict(self._rows(counting, values))
+        verdicts: dict[str, dict[str, Entry]] = {}
+        comments: dict[str, list[Entry]] = {}
+        for entry in self._entries(f"shape IS NULL AND {where}", *values):
+            if entry.note.kind is Kind.VERDICT:
+                of_slide = verdicts.setdefault(entry.note.slide_id, {})
+                of_slide.pop(entry.reviewer, None)
+                of_slide[entry.reviewer] = entry
+            else:
+                comments.setdefault(entry.note.slide_id, []).append(entry)
+        return {
+            key: SlideReview(verdicts.get(key, {}), tuple(comments.get(key, ())), count)
+            for key, count in marks.items()
+        }
+
+    def of_slide(self, slide_id: str) -> SlideReview:
+        return self.overview(slide_id).get(slide_id, SlideReview())
+
+    def class_names(self) -> list[str]:
+        """The names in "another class" marks, on any slide."""
+        query = f"SELECT DISTINCT text {_STANDING} AND kind = ? ORDER BY text"
+        return [text for (text,) in self._rows(query, [Kind.CLASS.value])]
+
+    def forget(self, slide_id: str) -> int:
+        """Erase a slide's notes, undone ones too, leaving no trace in the file. Returns how many."""
+        if not self.path.exists():
+            return 0
+        with self._open() as database:
+            erased = database.execute("DELETE FROM notes WHERE slide_id = ?", (slide_id,)).rowcount
+            database.execute("DELETE FROM actions WHERE id NOT IN (SELECT action FROM notes)")
+        return erased
+
+    def _entries(self, where: str, *values: object) -> list[Entry]:
+        rows = self._rows(f"{_ENTRIES} AND {where} ORDER BY notes.id", values)
+        with self._explaining():
+            return [
+                Entry(
+                    Note(slide_id, Kind(kind), text, shape and shapely.from_wkb(shape)),
+                    *(action, reviewer, datetime.fromisoformat(time), run_id, bool(blinded)),
+                )
+                for slide_id, kind, text, shape, action, reviewer, time, run_id, blinded in rows
+            ]
+
+    def _rows(self, query: str, values: Sequence[object]) -> list[Any]:
+        if not self.path.exists():
+            return []
+        with self._open() as database:
+            return database.execute(query, values).fetchall()
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        with self._explaining():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=10)) as database, database:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise StoreError(f"{self.path} is from a newer napari-emmil. Upgrade napari-emmil.")
+                database.execute("PRAGMA secure_delete = ON")
+                if version == 0:
+                    database.executescript(_SCHEMA)
+                yield database
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, sqlite3.Error, shapely.errors.ShapelyError) as error:
+            raise StoreError(
+                f"The review record {self.path} cannot be used: {error}. Check that its disk has room and is "
+                "writable. If the file is damaged, restore it from a copy, or move it away to start afresh."
+            ) from error
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
