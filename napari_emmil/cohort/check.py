@@ -153,6 +153,12 @@ def _covariate_problems(cohort: Cohort, name: str) -> Iterator[Problem]:
     covariate = Covariate.from_cells(name, cells)
     if covariate.levels == ():
         yield Problem("error", None, f"The covariate '{name}' has no values. Fill it in or do without it.")
+    elif covariate.levels and len(covariate.levels) > max(2, len(set(cohort.patients)) / 2):
+        message = (
+            f"The covariate '{name}' is read as categories, nearly one for each patient "
+            f"({listing(covariate.levels, repr)}). If it is a quantity, leave only numbers in its cells."
+        )
+        yield Problem("warning", None, message)
     for index, fault in covariate.faults(cells).items():
         yield Problem("error", cohort.entries[index].row, fault)
     accuracy, label = best_revealed_class(cohort, cells)

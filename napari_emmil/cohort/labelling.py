@@ -73,7 +73,8 @@ def label_slides(
     class_of = {row.number: labels[text_key(row.cells[column])].becomes for row in table.rows}
     names = SlideNames(files, folder)
     matching = match_rows(table, names)
-    problems = matching.problems + [p for p in matching.unmatched if p.row and class_of[p.row] is not None]
+    left_out = {row.number for row in table.rows if class_of[row.number] is None and not row.overflows}
+    problems = [problem for problem in matching.problems + matching.unmatched if problem.row not in left_out]
     unused = {problem.row for problem in matching.unmatched if problem.severity == "warning"}
     problems += [
         Problem("error", row.number, _no_label(row.cells[column]))

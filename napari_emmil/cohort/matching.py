@@ -9,11 +9,11 @@ from pathlib import Path
 
 from napari_emmil.cohort.cohort import Problem
 from napari_emmil.cohort.names import SlideNames
-from napari_emmil.cohort.numbers import parse_number
+from napari_emmil.cohort.numbers import SPREADSHEET_ERRORS, parse_number
 from napari_emmil.cohort.table import Row, Table, read_table
 from napari_emmil.cohort.text import listing, spellings, text_key
+from napari_emmil.slides.slide import CREDIBLE_MPP
 
-MPP_RANGE = (0.05, 20.0)
 _MPP_UNIT = re.compile(r"\s*([µμu]m|microns?)(\s*/\s*(px|pixel))?$", re.IGNORECASE)
 _TCGA_PATIENT = re.compile(r"TCGA-[A-Z0-9]{2}-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)
 
@@ -74,6 +74,7 @@ def match_rows(table: Table, names: SlideNames) -> Matching:
             barcode = match[0] if (match := _TCGA_PATIENT.match(path.name)) else ""
             if result.patient_column:
                 patient = cells[result.patient_column]
+                patient = "" if text_key(patient) in SPREADSHEET_ERRORS else patient
             else:
                 patient = barcode or (claim.name if by_prefix else "")
             result.matches.setdefault(path, []).append(Match(path, number, patient, mpp, cells))
@@ -150,10 +151,8 @@ def _read_patient_table(labels: Table, path: Path) -> Table:
 
 
 def _join(labels: Table, second: Table, unmatched: list[Problem], problems: list[Problem]) -> list[_Claim]:
-    own_column, patient_column, slide_column = (
-        labels.require("patient"),
-        *map(second.require, ("patient", "slide")),
-    )
+    own_column = labels.require("patient")
+    patient_column, slide_column = second.require("patient"), second.require("slide")
     slides_of = defaultdict(list)
     for row in second.rows:
         slides_of[text_key(row.cells[patient_column])].append(row)
@@ -194,12 +193,12 @@ def _overflows(table: Table) -> list[Problem]:
 
 def _parse_mpp(cell: str, claim: _Claim, problems: list[Problem]) -> float | None:
     mpp = parse_number(_MPP_UNIT.sub("", cell))
-    low, high = MPP_RANGE
-    if mpp is not None and low <= mpp < high:
+    low, high = CREDIBLE_MPP
+    if mpp is not None and low <= mpp <= high:
         return mpp
     if mpp is None or not math.isnan(mpp):
         message = (
-            f"{claim.where}The scale '{cell}' is not a number of µm/px from {low:g} to under {high:g}. "
+            f"{claim.where}The scale '{cell}' is not a number of µm/px from {low:g} to {high:g}. "
             "Most scanners give about 0.25 at 40X and 0.5 at 20X."
         )
         problems.append(Problem("error", claim.row.number, message))

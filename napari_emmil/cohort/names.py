@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
@@ -28,11 +28,10 @@ class SlideNames:
         self._by_tail: dict[_Parts, list[Path]] = defaultdict(list)
         depth = len(folder.absolute().parts) if folder else 0
         for path in paths:
-            whole = _parts(str(path.absolute()))
-            inside = len(path.absolute().parts) - depth if folder else 1
-            for parts in _aliases(whole):
-                shortened = len(whole) - len(parts)
-                self._by_path[parts[-max(inside - shortened, 1) :]].append(path)
+            whole = _parts(str(absolute := path.absolute()))
+            inside = len(absolute.parts) - depth if folder else 1
+            for parts in _aliases(path, whole):
+                self._by_path[parts[len(whole) - inside :]].append(path)
                 for start in range(len(parts)):
                     self._by_tail[parts[start:]].append(path)
 
@@ -109,10 +108,11 @@ def _parts(name: str) -> _Parts:
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
-def _aliases(parts: _Parts) -> Iterator[_Parts]:
+def _aliases(path: Path, parts: _Parts) -> set[_Parts]:
     *folders, name = parts
+    if not _SLIDE_SUFFIX.search(name) and path.is_dir():  # a DICOM slide, which each of its files names too
+        return {parts, *((*parts, text_key(file.name)) for file in path.glob("*"))}
     stem = name.rpartition(".")[0] or name
-    for alias in {name, stem, _SLIDE_SUFFIX.sub("", name), _SLIDE_SUFFIX.sub("", stem)}:
-        yield (*folders, alias)
-    if name.endswith(".dcm"):  # a DICOM slide is known by its folder
-        yield tuple(folders)
+    return {
+        (*folders, alias) for alias in (name, stem, _SLIDE_SUFFIX.sub("", name), _SLIDE_SUFFIX.sub("", stem))
+    }

@@ -13,6 +13,9 @@ _MISSING = SPREADSHEET_ERRORS | {
 }
 _NO_NUMBER = ("-", ".", "none")  # among categories, these can mean negative
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]{1,2})?")
+_GROUPED = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}(?P<mark>[ '.,])[0-9]{3}((?P=mark)[0-9]{3})*((?!(?P=mark))[.,][0-9]+)?"
+)
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -25,6 +28,8 @@ def parse_number(cell: str) -> float | None:
     key = text_key(cell)
     if _NUMBER.fullmatch(key):
         return float(key.replace(",", "."))
+    if grouped := _GROUPED.fullmatch(key):
+        return float(key.replace(grouped["mark"], "").replace(",", "."))
     return math.nan if is_missing(key) or key in _NO_NUMBER else None
 
 

@@ -88,7 +88,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise CohortError(
             f"{path} is damaged, has a password or is no workbook ({error}). {_SAVE_AGAIN}"
         ) from error
-    except (UnicodeError, LookupError) as error:
+    except (UnicodeError, LookupError, clevercsv.Error) as error:
         raise CohortError(
             f"{path} cannot be read as text ({error}). {_SAVE_AGAIN} Or name its encoding with --encoding."
         ) from error
@@ -104,9 +104,9 @@ def _read_bytes(path: Path) -> bytes:
 
 def _text_rows(path: Path, data: bytes, encoding: str | None) -> Iterable[list[str]]:
     encoding = encoding or chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
-        raise CohortError(f"{path} is not a table of text. {_SAVE_AGAIN}")
-    text = data.decode(encoding).removeprefix("\ufeff")
+    text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
+    if "\0" in text:
+        raise CohortError(f"{path} is damaged or is not text: it holds NUL characters. {_SAVE_AGAIN}")
     dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], delimiters=list(",;\t|"))
     delimiter = (dialect and dialect.delimiter) or ","
     # Strict, because an unclosed quotation mark would otherwise swallow the rows below it.

@@ -75,9 +75,10 @@ def read_table(path: Path, options: TableOptions, suits: Callable[[Table], bool]
         if not chosen:
             raise CohortError(f"{path} has no tab '{options.sheet}'. Choose one of: {', '.join(sheets)}.")
         sheets = chosen
+    tabs: Sequence[str | None] = sheets
     tables = [
         _find_header(path, sheet, lines, options)
-        for sheet in sheets or [None]
+        for sheet in tabs or [None]
         if (lines := read_lines(path, sheet, options.encoding))
     ]
     if not tables:

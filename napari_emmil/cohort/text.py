@@ -21,6 +21,8 @@ def tidy(text: str) -> str:
 
 def text_key(text: str) -> str:
     """Equal for texts that differ only in letter case, spacing, Unicode form or autocorrected punctuation."""
+    if text.isascii():  # the same answer, several times sooner
+        return " ".join(text.lower().split())
     return tidy(unicodedata.normalize("NFKC", text)).casefold().translate(_AUTOCORRECTED)
 
 

@@ -18,6 +18,12 @@ def test_numbers_with_decimal_commas_and_missing_values():
     assert_array_equal(values[:, 0], [61, 47.5, 1.25, -3, nan, nan, nan, nan])
 
 
+def test_thousands_that_cannot_be_decimals():
+    assert_array_equal(
+        encoded("1\xa0250", "1.250,5", "1,250.5", "1,250,000")[:, 0], [1250, 1250.5, 1250.5, 1.25e6]
+    )
+
+
 def test_categories_are_one_hot_and_a_new_one_is_missing():
     covariate = Covariate.from_cells("sex", ["M", "F", "f ", "unknown"])
     assert covariate.terms == ["sex = F", "sex = M"]
@@ -44,6 +50,7 @@ def test_check_names_a_covariate_that_nearly_determines_the_label(tmp_path):
     assert [name for name in names if saying(cohort, f"'{name}' nearly determines")] == ["idh", "ki67"]
     assert saying(cohort, "'GBM' from the rest with 95%") == [("warning", None)]
     assert saying(cohort, "'>89' is not a number") == [("error", 7)]
+    assert saying(cohort, "'id' is read as categories") == saying(cohort, "categories") == [("warning", None)]
     assert saying(cohort, "no column 'weight'") == [("error", None)]
 
 

@@ -8,7 +8,7 @@ from napari_emmil.cohort.preview import preview_table
 from napari_emmil.cohort.source import Source
 from tests.cohort.tables import check, labels_of, listed, saying, write_text, write_workbook
 
-FILES = ["a.b.c.svs", "UP.SVS", "x/same.svs", "y/same.svs", "two.svs", "two.tiff", "o.ome.tif", "ct/1.dcm"]
+FILES = ["a.b.c.svs", "UP.SVS", "x/same.svs", "y/same.svs", "two.svs", "two.tiff", "o.ome.tif"]
 FILES += ["Case.svs", "case.svs", unicodedata.normalize("NFD", "bénin 1.svs"), "f.h5", "g.svs.h5", "007.svs"]
 
 
@@ -21,10 +21,9 @@ FILES += ["Case.svs", "case.svs", unicodedata.normalize("NFD", "bénin 1.svs"), 
         (r"D:\scans\y\same.svs", "y/same.svs"),
         ("./two.tiff", "two.tiff"),
         ("o", "o.ome.tif"),
-        ("ct", "ct/1.dcm"),
         ("Case", "Case.svs"),
         ("case.svs", "case.svs"),
-        ("bénin 1", FILES[10]),
+        ("bénin 1", FILES[9]),
         ("f.svs", "f.h5"),
         ("g", "g.svs.h5"),
     ],
@@ -53,6 +52,14 @@ def test_a_doubtful_name_is_never_guessed(tmp_path, typed, cause):
     assert saying(cohort, cause) == [("error", 2)]
 
 
+def test_a_dicom_slide_is_named_by_its_folder_or_any_of_its_files(tmp_path):
+    (tmp_path / "P1_HE").mkdir()
+    (tmp_path / "P1_HE" / "2.dcm").touch()
+    for typed, prefix in [("P1_HE", False), ("2.dcm", False), ("P1", True)]:
+        cohort = check(tmp_path, f"slide,label\n{typed},x\n", ["P1_HE"], match_prefix=prefix)
+        assert [entry.path.name for entry in cohort.entries] == ["P1_HE"]
+
+
 def test_files_with_one_name_are_told_apart(tmp_path):
     cohort = check(tmp_path, "slide,label\nx/same,1\ny/same,2\n", FILES)
     assert labels_of(cohort) == {"x/same.svs": "1", "y/same.svs": "2"}
@@ -67,8 +74,8 @@ def test_spellings_are_one_class_whatever_the_order(tmp_path):
 
 
 def test_labels_are_merged_and_left_out(tmp_path):
-    table = 'slide,label\na,"Glioblastoma, NOS"\nb,gbm\nc,LGG\nd,unclear\nabsent,Unclear\n'
-    files = [f"{name}.svs" for name in "abcd"]
+    table = 'slide,label\na,"Glioblastoma, NOS"\nb,gbm\nc,LGG\nd,unclear\nabsent,Unclear\ne,unclear\n'
+    files = [f"{name}.svs" for name in "abcde"] + ["e.tiff"]
     cohort = check(tmp_path, table, files, merge={"glioblastoma, nos": "GBM"}, leave_out=["UNCLEAR"])
     assert labels_of(cohort) == {"a.svs": "GBM", "b.svs": "GBM", "c.svs": "LGG"}
     assert saying(check(tmp_path, table, files, leave_out=["unclaer"]), "'unclaer'") == [("error", None)]
@@ -87,7 +94,9 @@ def test_a_repeated_row_is_used_once_unless_it_conflicts(tmp_path):
 
 def test_patients(tmp_path):
     assert check(tmp_path, "slide,patient,label\na,P1,x\nb,p1 ,y\n").patients == ["P1", "P1"]
-    assert saying(check(tmp_path, "slide,patient,label\na,P1,x\nb,,y\n"), "is empty") == [("error", 3)]
+    for cell in ("", "#N/A"):
+        cohort = check(tmp_path, f"slide,patient,label\na,P1,x\nb,{cell},y\n")
+        assert saying(cohort, "is empty") == [("error", 3)]
 
     cohort = check(tmp_path, "slide,label\na,x\nb,y\n")
     assert cohort.patients == ["a.svs", "b.svs"]

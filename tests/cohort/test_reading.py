@@ -151,6 +151,7 @@ def test_a_table_that_cannot_be_opened_gets_the_cause(tmp_path, monkeypatch):
         (tmp_path / "absent.csv", "No such file"),
         (tmp_path, "is a folder"),
         (write_text(tmp_path / "empty.csv", ""), "is empty"),
+        (write_text(tmp_path / "zeroed.csv", CLEAN + "\0"), "is damaged"),
         (write_text(tmp_path / "text.xlsx", CLEAN), "is no workbook"),
     ]:
         with pytest.raises(CohortError, match=cause):
