@@ -68,19 +68,20 @@ def _classify(pixels: Pixels, gain: NDArray[np.uint16], near: int, far: int) -> 
     smooth_red = (redness > 110) & (5 * blueness < 2 * redness) & (contrast <= 8)
     ink = (greenish | bluish & (contrast <= 12)) & ~black
 
-    strong = (magenta >= 55) | (grey_level < 200)
+    strong = (magenta >= 55) | (grey_level < 200) & (chroma > 30)
     pale = (magenta >= 14) & (contrast >= 4)
     membrane = (magenta >= 3) & (lightest_near - grey_level >= 8)
     clean = ~(black | grey | ink | smooth_red)
     stained = (strong | pale | membrane) & clean
-    tissue = _sweep(np.minimum, _sweep(np.maximum, stained, far), far) & clean
+    grown = _sweep(np.maximum, np.pad(stained, far), far)
+    tissue = _sweep(np.minimum, grown, far)[far:-far, far:-far] & clean
     # Eosin, however strong, lets more blue through than haemoglobin does.
     blood = stained & (redness > 80) & (2 * redness > red) & (6 * blueness < redness)
     return stained, tissue, blood, smooth_red, ink, bluish & clean, black, grey
 
 
 def _sweep(extreme: np.ufunc, values: NDArray[Any], radius: int) -> NDArray[Any]:
-    """The maximum or minimum within a square. Shifted slices are ten times faster than scipy's filters."""
+    """The maximum or minimum within a square. Shifted slices are much faster than scipy's filters."""
     for axis in (0, 1):
         reach = 0
         while reach < radius:

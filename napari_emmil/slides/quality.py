@@ -58,7 +58,7 @@ def screen_patches(fine: Pixels, mpp: float, filters: Collection[str] = FILTERS)
     lines = np.concatenate([green[:, chosen], green[:, :, chosen].swapaxes(1, 2)], axis=1, dtype=np.float32)
     detail, structure = _curvature(lines, lag), _curvature(lines, 4 * lag)
     limit = np.minimum(np.hypot(0.3 * structure, _NOISE), 0.75 * structure)
-    quality[detail < np.minimum(limit, _CLEAR_DETAIL)] = Quality.BLUR
+    quality[(structure > _NOISE) & (detail < np.minimum(limit, _CLEAR_DETAIL))] = Quality.BLUR
     return quality
 
 

@@ -58,4 +58,4 @@ def _hilbert_distance(points: Ints | Floats) -> Ints:
         distance = distance << 2 | (3 * right) ^ upper
         mirror = last * (right & ~upper)
         x, y = np.where(upper, x, y ^ mirror), np.where(upper, y, x ^ mirror)
-    return distance
+    return np.asarray(distance)

@@ -16,7 +16,7 @@ from napari_emmil.slides.overview import Overview, read_overview
 from napari_emmil.slides.quality import FILTERS, Quality
 from napari_emmil.slides.slide import Slide
 
-TISSUE_VERSION = 2
+TISSUE_VERSION = 3
 """Part of cache keys; changes when the cells would."""
 
 # Shares of a cell.
@@ -93,8 +93,12 @@ def _sort_neutral_marks(shares: Shares, overview: Overview) -> tuple[Mask, Mask]
     """The cells on a coverslip edge or border, and those on black ink. Other grey marks are dust.
 
     Edges and borders are long. So is a ring drawn around the tissue, but that is black and stays inside.
+    They are also thin or solid, unlike pigment scattered through a section.
     """
-    marks, count = ndimage.label(shares.black + shares.grey >= _TRACE, _TOUCHING)
+    neutral = shares.black + shares.grey
+    marks, count = ndimage.label(neutral >= _TRACE, _TOUCHING)
+    sizes = np.bincount(marks.ravel())
+    is_solid = np.bincount(marks.ravel(), neutral.ravel()) > sizes / 2
     blackness = np.bincount(marks.ravel(), (shares.black - shares.grey / 2).ravel())
     is_black = (blackness > 0) & (np.arange(count + 1) > 0)
     is_edge = np.zeros(count + 1, bool)
@@ -103,7 +107,8 @@ def _sort_neutral_marks(shares: Shares, overview: Overview) -> tuple[Mask, Mask]
         axes = list(zip(extent, scan, strict=True))
         is_long = any(own.stop - own.start >= max(3, (stop - start) / 2) for own, (start, stop) in axes)
         runs_off = any(own.start <= start or own.stop >= stop for own, (start, stop) in axes)
-        is_edge[mark] = is_long and (runs_off or not is_black[mark])
+        is_thin = sizes[mark] <= 2.5 * sum(own.stop - own.start for own in extent)
+        is_edge[mark] = is_long and (is_thin or is_solid[mark]) and (runs_off or not is_black[mark])
     return is_edge[marks], (is_black & ~is_edge)[marks]
 
 

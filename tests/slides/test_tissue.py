@@ -135,6 +135,18 @@ def test_a_coverslip_edge_is_left_out_unless_its_filter_is_off(judge):
     np.testing.assert_array_equal(judge(pixels, {"pen", "blood"}), cells(SECTION))
 
 
+def test_black_pigment_throughout_the_tissue_is_not_an_edge(judge):
+    pixels = scene(np.s_[:])
+    y, x = np.indices(pixels.shape[:2]) % 25
+    pixels[(y < 10) & (x < 10)] = 20
+    assert (judge(pixels) == Quality.TISSUE).all()
+
+
+def test_unevenly_lit_glass_is_not_tissue(judge):
+    shadow = np.linspace(1, 0.78, CELL * SHAPE[1])[:, None]
+    np.testing.assert_array_equal(judge(scene() * shadow), cells(SECTION))
+
+
 def test_a_wide_black_border_is_neither_tissue_nor_fluorescence(judge):
     border = ~cells(np.s_[2:10, 2:13])
     pixels = scene()
