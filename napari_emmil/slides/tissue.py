@@ -16,7 +16,7 @@ from napari_emmil.slides.overview import Overview, read_overview
 from napari_emmil.slides.quality import FILTERS, Quality
 from napari_emmil.slides.slide import Slide
 
-TISSUE_VERSION = 3
+TISSUE_VERSION = 4
 """Part of cache keys; changes when the cells would."""
 
 # Shares of a cell.
@@ -82,7 +82,8 @@ def _judge_cells(
     if "blood" in filters:
         quality[is_tissue & (shares.blood > (shares.stained + shares.smooth_red) / 2)] = Quality.BLOOD
     if "pen" in filters:
-        quality[pen >= np.where(is_tissue, _SPOILING, 2 * _TRACE)] = Quality.PEN
+        # The faint fringe of a stroke on glass can pass for stain, so a sparse cell takes less ink.
+        quality[pen >= np.clip(covered / 3, 2 * _TRACE, _SPOILING)] = Quality.PEN
     if "edge" in filters:
         quality[edge >= _TRACE] = Quality.EDGE
     quality[overview.gaps >= _TRACE] = Quality.UNREADABLE

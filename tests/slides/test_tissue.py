@@ -1,5 +1,7 @@
 """Slides of 12 × 16 cells of 200 µm, drawn at 4 µm/px, so that the right answer is known."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import tifffile
@@ -7,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from scipy import ndimage
+from skimage.color import hed_from_rgb, rgb_from_hed
 
 from napari_emmil.errors import NoDiagnosisError, StoppedError
 from napari_emmil.slides import materials, overview
 from napari_emmil.slides.geometry import PatchGeometry
-from napari_emmil.slides.quality import FILTERS, Quality
+from napari_emmil.slides.quality import FILTERS, Quality, screen_patches
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.synthetic_section import draw_section
 from napari_emmil.slides.tissue import find_tissue
@@ -243,3 +246,18 @@ def test_real_fluorescence_is_refused(shared):
     path = shared / "slides" / "fluorescence-dapi.ndpi"
     with open_slide(path) as slide, pytest.raises(NoDiagnosisError, match="fluorescence"):
         find_tissue(slide, GEOMETRY)
+
+
+@pytest.mark.parametrize("factors", [(1, 1, 1), (1.3, 0.7, 1), (0.7, 1.3, 1)])
+@pytest.mark.parametrize(("archive", "kind", "side"), [("pcam", "/tumour/", 12), ("panda", "/", 6)])
+def test_real_tiles_are_kept_when_their_stains_shift(shared, tmp_path, archive, kind, side, factors):
+    with zipfile.ZipFile(shared / "tiles" / f"{archive}.zip") as tiles:
+        names = np.random.default_rng(0).choice([n for n in tiles.namelist() if kind in n], side**2)
+        pixels = np.stack([Image.open(tiles.open(name)) for name in names])
+    density = np.log(pixels.clip(1) / 255) @ (hed_from_rgb * factors @ rgb_from_hed)
+    pixels = (255 * np.exp(density)).clip(0, 255).astype(np.uint8)
+    size = pixels.shape[1]
+    mosaic = pixels.reshape(side, side, size, size, 3).swapaxes(1, 2).reshape(side * size, -1, 3)
+    with open_slide(write_slide(tmp_path / "mosaic.tiff", mosaic, 0.96, compression="jpeg")) as slide:
+        assert len(find_tissue(slide, PatchGeometry(size, (0.96,))).cells) == side**2
+    assert (screen_patches(pixels, 0.96) == Quality.TISSUE).all()
