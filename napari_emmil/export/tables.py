@@ -51,13 +51,11 @@ def slide_row(
 
 def write_patches(path: Path, run: Run, result: SlideResult) -> None:
     """One row for each analysed location, with its cell in level-0 pixels."""
-    maps = Maps.of(run, result)
-    scores = [f"{kind}_{label}" for kind in ("p", "smoothed") for label in run.model.patch_classes]
-    boxes = result.grid.boxes_from_cells(result.cells)
-    columns = [*boxes.T, *result.probabilities.T, *maps.smoothed.T, maps.discriminative]
+    scores = Maps.of(run, result).columns(run.model, result)
+    columns = [*result.grid.boxes_from_cells(result.cells).T, *scores.values()]
     # Eight digits keep apart the float32 values just below 1, which decide how confident patches rank.
-    line = "%d,%d,%d,%d," + "%.8g," * len(scores) + "%d\r\n"
-    with _table(path, ["x", "y", "width", "height", *scores, "discriminative"]) as file:
+    line = "%d,%d,%d,%d" + ",%.8g" * len(scores) + "\r\n"
+    with _table(path, ["x", "y", "width", "height", *scores]) as file:
         file.writelines(line % row for row in zip(*(column.tolist() for column in columns), strict=True))
 
 

@@ -1,0 +1,67 @@
+"""A part of a slide as pixels that are square in micrometres, and maps painted over it."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+
+from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.export.colours import PROBABILITY_COLORMAP
+from napari_emmil.slides.geometry import Box, Grid
+from napari_emmil.slides.slide import Slide
+from napari_emmil.store.results import SlideResult
+
+_OPACITY = 0.8
+_MARGIN = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    pixels: Pixels
+    box: Box
+    grid: Grid
+
+    @classmethod
+    def read(cls, slide: Slide, grid: Grid, box: Box, longest: int) -> Self:
+        extent = np.array([box.width, box.height]) * grid.spacing
+        width, height = np.rint(extent * longest / extent.max()).clip(1).astype(int).tolist()
+        return cls(slide.view(box, (width, height)), box, grid)
+
+    @property
+    def width_um(self) -> float:
+        return self.box.width * self.grid.spacing.x
+
+    def heatmap(self, cells: Ints, probabilities: Floats) -> Pixels:
+        return self.paint(cells, colormaps[PROBABILITY_COLORMAP](probabilities, bytes=True)[:, :3])
+
+    def paint(self, cells: Ints, colours: Pixels) -> Pixels:
+        """The picture in grey, with (n, 3) colours over (n, 2) cells."""
+        grid, box, (height, width, _) = self.grid, self.box, self.pixels.shape
+        layer = np.zeros((*grid.shape, 4), np.uint8)
+        layer[*cells.T] = np.insert(colours, 3, round(255 * _OPACITY), axis=1)
+        across, down = box.width / width / grid.cell_width, box.height / height / grid.cell_height
+        cell_from_pixel = (across, 0, box.x / grid.cell_width, 0, down, box.y / grid.cell_height)
+        overlay = Image.fromarray(layer).transform((width, height), Image.Transform.AFFINE, cell_from_pixel)
+        image = Image.fromarray(self.pixels).convert("L").convert("RGB")
+        image.paste(overlay, mask=overlay)
+        return np.asarray(image)
+
+
+def tissue_box(result: SlideResult, slide: Slide) -> Box:
+    """All of the slide that is not glass, with a margin."""
+    boxes = result.grid.boxes_from_cells(np.argwhere(result.quality))
+    start, stop = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
+    margin = _MARGIN * (stop - start).max()
+    start, stop = np.maximum(start - margin, 0), np.minimum(stop + margin, (slide.width, slide.height))
+    return Box(*start.tolist(), *(stop - start).tolist())
+
+
+def scale_bar(width_um: float) -> tuple[float, str]:
+    """A round length for a picture that wide: its share of the width, and its caption."""
+    most = width_um / 3
+    unit = 10.0 ** math.floor(math.log10(most))
+    length = max(step * unit for step in (1, 2, 5) if step == 1 or step * unit <= most)
+    return length / width_um, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"

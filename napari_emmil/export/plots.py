@@ -1,0 +1,25 @@
+"""matplotlib without pyplot or global settings, so that any thread may draw."""
+
+import io
+from typing import Literal
+
+from matplotlib.figure import Figure
+
+DPI = 300
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A white figure of that many inches."""
+    return Figure((width, height), dpi=DPI, facecolor="white", layout="constrained")
+
+
+def plain(text: str) -> str:
+    """Users' text for a title, tick or legend: `$x$` must not become a formula."""
+    return text.replace("$", r"\$")
+
+
+def figure_bytes(figure: Figure, format: Literal["png", "svg"]) -> bytes:
+    buffer = io.BytesIO()
+    options = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {"metadata": {"Date": None}}
+    figure.savefig(buffer, format=format, dpi=DPI, facecolor="white", **options)
+    return buffer.getvalue()
