@@ -1,0 +1,165 @@
+"""Small widgets that every tab uses. Whatever text they are given stays text."""
+
+import html
+from collections.abc import Callable, Sequence
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import (
+    QComboBox,
+    QHBoxLayout,
+    QLabel,
+    QMessageBox,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+ACCENT = "#0072b2"
+WARNING = "#e69f00"
+
+
+def tooltip(text: str) -> str:
+    """Qt guesses whether a tooltip is markup, so make it markup that shows `text` as typed, and wraps."""
+    return f"<p style='white-space: pre-wrap'>{html.escape(text)}</p>" if text else ""
+
+
+def label(text: str = "", tip: str = "", *, style: str = "") -> QLabel:
+    """Plain text that wraps. `style` is "title", "heading", "hint" or "warning"."""
+    widget = QLabel()
+    widget.setTextFormat(Qt.TextFormat.PlainText)
+    widget.setWordWrap(True)
+    widget.setText(text)
+    widget.setToolTip(tooltip(tip))
+    widget.setMinimumWidth(1)  # a long file name must not widen the panel
+    widget.setStyleSheet(_STYLES[style])
+    return widget
+
+
+_STYLES = {
+    "": "",
+    "title": "QLabel { font-size: 16pt; font-weight: bold; }",
+    "heading": "QLabel { font-weight: bold; }",
+    "hint": "QLabel { font-style: italic; }",
+    "warning": f"QLabel {{ border-left: 3px solid {WARNING}; border-radius: 0; padding: 2px 4px; }}",
+}
+
+
+def show_text(widget: QLabel, text: str) -> None:
+    """Set a label's text, and let it take no room while there is none."""
+    widget.setText(text)
+    widget.setVisible(bool(text))
+
+
+def button(text: str, tip: str, on_click: Callable[[], object], *, primary: bool = False) -> QPushButton:
+    """`primary` marks the next step."""
+    widget = QPushButton(text.replace("&", "&&"))
+    widget.setToolTip(tooltip(tip))
+    widget.clicked.connect(lambda: on_click())
+    if primary:
+        widget.setStyleSheet(
+            f"QPushButton {{ padding: 6px; }} QPushButton:enabled {{ background: {ACCENT}; color: white; }}"
+        )
+    return widget
+
+
+def combo(tip: str, on_pick: Callable[[int], object], items: Sequence[str] = ()) -> QComboBox:
+    """`on_pick` gets the new index, except from `fill`."""
+    widget = QComboBox()
+    widget.setToolTip(tooltip(tip))
+    widget.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    widget.setMinimumContentsLength(8)
+    widget.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    widget.addItems(items)
+    widget.currentIndexChanged.connect(on_pick)
+    return widget
+
+
+def fill(widget: QComboBox, items: Sequence[str], current: int = 0) -> None:
+    widget.blockSignals(True)
+    if list(items) != [widget.itemText(index) for index in range(widget.count())]:
+        widget.clear()
+        widget.addItems(items)
+    widget.setCurrentIndex(current)
+    widget.blockSignals(False)
+
+
+def row(*widgets: QWidget) -> QWidget:
+    return _box(QHBoxLayout(), widgets)
+
+
+def column(*widgets: QWidget) -> QWidget:
+    return _box(QVBoxLayout(), widgets)
+
+
+def _box(layout: QHBoxLayout | QVBoxLayout, widgets: Sequence[QWidget]) -> QWidget:
+    box = QWidget()
+    box.setLayout(layout)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(5)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return box
+
+
+class Fold(QWidget):
+    """A section that is one click away. `header.toggled` tells when it opens."""
+
+    def __init__(self, title: str, tip: str, *widgets: QWidget, opened: bool = False) -> None:
+        super().__init__()
+        self.title, self.body = title, column(*widgets)
+        self.header = QPushButton()
+        self.header.setCheckable(True)
+        self.header.setToolTip(tooltip(tip))
+        self.header.setStyleSheet(
+            "QPushButton { text-align: left; background: transparent; padding: 3px 0; }"
+        )
+        self.header.toggled.connect(self._draw)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        layout.addWidget(self.header)
+        layout.addWidget(self.body)
+        self.header.setChecked(opened)
+        self._draw()
+
+    def set_title(self, title: str) -> None:
+        self.title = title
+        self._draw()
+
+    def _draw(self) -> None:
+        opened = self.header.isChecked()
+        self.header.setText(f"{'▾' if opened else '▸'} {self.title.replace('&', '&&')}")
+        self.body.setVisible(opened)
+
+
+def confirm(parent: QWidget, question: str, action: str, on_yes: Callable[[], object]) -> QMessageBox:
+    """Ask without blocking the event loop. Cancel is the default."""
+    box = QMessageBox(parent)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.setWindowTitle("napari-emmil")
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setText(question)
+    box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
+    box.addButton(action, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: on_yes())
+    box.open()
+    return box
+
+
+def ink(widget: QWidget, alpha: int = 255) -> QColor:
+    """The theme's text colour, for widgets that paint themselves."""
+    colour = QColor(widget.palette().color(widget.foregroundRole()))
+    colour.setAlpha(alpha)
+    return colour
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def percent(share: float) -> str:
+    """Never rounded to certainty."""
+    return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"

@@ -1,0 +1,42 @@
+"""The keys, each with the words that list it in the app."""
+
+from collections.abc import Callable
+
+from qtpy.QtGui import QKeySequence
+from qtpy.QtWidgets import QDialog, QFormLayout, QShortcut, QWidget
+
+from napari_emmil.viewer.controls import label
+
+
+class Keys:
+    """They work anywhere in the window, except while text is being typed."""
+
+    def __init__(self, window: QWidget) -> None:
+        self._window = window
+        self._shortcuts: dict[str, QShortcut] = {}
+        self.descriptions: dict[str, str] = {}
+
+    def add(self, key: str, description: str, action: Callable[[], object]) -> None:
+        """`key` is as Qt writes it: "N", "Ctrl+Z", "PgDown". Adding a key again replaces its action."""
+        if old := self._shortcuts.get(key):
+            old.setEnabled(False)
+            old.deleteLater()
+        shortcut = QShortcut(QKeySequence(key), self._window)
+        shortcut.activated.connect(lambda: action())
+        self._shortcuts[key], self.descriptions[key] = shortcut, description
+
+    def show_list(self) -> QDialog:
+        dialog = QDialog(self._window)
+        dialog.setWindowTitle("Keys")
+        dialog.finished.connect(dialog.deleteLater)
+        form = QFormLayout(dialog)
+        form.setVerticalSpacing(2)
+        for key, description in self.descriptions.items():
+            name = QKeySequence(key).toString(QKeySequence.SequenceFormat.NativeText)
+            cells = label(name, style="heading"), label(description)
+            for cell in cells:
+                cell.setWordWrap(False)
+                cell.setMinimumWidth(0)
+            form.addRow(*cells)
+        dialog.show()
+        return dialog

@@ -1,0 +1,50 @@
+"""Values by cell, with what their colours mean. No Qt, no napari."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_emmil.arrays import Floats, Ints
+from napari_emmil.slides.geometry import Grid
+
+PROBABILITY = "Probability"
+LIKELIEST = "Most likely class"
+SMOOTHED = "Smoothed discriminativeness"
+REGION = "Discriminative region"
+NOVELTY = "Unfamiliar tissue"
+QUALITY = "Left out"
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """A colour bar. `colormap` is a matplotlib name; `ends` label the two limits."""
+
+    colormap: str
+    limits: tuple[float, float] = (0, 1)
+    ends: tuple[str, str] = ("0%", "100%")
+
+
+@dataclass(frozen=True)
+class Swatches:
+    """(meaning, "#rrggbb") for the values 0, 1, 2 and so on. A value with an empty meaning is not listed."""
+
+    items: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CellMap:
+    name: str
+    """Of its layer."""
+    caption: str
+    """Above its legend."""
+    grid: Grid
+    image: Floats
+    """(rows, columns) float32; NaN is transparent."""
+    legend: Ramp | Swatches
+
+
+def paint(grid: Grid, cells: Ints, values: Floats | Ints) -> Floats:
+    """A `CellMap.image` with (n,) values at (n, 2) cells."""
+    image = np.full(grid.shape, np.nan, np.float32)
+    image[cells[:, 0], cells[:, 1]] = values
+    return image

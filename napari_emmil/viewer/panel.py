@@ -1,0 +1,120 @@
+"""What the tabs of one napari window share, and how they dock as one panel."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import napari
+from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtWidgets import QDockWidget, QMainWindow, QTabWidget
+
+from napari_emmil.errors import EmmilError
+from napari_emmil.viewer.jobs import Jobs
+from napari_emmil.viewer.keys import Keys
+from napari_emmil.viewer.session import Session
+from napari_emmil.viewer.stage import Stage
+
+if TYPE_CHECKING:
+    from napari_emmil.viewer.tab import Tab
+
+PLUGIN = "napari-emmil"
+TABS = ("Slides", "Prediction", "Review", "Thresholds", "Train", "Evaluate")
+"""Their order. Each is a widget in napari.yaml."""
+WIDTH = 420
+
+
+class Panel(QObject):
+    _posted = Signal(object)
+
+    def __init__(self, viewer: napari.Viewer, window: QMainWindow) -> None:
+        super().__init__(window)
+        self.viewer, self.window = viewer, window
+        self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
+        self.session = Session(Jobs(self._post))
+        self.keys = Keys(window)
+        self.stage = Stage(viewer, self.session)
+        viewer.layers.events.inserted.connect(self._on_layer_added)
+        self.tabs: dict[str, Tab] = {}
+        self._joined: set[Tab] = set()
+        self._closing = self._closed = False
+        window.setTabPosition(Qt.DockWidgetArea.RightDockWidgetArea, QTabWidget.TabPosition.North)
+        window.installEventFilter(self)
+        self.stage.adopt_newest()
+
+    def tab(self, title: str) -> Any:
+        """That tab, docked if it was not yet."""
+        if title not in self.tabs or not self._dock(self.tabs[title]):
+            self.viewer.window.add_plugin_dock_widget(PLUGIN, title, tabify=True)
+            self.join(self.tabs[title])
+        return self.tabs[title]
+
+    def show_tab(self, title: str) -> Any:
+        tab = self.tab(title)
+        tab.parentWidget().show()
+        tab.parentWidget().raise_()
+        return tab
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Show an `EmmilError` at the foot of the panel, rather than raise it."""
+        try:
+            yield
+        except EmmilError as error:
+            self.session.report_error(error)
+
+    def register(self, tab: "Tab") -> None:
+        if old := self.tabs.get(tab.title):
+            old.release()
+            self._joined.discard(old)
+        self.tabs[tab.title] = tab
+
+    def join(self, tab: "Tab") -> None:
+        """Put a newly docked tab among the others, in order."""
+        if self._closed or tab in self._joined or not (dock := self._dock(tab)):
+            return
+        self._joined.add(tab)
+        dock.setWindowTitle(tab.title)
+        docks = [self._dock(self.tabs[title]) for title in TABS if title in self.tabs]
+        first, *others = [each for each in docks if each and not each.isFloating()] or [dock]
+        for other in others:
+            self.window.tabifyDockWidget(first, other)
+        dock.show()
+        dock.raise_()
+        self.window.resizeDocks([dock], [WIDTH], Qt.Orientation.Horizontal)
+
+    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
+        if event and event.type() == QEvent.Type.Close:
+            if event.spontaneous():  # napari may yet ask, and the user cancel
+                self._closing = True
+            else:
+                self.shut_down()
+        elif event and event.type() == QEvent.Type.Hide and self._closing and not event.spontaneous():
+            self.shut_down()
+        return False
+
+    def shut_down(self) -> None:
+        self._closed = True
+        self.session.jobs.close()
+        for tab in self.tabs.values():
+            tab.release()
+
+    def _on_layer_added(self) -> None:
+        self._post(self.stage.adopt_newest)  # once napari has finished adding it
+
+    def _dock(self, tab: "Tab") -> QDockWidget | None:
+        parent = tab.parentWidget()
+        return parent if isinstance(parent, QDockWidget) else None
+
+    def _post(self, function: Callable[[], None]) -> None:
+        if not self._closed:
+            self._posted.emit(function)
+
+    def _call(self, function: Callable[[], None]) -> None:
+        if not self._closed:
+            function()
+
+
+def panel_of(viewer: napari.Viewer) -> Panel:
+    viewer = getattr(viewer, "__wrapped__", viewer)  # napari hands plugins a proxy
+    window = viewer.window._qt_window  # napari has no public way to its QMainWindow
+    return window.findChild(Panel) or Panel(viewer, window)

@@ -1,0 +1,86 @@
+"""The napari reader. napari calls it for every file that might be ours, so it imports late and little."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_emmil.errors import SlideError
+
+if TYPE_CHECKING:
+    from napari_emmil.slides.slide import Slide
+
+LayerData = tuple[Any, dict[str, Any], str]
+SLIDE_KEY = "emmil_slide"
+"""In a slide layer's metadata: the path that it shows."""
+
+
+def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
+    """Offer to read one slide file, or a folder that holds one DICOM series."""
+    from napari_emmil.slides.slide import open_slide
+
+    if not isinstance(path, str):
+        return None
+    try:
+        open_slide(path).close()
+    except SlideError:
+        # A damaged scanner file is ours to explain. Other readers may know the remaining kinds better.
+        if Path(path).suffix.lower() not in (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu"):
+            return None
+    return read_slide
+
+
+def read_slide(path: str | Path) -> list[LayerData]:
+    from napari_emmil.slides.slide import open_slide
+
+    slide = open_slide(path)
+    if slide.spacing is None:
+        from napari_emmil.slides.files import slide_id
+        from napari_emmil.store.choices import recall
+
+        if mpp := recall(slide_id(slide.path)).mpp:
+            slide.close()
+            slide = open_slide(path, mpp=mpp)
+    _show_scale_bar()
+    return [slide_layer(slide)]
+
+
+def slide_layer(slide: "Slide") -> LayerData:
+    """A lazy pyramid, in µm if the scale is known. A z-stack gets a leading axis of focal planes."""
+    import dask.array as da
+
+    from napari_emmil.slides.pyramid import lazy_pyramid
+    from napari_emmil.slides.slide import open_slide
+
+    options: dict[str, Any] = {
+        "name": slide.path.name,
+        "rgb": True,
+        "multiscale": True,
+        "contrast_limits": (0, 255),
+        "interpolation2d": "linear",
+        "metadata": {SLIDE_KEY: slide.path},
+        **placement(slide),
+    }
+    if slide.planes == 1:
+        return lazy_pyramid(slide), options, "image"
+    planes = [lazy_pyramid(open_slide(slide.path, plane=plane)) for plane in range(slide.planes)]
+    options |= {
+        "scale": (1, *options["scale"]),
+        "units": ("pixel", *options["units"]),
+        "axis_labels": ("Focal plane", "y", "x"),
+    }
+    return [da.stack(level) for level in zip(*planes, strict=True)], options, "image"
+
+
+def placement(slide: "Slide") -> dict[str, Any]:
+    """`scale` and `units` for a layer whose data coordinates are level-0 (row, column)."""
+    if slide.spacing is None:
+        return {"scale": (1.0, 1.0), "units": ("pixel", "pixel")}
+    return {"scale": (slide.spacing.y, slide.spacing.x), "units": ("µm", "µm")}
+
+
+def _show_scale_bar() -> None:
+    import napari
+
+    if viewer := napari.current_viewer():
+        bar = viewer.canvas.overlays.scale_bar
+        bar.visible = bar.box = True

@@ -1,0 +1,311 @@
+"""What the user is working on. Widgets and layers show this state and call its methods; it knows no Qt."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from psygnal import Signal, SignalGroupDescriptor
+
+from napari_emmil.arrays import Floats, Ints
+from napari_emmil.cohort.cohort import Cohort, Entry
+from napari_emmil.errors import EmmilError, StoppedError
+from napari_emmil.mil.thresholds import Selection
+from napari_emmil.pipeline.events import CellsScored, RoundFinished, TissueFound
+from napari_emmil.progress import Event
+from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.slide import Slide, open_slide
+from napari_emmil.store.choices import recall, remember
+from napari_emmil.store.corrections import corrections_of
+from napari_emmil.store.model import RoundSummary
+from napari_emmil.store.results import SlideResult, read_result
+from napari_emmil.store.reviews import Reviews
+from napari_emmil.store.runs import Run
+from napari_emmil.viewer.jobs import YIELD_SECONDS, Job, Jobs, Priority
+from napari_emmil.viewer.maps import PROBABILITY, CellMap
+
+
+@dataclass(frozen=True, eq=False)
+class OpenSlide:
+    reader: Slide
+    id: str
+    mpp: float | None
+    """The scale that the user gave, in a table or by hand. None means the file's own."""
+    plane: int
+
+    @property
+    def path(self) -> Path:
+        return self.reader.path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+
+@dataclass(frozen=True, eq=False)
+class Unfinished:
+    """The open slide's analysis so far. A cell's probabilities are NaN until it is scored."""
+
+    grid: Grid
+    quality: NDArray[np.uint8]
+    cells: Ints
+    probabilities: Floats
+
+
+@dataclass(eq=False)
+class Session:
+    """Assigning a field emits `events.<field>`. A result is cleared before its slide or run changes."""
+
+    events: ClassVar[SignalGroupDescriptor] = SignalGroupDescriptor()
+    cells_scored = Signal()
+    """More of `unfinished` is filled in."""
+    analysed = Signal(Path, object)
+    """A slide's path, and its `SlideResult` or `EmmilError` under the present run. Any slide, open or not."""
+
+    reviews_changed = Signal(str)
+    """Emit it with a slide id after each write to the review record."""
+
+    jobs: Jobs
+    slide: OpenSlide | None = None
+    cohort: Cohort | None = None
+    paths: tuple[Path, ...] = ()
+    """Slides that the user asked to see, for the worklist when there is no cohort."""
+    run: Run | None = None
+    previous_run: Run | None = None
+    """The run from which `run` was retrained."""
+    training: Job | None = None
+    history: tuple[RoundSummary, ...] = ()
+    """The EM rounds of the training that is under way, or else of `run`."""
+    result_folders: tuple[Path, ...] = ()
+    """Outputs of `emmil predict`, searched before a slide is analysed."""
+    analysis: Job | None = None
+    unfinished: Unfinished | None = None
+    result: SlideResult | None = None
+    no_answer: str = ""
+    """Why the open slide has no result, if its analysis failed."""
+    shown_class: str | None = None
+    shown_map: str | None = PROBABILITY
+    shown_scale: int | None = None
+    """Whose probabilities to draw; None blends the scales, as the model does."""
+    shown_round: int | None = None
+    extra_map: CellMap | None = None
+    selection: Selection | None = None
+    selected_cell: tuple[int, int] | None = None
+    reviewer: str = ""
+    blinded: bool = False
+    hidden: bool = False
+    """`hides` for the open slide, kept up to date. Nothing may then hint at the answer or the label."""
+    overlays: bool = True
+    error: str = ""
+    _exclusions: str = field(default="", init=False)
+    _picked_class: str | None = field(default=None, init=False)
+    _entries: dict[str, Entry] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.jobs.failed.connect(self.report_error)
+        self.events.cohort.connect(self._index_cohort, priority=1)
+        for signal in (self.events.slide, self.events.blinded, self.events.reviewer, self.reviews_changed):
+            signal.connect(self._update_hidden, priority=3)
+        self.reviews_changed.connect(self._follow_exclusions)
+
+    def report_error(self, error: EmmilError) -> None:
+        if not isinstance(error, StoppedError):
+            self.error = str(error)
+
+    def entry(self, of_slide: str) -> Entry | None:
+        """The cohort's row for a slide id."""
+        return self._entries.get(of_slide)
+
+    def hides(self, of_slide: str) -> bool:
+        """Blinded reading hides a slide's answer until the reviewer has given a verdict."""
+        return self.blinded and self.reviewer not in Reviews().of_slide(of_slide).verdicts
+
+    @property
+    def known_label(self) -> str | None:
+        """The open slide's diagnosis, from the cohort or from the run's training."""
+        if self.slide is None:
+            return None
+        row = self.entry(self.slide.id) or (self.run.training_slide(self.slide.id) if self.run else None)
+        return row.label if row else None
+
+    @property
+    def visible_result(self) -> SlideResult | None:
+        return None if self.hidden else self.result
+
+    def open_slide(self, path: Path) -> None:
+        """Show a slide, with its kept result; if it has none and a run is loaded, analyse it."""
+        reader = open_slide(path)
+        identity = slide_id(path)
+        choices = recall(identity)
+        mpp = self._table_mpp(identity) or (choices.mpp if reader.spacing is None else None)
+        if mpp or choices.plane:
+            reader.close()
+            reader = open_slide(path, mpp=mpp, plane=choices.plane)
+        self._change_slide(OpenSlide(reader, identity, mpp, choices.plane))
+
+    def close_slide(self) -> None:
+        self._change_slide(None)
+
+    def tell(self, *, mpp: float | None = None, plane: int | None = None) -> None:
+        """Remember the open slide's scale or the focal plane to analyse, and open it again with that."""
+        if self.slide:
+            remember(self.slide.id, mpp=mpp, plane=plane)
+            self.open_slide(self.slide.path)
+
+    def pick_class(self, name: str) -> None:
+        """Show this class for as long as the slide is open."""
+        self.shown_class = self._picked_class = name
+
+    def use_run(self, run: Run | None, previous: Run | None = None) -> None:
+        self._clear_result()
+        self.jobs.stop_all(Priority.BACKGROUND)
+        self.error, self.shown_class, self._picked_class, self.shown_scale = "", None, None, None
+        self.selection = run.model.selection if run else None
+        self.history = run.model.history if run else ()
+        self.previous_run, self.run = previous, run
+        self.refresh()
+        if run:
+            self.jobs.warm_up()
+
+    def retrain(self, **settings: object) -> None:
+        """Train again into a new folder beside the run, with the present corrections, and load that."""
+        if (run := self.run) is None or self.training:
+            return
+        job = Job(
+            "Retraining", "napari_emmil.pipeline.training:retrain", (run, free_folder(run.folder)), settings
+        )
+        self.start_training(job, previous=run)
+
+    def start_training(self, job: Job, previous: Run | None = None) -> None:
+        def advance(event: Event) -> None:
+            if isinstance(event, RoundFinished):
+                self.history = (*self.history[: event.summary.index], event.summary)
+
+        def finish(outcome: Run | EmmilError) -> None:
+            if isinstance(outcome, Run):
+                self.use_run(outcome, previous)
+            else:
+                self.report_error(outcome)
+            self.training = None
+
+        job.on_event = advance
+        job.on_done = job.on_error = finish
+        self.error, self.history, self.training = "", (), job
+        self.jobs.submit(job)
+
+    def refresh(self) -> None:
+        """Show the open slide's kept result, or else analyse it."""
+        from napari_emmil.pipeline.lookup import kept_path
+
+        self._clear_result()
+        if not (self.slide and self.run):
+            return None
+        try:
+            self._exclusions = corrections_of(self.slide.id).exclusions
+            if kept := kept_path(self.run, self.slide.id, folders=self.result_folders):
+                return self._show(read_result(kept))
+        except EmmilError as error:
+            self.report_error(error)
+        if self.slide.reader.spacing:
+            self.analyse()
+
+    def analyse(self) -> None:
+        if not (self.slide and self.run) or self.analysis:
+            return
+        self.no_answer = ""
+        job = self._analysis_job(self.slide.path, self.slide.id, Priority.OPEN_SLIDE)
+        job.on_event = partial(self._advance, job)
+        self.analysis = job
+        self.jobs.submit(job)
+
+    def analyse_in_background(self, slides: Sequence[tuple[Path, str]], *, first: bool = False) -> None:
+        """Queue (path, slide id) pairs behind all other work. `analysed` announces each."""
+        for path, identity in slides if self.run else ():
+            self.jobs.submit(self._analysis_job(path, identity, Priority.BACKGROUND), first=first)
+
+    def _analysis_job(self, path: Path, identity: str, priority: Priority) -> Job:
+        run, entry = self.run, self.entry(identity)
+        assert run
+        options = {"mpp": self._table_mpp(identity), "covariates": dict(entry.columns) if entry else None}
+        function = "napari_emmil.pipeline.analysis:analyse"
+        job = Job(f"Analysing {path.name}", function, (run, path), options, priority=priority)
+        job.on_done = job.on_error = partial(self._finish, job, run, path)
+        return job
+
+    def _advance(self, job: Job, event: Event) -> None:
+        if job is not self.analysis or not self.run:
+            return
+        if isinstance(event, TissueFound):
+            blank = np.full((len(event.cells), len(self.run.model.patch_classes)), np.nan, np.float32)
+            self.shown_class = self.shown_class or self._default_class(())
+            self.unfinished = Unfinished(event.grid, event.quality, event.cells, blank)
+        elif isinstance(event, CellsScored) and self.unfinished:
+            self.unfinished.probabilities[event.indices] = event.probabilities
+            self.cells_scored.emit()
+
+    def _finish(self, job: Job, run: Run, path: Path, outcome: SlideResult | EmmilError) -> None:
+        if job is self.analysis:
+            if isinstance(outcome, SlideResult):
+                self._show(outcome)
+            elif not isinstance(outcome, StoppedError):
+                self.no_answer = str(outcome)
+            self.unfinished = self.analysis = None
+        if run is self.run and not isinstance(outcome, StoppedError):
+            self.analysed.emit(path, outcome)
+
+    def _show(self, result: SlideResult) -> None:
+        self.shown_class = self._picked_class or self._default_class(result.answer.probabilities)
+        self.result = result
+
+    def _default_class(self, probabilities: Sequence[float]) -> str:
+        """The known label, else the likeliest; but never the background, which has nothing to localise."""
+        assert self.run
+        model = self.run.model
+        ranked = (model.classes[index] for index in np.argsort(probabilities)[::-1])
+        choices = (self.known_label, *ranked, *model.classes)
+        return next(c for c in choices if c in model.classes and c != model.background)
+
+    def _change_slide(self, slide: OpenSlide | None) -> None:
+        self._clear_result()
+        self.error, self.shown_class, self._picked_class = "", None, None
+        self.slide = slide
+        self.refresh()
+
+    def _clear_result(self) -> None:
+        job, self.analysis = self.analysis, None
+        if job:
+            self.jobs.stop(job, YIELD_SECONDS)
+        self.selected_cell = self.extra_map = self.shown_round = self.unfinished = self.result = None
+        self.no_answer = ""
+
+    def _table_mpp(self, identity: str) -> float | None:
+        row = self.entry(identity) or (self.run.training_slide(identity) if self.run else None)
+        return row.mpp if row else None
+
+    def _update_hidden(self) -> None:
+        self.hidden = self.hides(self.slide.id) if self.slide else False
+
+    def _follow_exclusions(self, of_slide: str) -> None:
+        if (
+            self.slide
+            and self.slide.id == of_slide
+            and corrections_of(of_slide).exclusions != self._exclusions
+        ):
+            cell, self._picked_class = self.selected_cell, self.shown_class
+            self.refresh()
+            self.selected_cell = cell
+
+    def _index_cohort(self) -> None:
+        self._entries = {entry.slide_id: entry for entry in self.cohort.entries} if self.cohort else {}
+
+
+def free_folder(beside: Path) -> Path:
+    """A sibling that does not exist yet: run-2 for run, run-3 for run-2."""
+    stem = re.sub(r"-\d{1,2}$", "", beside.name)
+    return next(path for number in count(2) if not (path := beside.with_name(f"{stem}-{number}")).exists())

@@ -1,0 +1,77 @@
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from napari_emmil.slides.synthetic import draw_demo_cohort
+from napari_emmil.store.runs import Run
+from tests.viewer.gui import require_gui, settle
+
+TRAIN = """
+import sys
+from pathlib import Path
+from napari_emmil.pipeline.analysis import analyse
+from napari_emmil.pipeline.training import train
+from tests.tiny_encoder import write_tiny_encoder
+
+folder = Path(sys.argv[1])
+encoder = str(write_tiny_encoder(folder / "encoder"))
+options = dict(patch_size=64, mpp=(1.0, 4.0), p1=30, p2=30, rounds=2, inner_folds=2, encoder=encoder)
+run = train(folder / "labels.csv", folder / "slides", folder / "run", device="cpu", **options)
+for slide in sys.argv[2:]:
+    analyse(run, Path(slide), device="cpu")
+"""
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, private_folders):
+    """A synthetic cohort and its run: `labels`, `slides`, `unseen`, `encoder`, `run`.
+
+    The results of the `unseen` slides and of the first training slide, `seen`, are kept already.
+    """
+    folder = tmp_path_factory.mktemp("trained")
+    cohort = draw_demo_cohort(folder, per_class=4, side=8, unseen_side=14)
+    seen = min(cohort.slides.iterdir())
+    command = [sys.executable, "-c", TRAIN, folder, seen, *cohort.unseen]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    return SimpleNamespace(**vars(cohort), seen=seen, encoder=folder / "encoder", run=Run(folder / "run"))
+
+
+@pytest.fixture(scope="session")
+def window(tmp_path_factory, private_folders):
+    """One napari window for all tests, because each costs seconds."""
+    require_gui()
+    from napari.settings import get_settings
+
+    get_settings(tmp_path_factory.mktemp("napari") / "settings.yaml")  # never the user's own
+    from napari_emmil.viewer.app import open_viewer
+    from napari_emmil.viewer.panel import panel_of
+
+    viewer = open_viewer()
+    viewer.window.resize(1366, 768)
+    yield panel_of(viewer)
+    viewer.close()
+
+
+@pytest.fixture
+def panel(window, tmp_path, monkeypatch):
+    """The window's panel, with no slide, run, cohort or review. An exception in a slot fails the test."""
+    raised = []
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: raised.append(error))
+    monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "reviews"))
+    yield window
+    from napari_emmil.viewer.jobs import Priority
+    from napari_emmil.viewer.maps import PROBABILITY
+
+    session = window.session
+    session.close_slide()
+    session.use_run(None)
+    for priority in Priority:
+        session.jobs.stop_all(priority)
+    session.cohort, session.paths, session.result_folders = None, (), ()
+    session.blinded, session.overlays, session.shown_map = False, True, PROBABILITY
+    settle()
+    if raised:
+        raise raised[0]
