@@ -1,5 +1,6 @@
-"""Pretrained image models from timm or transformers, as one kind of thing."""
+"""Pretrained image models from timm, and the embedding that is taken from any model."""
 
+import math
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,60 +9,26 @@ from typing import Any
 import safetensors.torch
 import timm
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import SwiGLUPacked
 from torch import Tensor, nn
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.hub import EncoderFiles
 
+# Facts from model cards that neither config.json nor the shapes of the weights reveal.
+_UNI2_H = ("vit_giant_patch14_224", 1536)  # architecture and width; it has 24 heads
+_H_OPTIMUS = {"mean": (0.707223, 0.578729, 0.703617), "std": (0.211883, 0.230117, 0.177517)}
+
 
 @dataclass(frozen=True)
 class Backbone:
-    """`model` maps normalised (n, 3, h, w) images to (n, width) embeddings."""
+    """`model` maps normalised (n, 3, side, side) images to (n, width) embeddings."""
 
     model: nn.Module
     mean: tuple[float, ...]
     """Of red, green and blue, on a scale of 0 to 1, like `std`."""
     std: tuple[float, ...]
-    size: int | None
-    """The side in pixels, if the model takes only one."""
-
-
-class TimmEmbedding(nn.Module):
-    """Class token and mean patch token of a transformer; otherwise the spatial mean of every stage."""
-
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        network = self.network
-        if hasattr(network, "num_prefix_tokens"):
-            return _pool_tokens(network.forward_features(images), network.num_prefix_tokens)
-        if hasattr(network, "forward_intermediates"):
-            return pool_stages(network.forward_intermediates(images, intermediates_only=True))
-        pooled: Tensor = network.forward_head(network.forward_features(images), pre_logits=True)
-        return pooled
-
-
-class TransformersEmbedding(nn.Module):
-    """The same embedding, of a model from transformers."""
-
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        config = self.network.config
-        if hasattr(config, "image_size") and hasattr(config, "hidden_size"):
-            last = self.network(pixel_values=images).last_hidden_state
-            if last.ndim == 3:
-                return _pool_tokens(last, 1 + getattr(config, "num_register_tokens", 0))
-        outputs = self.network(pixel_values=images, output_hidden_states=True)
-        if outputs.last_hidden_state.ndim == 3:
-            return _pool_tokens(outputs.last_hidden_state, 1)
-        return pool_stages(outputs.hidden_states)
+    side: int
 
 
 def pool_stages(stages: list[Tensor]) -> Tensor:
@@ -69,21 +36,18 @@ def pool_stages(stages: list[Tensor]) -> Tensor:
     return torch.cat([stage.mean((2, 3), dtype=torch.float32) for stage in stages], 1)
 
 
-def _pool_tokens(tokens: Tensor, prefix: int) -> Tensor:
-    """Registers, which follow the class token, describe no part of the image."""
+def pool_tokens(tokens: Tensor, prefix: int) -> Tensor:
+    """The class token and the mean patch token. `prefix` counts the class token and the registers."""
     mean = tokens[:, prefix:].mean(1, dtype=torch.float32)
     return torch.cat([tokens[:, 0].float(), mean], 1) if prefix else mean
 
 
-def build_backbone(files: EncoderFiles) -> Backbone:
-    """Only architectures that the installed libraries define can be built."""
-    weights = _read_weights(files.weights)
-    backbone = (_from_transformers if "model_type" in files.config else _from_timm)(files, weights)
-    backbone.model.eval().requires_grad_(False)
-    return backbone
+def whole_tokens(patch_size: int, token_size: int) -> int:
+    """The nearest side that tokens cover completely; a transformer would drop the remainder."""
+    return max(1, round(patch_size / token_size)) * token_size
 
 
-def _read_weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path) -> dict[str, Tensor]:
     if path.suffix == ".safetensors":
         return safetensors.torch.load_file(path)
     try:
@@ -95,27 +59,70 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         ) from error
 
 
-def _from_timm(files: EncoderFiles, weights: dict[str, Tensor]) -> Backbone:
+class TimmEmbedding(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        network = self.network
+        if hasattr(network, "num_prefix_tokens"):
+            return pool_tokens(network.forward_features(images), network.num_prefix_tokens)
+        if hasattr(network, "forward_intermediates"):
+            return pool_stages(network.forward_intermediates(images, intermediates_only=True))
+        pooled: Tensor = network.forward_head(network.forward_features(images), pre_logits=True)
+        return pooled
+
+
+def timm_backbone(name: str, files: EncoderFiles, patch_size: int) -> Backbone:
+    """Only architectures that the installed timm defines can be built, and every weight must fit."""
     architecture = files.config["architecture"]
     described = files.config.get("pretrained_cfg", files.config)
-    arguments = {"global_pool": files.config["global_pool"]} if files.config.get("global_pool") else {}
+    if "h-optimus" in name.lower():
+        described = described | _H_OPTIMUS
+    arguments = {"num_classes": files.config.get("num_classes", described.get("num_classes", 0))}
     arguments |= files.config.get("model_args", {})
-    if architecture.startswith("vit_") and "pos_embed" in weights and "cls_token" in weights:
-        arguments |= _vit_arguments(weights, described)
-    # The entry point, unlike create_model, takes no checkpoint path and no hub name from the file.
-    network = timm.models.model_entrypoint(architecture)(pretrained=False, **arguments | {"num_classes": 0})
-    missing = network.load_state_dict(weights, strict=False).missing_keys
-    if missing:
-        raise ValueError(f"the weights lack {missing[0]}")
-    fixed = described.get("fixed_input_size", network.pretrained_cfg.get("fixed_input_size"))
-    size = arguments.get("img_size", described.get("input_size", network.pretrained_cfg["input_size"])[-1])
-    mean, std = (tuple(described.get(key, network.pretrained_cfg[key])) for key in ("mean", "std"))
-    return Backbone(TimmEmbedding(network), mean, std, size if fixed else None)
+    if any(key.startswith("pretrained") for key in arguments):
+        raise ValueError("its model_args name other weights")
+    arguments |= _vit_arguments(architecture, read_weights(files.weights))
+    overlay = {
+        key: described[key] for key in ("mean", "std", "input_size", "fixed_input_size") if key in described
+    }
+    overlay |= {"file": str(files.weights), "custom_load": False, "num_classes": arguments["num_classes"]}
+    # Unlike create_model, an entry point takes no hub name and no checkpoint path from the file.
+    network = timm.models.model_entrypoint(architecture)(
+        pretrained=True, pretrained_cfg_overlay=overlay, **arguments
+    )
+    config = network.pretrained_cfg
+    if getattr(network, "dynamic_img_size", False):
+        side = whole_tokens(patch_size, network.patch_embed.patch_size[0])
+    elif fixed := getattr(getattr(network, "patch_embed", None), "img_size", None):
+        side = fixed[-1]
+    else:
+        side = config["input_size"][-1] if config.get("fixed_input_size") else patch_size
+    return Backbone(TimmEmbedding(network), tuple(config["mean"]), tuple(config["std"]), side)
 
 
-def _vit_arguments(weights: dict[str, Tensor], described: dict[str, Any]) -> dict[str, Any]:
-    return {}
-
-
-def _from_transformers(files: EncoderFiles, weights: dict[str, Tensor]) -> Backbone:
-    raise NotImplementedError
+def _vit_arguments(architecture: str, weights: dict[str, Tensor]) -> dict[str, Any]:
+    """What the cards of UNI, Virchow and H-optimus ask users to type, read from the weights' shapes."""
+    needed = {"cls_token", "pos_embed", "patch_embed.proj.weight", "blocks.0.mlp.fc1.weight"}
+    is_hybrid = any(key.startswith("patch_embed.backbone") for key in weights)
+    if not architecture.startswith("vit_") or is_hybrid or not needed <= weights.keys():
+        return {}
+    width, _, token_size, _ = weights["patch_embed.proj.weight"].shape
+    expanded, places = len(weights["blocks.0.mlp.fc1.weight"]), weights["pos_embed"].shape[1]
+    arguments: dict[str, Any] = {
+        "img_size": math.isqrt(places) * token_size,
+        "no_embed_class": math.isqrt(places) ** 2 == places,
+        "depth": sum(key.endswith(".mlp.fc1.weight") for key in weights if key.startswith("blocks.")),
+        "mlp_ratio": (expanded + 0.25) / width,  # timm rounds the product to a whole number
+    }
+    if "blocks.0.ls1.gamma" in weights:
+        arguments["init_values"] = 1e-5
+    if "reg_token" in weights:
+        arguments["reg_tokens"] = weights["reg_token"].shape[1]
+    if expanded == 2 * weights["blocks.0.mlp.fc2.weight"].shape[1]:
+        arguments |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
+    if (architecture, width) == _UNI2_H:
+        arguments |= {"embed_dim": width, "num_heads": 24}
+    return arguments

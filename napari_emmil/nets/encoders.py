@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.backbones import Backbone, build_backbone
-from napari_emmil.nets.batches import BatchedNetwork
+from napari_emmil.nets.backbones import Backbone, timm_backbone
+from napari_emmil.nets.batches import BatchedNetwork, BatchLimit
 from napari_emmil.nets.device import Device, mixed_precision
+from napari_emmil.nets.fused_resnet import FusedResNet, can_fuse
 from napari_emmil.nets.hub import find_files, full_name
+from napari_emmil.nets.transformers_models import transformers_backbone
 
 EMBEDDING_VERSION = 1
 """Part of cache keys; changes when the same weights would give other embeddings."""
@@ -24,10 +26,26 @@ class Encoder(BatchedNetwork):
     `name` is the one to pin in a run. `checksum` is a SHA-256 of the weights and their normalisation.
     """
 
-    def __init__(self, name: str, checksum: str, backbone: Backbone, patch_size: int, device: Device) -> None:
+    def __init__(self, name: str, checksum: str, backbone: Backbone, device: Device) -> None:
         self.name, self.checksum = name, checksum
-        super().__init__(_plain_forward(backbone, device), 0, backbone.size or patch_size, device)
-        self.width = self.on_device(np.zeros((1, patch_size, patch_size, 3), np.uint8), 1).shape[1]
+        self._side = backbone.side
+        self._model = _fastest_model(backbone, device)
+        # Whole rows, because broadcasting over an axis of three is slow.
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device.torch).repeat(backbone.side, 1)
+            for values in (backbone.mean, backbone.std)
+        )
+        super().__init__(self._embed, 0, backbone.side, device)
+        self.width = self.on_device(np.zeros((1, backbone.side, backbone.side, 3), np.uint8), 1).shape[1]
+
+    def _embed(self, pixels: Tensor) -> Tensor:
+        values = pixels.float()
+        if values.shape[1] != self._side:
+            planes = nn.functional.interpolate(
+                values.permute(0, 3, 1, 2), self._side, mode="bicubic", antialias=True
+            )
+            values = planes.clamp_(0, 255).permute(0, 2, 3, 1)
+        return self._model(values.sub_(self._mean).div_(self._std).permute(0, 3, 1, 2))
 
 
 def load_encoder(
@@ -44,7 +62,8 @@ def load_encoder(
     """
     files = find_files(name, weights_folder)
     try:
-        backbone = build_backbone(files)
+        build = transformers_backbone if "model_type" in files.config else timm_backbone
+        backbone = build(name, files, patch_size)
         with files.weights.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256")
         digest.update(np.array([backbone.mean, backbone.std], "<f4").tobytes())
@@ -53,7 +72,7 @@ def load_encoder(
                 f"{files.weights} is not the version of the encoder {name} that this run was trained with. "
                 "Get a folder with the original encoder from whoever made the run, or train again."
             )
-        return Encoder(full_name(name), digest.hexdigest(), backbone, patch_size, device)
+        return Encoder(full_name(name), digest.hexdigest(), backbone, device)
     except EmmilError:
         raise
     except Exception as error:  # a model's constructor can fail in any way on a file that is not ours
@@ -64,24 +83,22 @@ def load_encoder(
         ) from error
 
 
-def _plain_forward(backbone: Backbone, device: Device) -> Callable[[Tensor], Tensor]:
-    """Any model, under autocast. Normalisation layers and residual sums stay in float32."""
-    model = backbone.model
+def _fastest_model(backbone: Backbone, device: Device) -> Callable[[Tensor], Tensor]:
+    model = backbone.model.float().eval().requires_grad_(False)
+    if can_fuse(model.network, device):
+        shape = [BatchLimit(backbone.side, device).patches, 3, backbone.side, backbone.side]
+        return FusedResNet(model.network, shape, device.dtype)
+    # Normalisation layers and residual sums stay in float32. The rest is cast once, not on every call.
     for layer in model.modules():
-        if type(layer) in (nn.Conv2d, nn.Linear):  # cast once here, and not by autocast on every call
+        if type(layer) in (nn.Conv2d, nn.Linear):
             layer.to(device.dtype)
-    model.to(device.torch, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    mean, std = (
-        255 * torch.tensor(values, device=device.torch).view(3, 1, 1)
-        for values in (backbone.mean, backbone.std)
-    )
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(device.torch)
 
-    def forward(pixels: Tensor) -> Tensor:
-        images = pixels.permute(0, 3, 1, 2).float()
-        if backbone.size not in (None, images.shape[-1]):
-            images = nn.functional.interpolate(images, backbone.size, mode="bicubic", antialias=True)
+    def forward(images: Tensor) -> Tensor:
         with mixed_precision(device):
-            embeddings: Tensor = model((images - mean) / std)
+            embeddings: Tensor = model(images)
         return embeddings
 
     return forward

@@ -1,0 +1,101 @@
+"""timm's ResNets on an x86 CPU, as one oneDNN call per convolution and nothing in between."""
+
+from typing import Any
+
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from torch import Tensor, nn
+
+from napari_emmil.nets.backbones import pool_stages
+from napari_emmil.nets.device import Device
+
+_PLAIN_LAYERS = (
+    *(ResNet, BasicBlock, Bottleneck, nn.Sequential),
+    *(nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.Identity),
+)
+
+
+def can_fuse(network: Any, device: Device) -> bool:
+    """True for the classic design, without attention, blurred pooling or a deep stem."""
+    return (
+        device.is_cpu
+        and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and type(network) is ResNet
+        and type(network.conv1) is nn.Conv2d
+        and type(network.maxpool) is nn.MaxPool2d
+        and all(
+            type(layer) in _PLAIN_LAYERS
+            for name, layer in network.named_modules()
+            if not name.startswith(("global_pool", "fc"))
+        )
+    )
+
+
+class _FusedConv:
+    """A convolution with its batch normalisation folded in, and its weights in oneDNN's own layout."""
+
+    def __init__(self, conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> None:
+        """`shape` is that of the usual input; `.shape` is the output's."""
+        folded = nn.utils.fuse_conv_bn_eval(conv, norm).to(dtype)
+        weight = folded.weight.detach().contiguous(memory_format=torch.channels_last)
+        geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+        self._arguments = packed, folded.bias.detach(), *geometry
+        reach = conv.dilation[0] * (conv.kernel_size[0] - 1) + 1
+        side = (shape[-1] + 2 * conv.padding[0] - reach) // conv.stride[0] + 1
+        self.shape = [shape[0], conv.out_channels, side, side]
+
+    def __call__(self, maps: Tensor, activation: str = "relu") -> Any:
+        return torch.ops.mkldnn._convolution_pointwise(maps, *self._arguments, activation, [], "")
+
+    def add_to(self, shortcut: Tensor, maps: Tensor) -> Any:
+        """ReLU of the sum, written over `shortcut`."""
+        return torch.ops.mkldnn._convolution_pointwise_.binary(
+            shortcut, maps, *self._arguments, "add", None, "relu", [], None
+        )
+
+
+class _FusedBlock:
+    def __init__(self, block: Any, shape: list[int], dtype: torch.dtype) -> None:
+        self._shortcut = (
+            _FusedConv(block.downsample[0], block.downsample[1], shape, dtype) if block.downsample else None
+        )
+        self._convs = []
+        for number in "123" if isinstance(block, Bottleneck) else "12":
+            self._convs.append(
+                _FusedConv(getattr(block, f"conv{number}"), getattr(block, f"bn{number}"), shape, dtype)
+            )
+            shape = self._convs[-1].shape
+        self.shape = shape
+
+    def __call__(self, maps: Tensor) -> Any:
+        shortcut = self._shortcut(maps, "none") if self._shortcut else maps
+        for conv in self._convs[:-1]:
+            maps = conv(maps)
+        return self._convs[-1].add_to(shortcut, maps)
+
+
+class FusedResNet:
+    """Gives the same embedding as `TimmEmbedding`, for normalised images of about the given shape."""
+
+    def __init__(self, network: Any, shape: list[int], dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self._stem = _FusedConv(network.conv1, network.bn1, shape, dtype)
+        shape = [*self._stem.shape[:2], *[(self._stem.shape[-1] + 1) // 2] * 2]
+        self._stages: list[list[_FusedBlock]] = []
+        for stage in (network.layer1, network.layer2, network.layer3, network.layer4):
+            self._stages.append([])
+            for block in stage:
+                self._stages[-1].append(_FusedBlock(block, shape, dtype))
+                shape = self._stages[-1][-1].shape
+
+    def __call__(self, images: Tensor) -> Tensor:
+        maps = self._stem(images.to(self._dtype, memory_format=torch.channels_last))
+        means = [pool_stages([maps])]
+        maps = nn.functional.max_pool2d(maps, 3, 2, padding=1)
+        for stage in self._stages:
+            for block in stage:
+                maps = block(maps)
+            means.append(pool_stages([maps]))  # now, because the next block may write over the maps
+        return torch.cat(means, 1)
