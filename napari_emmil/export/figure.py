@@ -19,6 +19,7 @@ from napari_emmil.store.model import Model
 from napari_emmil.store.results import SlideResult
 
 _PANEL_INCHES = 3.5
+_LETTERS_PER_INCH = 14
 
 
 def write_figure(
@@ -41,9 +42,9 @@ def write_figure(
 
 def draw_figure(picture: Picture, result: SlideResult, label: int, name: str, sigma: float) -> Figure:
     height, width, _ = picture.pixels.shape
-    title = textwrap.fill(f"Resembles slides labelled {name}", 48)
-    tall = max(height / DPI, 1.2)
-    figure = new_figure(2 * _PANEL_INCHES + 0.9, tall + 0.65 + 0.15 * title.count("\n"))
+    wide, tall = max(width / DPI, 1.8), max(height / DPI, 1.2)
+    title = textwrap.fill(f"Resembles slides labelled {name}", int(_LETTERS_PER_INCH * wide))
+    figure = new_figure(2 * wide + 0.9, tall + 0.65 + 0.15 * title.count("\n"))
     panels = figure.subplots(1, 2)
     heatmap = picture.heatmap(result.cells, result.smoothed(sigma)[:, label])
     share, length = scale_bar(picture.width_um)
