@@ -21,8 +21,8 @@ def write_slide(path, pixels, mpp=0.5, downsamples=(1,), *, compression="zlib", 
     """Write (height, width, 3) pixels as a tiled pyramid, and return its path.
 
     `mpp` is a number, an (x, y) pair or None. A name that ends in .svs gets Aperio's layout. `compression`
-    is "zlib" (lossless), "jpeg" or, for .svs, "jpeg2000". A level has `size // downsample` pixels, so its
-    true downsample is fractional unless that divides evenly.
+    is "zlib" (lossless), "jpeg" or, for .svs, "jpeg2000". A level has `size // downsample` pixels, so
+    OpenSlide's downsample is fractional unless that divides evenly.
     """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,8 +43,18 @@ def write_slide(path, pixels, mpp=0.5, downsamples=(1,), *, compression="zlib", 
                 tags = {"subfiletype": int(downsample > 1)}
                 if spacing is not None:
                     tags |= {"resolution": tuple(1e4 / spacing / downsample), "resolutionunit": "CENTIMETER"}
-            level = np.asarray(image.resize(size, Image.BOX))
+            kept = (0, 0, size[0] * downsample, size[1] * downsample)  # as scanners do
+            level = np.asarray(image.resize(size, Image.BOX, kept))
             tiff.write(
                 level, tile=(tile, tile), photometric="rgb", metadata=None, iccprofile=icc, **codec, **tags
             )
     return path
+
+
+def spoil_tile(path, index, page=0):
+    """Overwrite the start of one tile, counted in reading order, so that it cannot be decoded."""
+    with tifffile.TiffFile(path) as tiff:
+        offset, count = tiff.pages[page].dataoffsets[index], tiff.pages[page].databytecounts[index]
+    with Path(path).open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(min(count, 64)))

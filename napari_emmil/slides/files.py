@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from napari_emmil.slides.formats.choose import main_file
 from napari_emmil.slides.formats.dicom import is_dicom, series_in, series_of
 from napari_emmil.slides.slide import explaining_failure
@@ -98,7 +96,7 @@ def _digest(path: Path) -> bytes:
     size = path.stat().st_size
     spans = [(0, size)]
     if size > _HASHED_WHOLE:
-        blocks = [(start, _BLOCK_BYTES) for start in np.arange(_HASHED_BLOCKS) * size // _HASHED_BLOCKS]
+        blocks = [(start, _BLOCK_BYTES) for start in range(0, size, size // _HASHED_BLOCKS)]
         spans = [(0, _HASHED_ENDS), *blocks, (size - _HASHED_ENDS, _HASHED_ENDS)]
     digest = hashlib.sha256(size.to_bytes(8))
     with path.open("rb") as file:

@@ -10,7 +10,7 @@ from napari_emmil.errors import SlideError
 from napari_emmil.slides.geometry import BLOCK_SPAN, COARSE_SPAN, Box, Grid, PatchGeometry
 from napari_emmil.slides.slide import Slide
 
-READING_VERSION = 1
+READING_VERSION = 2
 """Part of cache keys. It changes whenever the pixels of a patch would."""
 _COARSEST_SCAN = 1.5  # times the fine scale: beyond it, enlarging would invent the detail that is judged
 _MOST_COARSE_GAP = 0.25  # of a coarse patch; it is only context, and many cells share each of its tiles

@@ -47,10 +47,10 @@ class _Region:
 
     def crop(self, index: Any) -> "_Region | None":
         """None unless the index selects a rectangle with all its colours."""
-        index = index if isinstance(index, tuple) else (index,)
-        if len(index) > self.ndim or not all(isinstance(part, slice) for part in index):
+        parts: tuple[Any, ...] = index if isinstance(index, tuple) else (index,)
+        if len(parts) > self.ndim or not all(isinstance(part, slice) for part in parts):
             return None
-        rows, columns, colours = (*index, *[slice(None)] * (self.ndim - len(index)))
+        rows, columns, colours = (*parts, slice(None), slice(None), slice(None))[: self.ndim]
         part = replace(self, rows=self.rows[rows], columns=self.columns[columns])
         is_rectangle = part.rows.step == part.columns.step == 1 and all(part.shape)
         return part if is_rectangle and range(3)[colours] == range(3) else None
@@ -60,9 +60,8 @@ class _Region:
         left, top = self.columns.start * self.step_x, self.rows.start * self.step_y
         return self.slide.view(Box(left, top, width * self.step_x, height * self.step_y), (width, height))
 
-    def __getitem__(self, index: tuple[slice, ...]) -> Pixels:
-        part = self.crop(index)
-        return (part or self).read()[() if part else index]
+    def __getitem__(self, chunk: tuple[slice, ...]) -> Pixels:
+        return replace(self, rows=self.rows[chunk[0]], columns=self.columns[chunk[1]]).read()
 
 
 class _LazyRegion(da.Array):
@@ -84,7 +83,8 @@ class _LazyRegion(da.Array):
 
 def _lazy(region: _Region) -> da.Array:
     name, meta = f"slide-{uuid.uuid4().hex}", np.empty((0, 0, 0), np.uint8)
-    plain = da.from_array(region, _CHUNKS, name, fancy=False, getitem=_Region.__getitem__, meta=meta)  # type: ignore[no-untyped-call]
+    # With a getter of our own, dask asks for whole chunks only.
+    plain = da.from_array(region, _CHUNKS, name, getitem=_Region.__getitem__, meta=meta)  # type: ignore[no-untyped-call]
     array = _LazyRegion(plain.dask, name, plain.chunks, meta=meta)  # type: ignore[no-untyped-call]
     array._region, array._unchanged_name = region, name
     return array

@@ -53,11 +53,11 @@ class Slide:
 
     def read_with_gaps(self, box: Box, size: tuple[int, int]) -> tuple[Pixels, Mask | None]:
         """As `read`, with a mask of the pixels that could not be read, or None if all could."""
-        return render(self._open_tiles(), box, size, for_display=False)
+        return self._render(box, size, for_display=False)
 
     def view(self, box: Box, size: tuple[int, int]) -> Pixels:
         """As `read`, but for the eye only: on every core, and sketched if it would take many seconds."""
-        return render(self._open_tiles(), box, size, for_display=True)[0]
+        return self._render(box, size, for_display=True)[0]
 
     def thumbnail(self, longest: int) -> Pixels:
         """A view of the whole slide, with no side longer than `longest`."""
@@ -75,10 +75,11 @@ class Slide:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open_tiles(self) -> Tiles:
-        if not self._release.alive:
+    def _render(self, box: Box, size: tuple[int, int], *, for_display: bool) -> tuple[Pixels, Mask | None]:
+        result = render(self._tiles, box, size, for_display=for_display)
+        if not self._release.alive:  # checked last, or closing during a read would pass for damage
             raise SlideError(f"{self.path} was closed. Open it again.")
-        return self._tiles
+        return result
 
 
 def open_slide(path: Path | str, *, mpp: float | None = None, plane: int = 0) -> Slide:

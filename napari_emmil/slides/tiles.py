@@ -71,6 +71,8 @@ class Tiles:
             return np.full((size[1], size[0], 3), GLASS, np.uint8)
         if tile.dtype != np.uint8 or tile.shape[2] != 3:
             raise ValueError("not an RGB tile")
+        if is_whole and (height % len(tile) or tile.shape[1] * height != width * len(tile)):
+            raise ValueError("a tile of the wrong size")
         if not is_whole:
             padded = np.full((height, width, 3), GLASS, np.uint8)
             padded[: inside[0], : inside[1]] = self._srgb(tile[: inside[0], : inside[1]])

@@ -1,6 +1,7 @@
 """Which DICOM files belong to one slide."""
 
 from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 
 _SUFFIXES = (".dcm", ".dicom")
@@ -24,7 +25,8 @@ def series_in(folder: Path) -> list[list[Path]]:
     series: dict[str | Path, list[Path]] = defaultdict(list)
     for path in sorted(folder.iterdir()):
         if not path.name.startswith(".") and is_dicom(path) and path.is_file():
-            series[_series_uid(path) or path].append(path)
+            status = path.stat()
+            series[_series_uid(path.absolute(), (status.st_size, status.st_ctime_ns)) or path].append(path)
     return list(series.values())
 
 
@@ -33,7 +35,8 @@ def series_of(path: Path) -> list[Path]:
     return next((files for files in series_in(path.parent) if path in files), [path])
 
 
-def _series_uid(path: Path) -> str | None:
+@lru_cache(maxsize=65_536)  # every slide of a flat archive asks about all its neighbours
+def _series_uid(path: Path, _version: tuple[int, int]) -> str | None:
     from pydicom import config, filereader  # slow to import, and most slides are not DICOM
 
     series_tag = 0x0020000E

@@ -32,7 +32,7 @@ class PictureSource:
         self._path, self._type = path.absolute(), PICTURE_TYPES[signature]
         self._lock = threading.Lock()
         with self._type(path) as image:
-            require_size(*image.size, MAX_UNTILED_PIXELS)
+            require_size(*image.size, most_pixels=MAX_UNTILED_PIXELS)
             dpi = [float(dots) for dots in image.info.get("dpi", (0, 0))]
             self.header = Header(
                 levels=(Level(*image.size, (1, 1), CUT_TILE),),

@@ -64,7 +64,7 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-def require_size(width: int, height: int, most_pixels: int = MAX_PIXELS) -> None:
+def require_size(width: int, height: int, *, most_pixels: int = MAX_PIXELS) -> None:
     if min(width, height) < 1:
         raise UnsupportedError("it holds no pixels. Copy or export it again")
     if max(width, height) > MAX_SIDE or width * height > most_pixels:

@@ -25,13 +25,15 @@ class TiffPage:
         self._read_bytes, self._decode, self._tables = read_bytes, key.decode, page.jpegtables
         self._offsets, self._counts = page.dataoffsets, page.databytecounts
         self._width, self._height = int(key.imagewidth), int(key.imagelength)
-        self._segment = (key.tilewidth, key.tilelength) if key.is_tiled else (self._width, key.rowsperstrip)
+        self._segment: tuple[int, int] = (
+            (key.tilewidth, key.tilelength) if key.is_tiled else (self._width, key.rowsperstrip)
+        )
         self._parts = key.samplesperpixel if key.planarconfig == PLANARCONFIG.SEPARATE else 1
         self._samples, self._dtype = key.samplesperpixel // self._parts, key.dtype
         self._stored_dtype = key.dtype.newbyteorder(key.parent.byteorder)
         self._is_raw = not key.is_tiled and key.is_final and key.imagedepth == 1
         if not self._is_raw:
-            require_size(*self._segment, MAX_UNTILED_PIXELS)
+            require_size(*self._segment, most_pixels=MAX_UNTILED_PIXELS)
         self._across = -(-self._width // self._segment[0])
         if (
             len(self._offsets)

@@ -43,8 +43,8 @@ class TiffSource:
         if tiff.is_ndpi or tiff.is_scn or tiff.is_philips or tiff.is_bif:
             raise ValueError("only OpenSlide can place this scanner's tiles")
         base, *reductions = find_pyramid(tiff)
-        (width, height), key = base.size, base.key
-        require_size(width, height)
+        key = base.key
+        require_size(*base.size)
         _require_known_colours(key)
         plane = min(plane, len(base.pages) - 1)  # the caller refuses a plane that is not there
         self._pages = [[TiffPage(page, self._read_bytes) for page in base.pages[plane]]]
@@ -64,8 +64,8 @@ class TiffSource:
         self._is_plain = self._is_colour and channels == 3 and key.bitspersample == 8 and self._alpha is None
         self.header = Header(
             levels=tuple(
-                Level(w, h, (width / w, height / h), first.tile, first.is_jpeg2000)
-                for (w, h), (first, *_) in zip(sizes, self._pages, strict=True)
+                Level(*size, _step(base.size, size), first.tile, first.is_jpeg2000)
+                for size, (first, *_) in zip(sizes, self._pages, strict=True)
             ),
             scanner=dialect(tiff),
             stated_spacing=stated_spacing(tiff, base),
@@ -131,6 +131,14 @@ class TiffSource:
             return np.array(white_point(samples[:, :3]), np.float32)
         brightest = np.nanpercentile(samples, 99.9, axis=0)
         return np.where(brightest > 0, brightest, 1).astype(np.float32)
+
+
+def _step(full: tuple[int, int], size: tuple[int, int]) -> tuple[float, float]:
+    """Scanners reduce by a whole number and drop what is left over: a ratio of 4.0003 is a step of 4."""
+    whole = round(max(full) / max(size))
+    if all(abs(pixels / whole - reduced) < 1 for pixels, reduced in zip(full, size, strict=True)):
+        return whole, whole
+    return full[0] / size[0], full[1] / size[1]
 
 
 def _require_known_colours(key: Any) -> None:
