@@ -95,3 +95,14 @@ def test_one_level_giant_is_sketched_for_the_eye_but_read_whole_for_analysis(tmp
     assert (last[20:-20, 400:-20] == 60).all()
     strip = slide.read(Box(0, 0, count * tile, 8 * tile), (count, 8))
     assert (strip[..., 0] == np.where(np.arange(count) >= 96, 60, 240)).all()
+
+
+@pytest.mark.parametrize(
+    "index", [np.s_[1], np.s_[:, 10:50, 20:], np.s_[-1, :9], np.s_[[1, 0]], np.s_[1:, 3]], ids=str
+)
+def test_planes_make_a_leading_axis(tmp_path, index):
+    planes = np.stack([texture(150, 140, seed) for seed in range(2)])
+    tifffile.imwrite(tmp_path / "a.ome.tif", planes, metadata={"axes": "ZYXS"})
+    (level,) = lazy_pyramid(*(open_slide(tmp_path / "a.ome.tif", plane=plane) for plane in range(2)))
+    assert np.array_equal(np.asarray(level[index]), planes[index])
+    assert np.array_equal(level[index].compute(), planes[index])
