@@ -1,5 +1,6 @@
-"""Names for the array types that cross module boundaries."""
+"""Names for the types that cross module boundaries."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -12,3 +13,4 @@ Pixels = NDArray[np.uint8]
 """sRGB, with the colour axis last."""
 Arrays = dict[str, NDArray[Any]]
 """Named arrays, as a safetensors file holds them."""
+PathLike = str | os.PathLike[str]

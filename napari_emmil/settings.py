@@ -1,5 +1,6 @@
-"""Everything that decides what a training gives, with each default written once."""
+"""The options of training and prediction, with each default written once."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -8,6 +9,7 @@ from napari_emmil.errors import EmmilError
 
 Filter = Literal["pen", "blur", "blood", "edge"]
 EvidenceBlock = Literal["histogram", "tails", "pooled", "attention"]
+ExportFormat = Literal["geojson", "ome-tiff", "html", "png"]
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 Scale = Annotated[float, Field(ge=0.05, le=64)]
 
@@ -75,7 +77,37 @@ class Settings(BaseModel):
         return tuple(name for name in get_args(Filter) if name not in self.keep)
 
 
+class PredictOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    slide_mpp: float | None = Field(
+        default=None, gt=0, description="µm/px of the slides whose files give no credible scale; remembered"
+    )
+    table: Path | None = Field(
+        default=None, description="a table with the slides' patients, µm/px or covariates"
+    )
+    export: tuple[ExportFormat, ...] = Field(default=(), description="further formats to write")
+    pseudonym_key: str | None = Field(
+        default=None, min_length=1, description="a secret; slides and patients get pseudonyms made with it"
+    )
+    encoder: Path | None = Field(
+        default=None, description="a folder with the run's encoder, where it cannot be downloaded"
+    )
+
+
 Options = TypeVar("Options", bound=BaseModel)
+Other = TypeVar("Other", bound=BaseModel)
+
+
+def split_options(
+    options: dict[str, Any], first: type[Options], second: type[Other]
+) -> tuple[Options, Other]:
+    """Share flat keyword options between two models. One that belongs to neither is refused."""
+    rest = dict(options)
+    both = take_options(first, rest), take_options(second, rest)
+    if rest:
+        raise EmmilError(f"There is no option {', '.join(rest)}. docs/cli.md lists them.")
+    return both
 
 
 def take_options(model: type[Options], options: dict[str, Any]) -> Options:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.regression import Feature, Regression
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.settings import Settings
@@ -37,13 +38,6 @@ class Trial(Record):
     standard_error: float
 
 
-class CovariateCoding(Record):
-    """How a label-table column enters the regression; a numeric one has no categories."""
-
-    name: str
-    categories: tuple[str, ...] | None
-
-
 class Model(Record):
     """All that prediction needs beside the weights. It names no slide, patient or path."""
 
@@ -63,7 +57,7 @@ class Model(Record):
     scale_weights: tuple[float, ...]
     """Each scale's share of a location's probabilities."""
     evidence: tuple[str, ...]
-    covariates: tuple[CovariateCoding, ...]
+    covariates: tuple[Covariate, ...]
     features: tuple[Feature, ...]
     regression: Regression
     plausible_from: tuple[float, ...]

@@ -69,6 +69,8 @@ class Summary(Record):
     bounds_origin: tuple[float, float]
     """Level-0 x, y of the scanned area, from which QuPath counts."""
     scale_weights: tuple[float, ...]
+    locations: int = 1
+    """How many cells were analysed."""
     answer: Answer
     note: str
     """What the reader should know, such as an unreadable area."""

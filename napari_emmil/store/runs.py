@@ -24,6 +24,11 @@ _MODEL, _WEIGHTS, _TRAINING, _ROUNDS = (
     "training.json",
     "rounds.safetensors",
 )
+RUN_FILES = (_MODEL, _WEIGHTS, _TRAINING, _ROUNDS)
+ENCODER_FOLDER = "encoder"
+LOCAL_ENCODER = "local"
+"""What a run calls an encoder that came from a folder. The run holds a copy of it, never its path."""
+CNN = "cnn/"
 CLASS_SCORES = "class_scores"
 """In the weights: held-out smoothed scores as (classes, SIGMAS, PERCENTILES)."""
 
@@ -71,7 +76,7 @@ class Run:
                 "Upgrade napari-emmil."
             )
         checksums = self._parse(_Index, INDEX).sha256
-        if set(checksums) not in ({_MODEL, _WEIGHTS}, {_MODEL, _WEIGHTS, _TRAINING, _ROUNDS}):
+        if set(checksums) not in ({_MODEL, _WEIGHTS}, set(RUN_FILES)):
             raise self._damaged(INDEX, "does not list a run's files")
         for name, checksum in checksums.items():
             with self._own_file(name).open("rb") as file:
@@ -80,6 +85,14 @@ class Run:
         self.model = self._parse(Model, _MODEL)
         self.training = self._parse(Training, _TRAINING) if _TRAINING in checksums else None
         """None in a copy made by `emmil share`."""
+
+    @property
+    def encoder_folder(self) -> Path | None:
+        """The run's own copy of its encoder, if it has one."""
+        folder = self.folder / ENCODER_FOLDER
+        if folder.is_symlink() or any(path.is_symlink() for path in folder.glob("*")):
+            raise self._damaged(ENCODER_FOLDER, "holds a link to somewhere else")
+        return folder if folder.is_dir() else None
 
     def weights(self, prefix: str = "") -> Arrays:
         return read_arrays(self.folder / _WEIGHTS, prefix)[0]

@@ -1,0 +1,13 @@
+from .errors import EmmilError as EmmilError
+from .pipeline.analysis import analyse as analyse
+from .pipeline.checking import check as check
+from .pipeline.checking import info as info
+from .pipeline.demo import demo as demo
+from .pipeline.prediction import predict as predict
+from .pipeline.privacy import forget as forget
+from .pipeline.privacy import share as share
+from .pipeline.training import retrain as retrain
+from .pipeline.training import train as train
+from .store.runs import Run as Run
+from .viewer.app import open_viewer as open_viewer
+from .viewer.app import view as view

@@ -1,0 +1,5 @@
+"""`python -m napari_emmil` is the `emmil` command."""
+
+from napari_emmil.cli.main import main
+
+raise SystemExit(main())

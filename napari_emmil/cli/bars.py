@@ -1,0 +1,55 @@
+"""Progress on standard error: bars in a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as rich
+from rich.console import Console
+
+from napari_emmil.pipeline.events import RoundFinished
+from napari_emmil.progress import Event, Notice, Progress, Reporter
+
+_LOG_SECONDS = 15
+
+
+@contextmanager
+def progress_bars() -> Iterator[Reporter]:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    bars = rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TaskProgressColumn(),
+        rich.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    running: dict[str, rich.TaskID] = {}
+    logged: dict[str, float] = {}
+
+    def advance(event: Progress) -> None:
+        if event.stage not in running:
+            running[event.stage] = bars.add_task(event.stage)
+        bars.update(running[event.stage], completed=event.done, total=event.total)
+        if event.done >= event.total:
+            bars.remove_task(running.pop(event.stage))
+        elif bars.disable and time.monotonic() - logged.get(event.stage, -_LOG_SECONDS) >= _LOG_SECONDS:
+            logged[event.stage] = time.monotonic()
+            console.print(f"{event.stage}: {event.done / event.total:.0%}")
+
+    def report(event: Event) -> None:
+        match event:
+            case Progress():
+                advance(event)
+            case Notice(text):
+                console.print(text)
+            case RoundFinished(done):
+                console.print(
+                    f"Round {done.index}: loss {done.loss:.3f}, {done.kept_share:.0%} of locations kept, "
+                    f"validation accuracy {done.validation_accuracy:.0%}"
+                )
+
+    with bars:
+        yield report

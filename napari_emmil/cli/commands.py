@@ -1,0 +1,114 @@
+"""What each command calls and prints. A function gets the parsed arguments, and returns the exit status."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import napari_emmil as api
+from napari_emmil.cli.bars import progress_bars
+from napari_emmil.errors import EmmilError
+from napari_emmil.store.cache import Cache
+
+_LISTED_SLIDES = 20
+
+
+def demo(no_gui: bool, **arguments: Any) -> int:
+    from napari_emmil.viewer.display import display_problem
+
+    with progress_bars() as report:
+        made = api.demo(report=report, **arguments)
+    print(f"The synthetic cohort is in {made.labels.parent}, and its run in {made.run}.")
+    print("Heatmaps of the unseen slides:", *made.pictures, sep="\n  ")
+    if not no_gui:
+        if problem := display_problem():
+            print(f"The viewer was not opened. {problem}")
+        else:
+            return view(slides=made.unseen, run=made.run, labels=made.labels, slides_folder=made.slides)
+    return 0
+
+
+def view(**arguments: Any) -> int:
+    from napari_emmil.viewer.display import display_problem
+
+    if problem := display_problem():
+        raise EmmilError(problem)
+    api.view(**arguments)
+    return 0
+
+
+def info(slide: str, **flags: bool) -> int:
+    facts = api.info(slide)
+    if flags["json"]:
+        print(json.dumps(facts))
+        return 0
+    print(f"{slide}: {facts['width']} × {facts['height']} px, {facts['scanner']}")
+    print(f"Levels: {facts['levels']}. Focal planes: {facts['planes']}.")
+    if facts["mpp"] is None:
+        print("Scale: unknown. To analyse it, give --slide-mpp, or an mpp column in the label table.")
+    else:
+        print(f"Scale: {' × '.join(dict.fromkeys(f'{facts[axis]:.4g}' for axis in ('mpp', 'mpp_y')))} µm/px")
+    return 0
+
+
+def check(**arguments: Any) -> int:
+    as_json = arguments.pop("json")
+    with progress_bars() as report:
+        cohort = api.check(report=report, **arguments)
+    if as_json:
+        print(json.dumps(cohort.to_json()))
+    else:
+        counts = ", ".join(f"{name} {cohort.labels.count(name)}" for name in cohort.classes)
+        print(f"{len(cohort.entries)} slides of {len(set(cohort.patients))} patients: {counts}")
+        for problem in cohort.problems:
+            print(f"{problem.severity}: {problem}")
+    if cohort.errors:
+        raise EmmilError(f"{arguments['labels']} cannot be trained on until the errors listed are mended.")
+    return 0
+
+
+def train(**arguments: Any) -> int:
+    with progress_bars() as report:
+        run = api.train(report=report, **arguments)
+    print(f"The run is in {run.folder}. Classes: {', '.join(run.model.classes)}.")
+    return 0
+
+
+def predict(**arguments: Any) -> int:
+    with progress_bars() as report:
+        predictions = api.predict(report=report, **arguments)
+    for each in predictions if len(predictions) <= _LISTED_SLIDES else []:
+        if each.summary:
+            answer = each.summary.answer
+            flags = [", uncertain"] * answer.uncertain + [", unlike the training slides"] * answer.unfamiliar
+            print(f"{each.slide}: {answer.prediction} ({answer.confidence:.0%}{''.join(flags)})")
+    table = Path(arguments["out"]) / "slides.csv"
+    answered = sum(each.summary is not None for each in predictions)
+    print(f"{answered} of {len(predictions)} slides have an answer in {table}.")
+    if failed := [each.slide for each in predictions if each.failed]:
+        raise EmmilError(f"{len(failed)} could not be analysed, such as {failed[0]}. See the column 'note'.")
+    return 0
+
+
+def share(**arguments: Any) -> int:
+    print(f"The copy and its model card are in {api.share(**arguments).folder}.")
+    return 0
+
+
+def forget(**arguments: Any) -> int:
+    done = api.forget(**arguments)
+    print(f"Erased the cached work and the {done.reviews} review entries of {done.slides} slides.")
+    for title, paths in (
+        ("Removed from these results:", done.results),
+        ("These runs were trained on the patient. Retrain or delete them:", done.runs),
+    ):
+        if paths:
+            print(title, *paths, sep="\n  ")
+    return 0
+
+
+def cache(action: str) -> int:
+    if action == "clear":
+        Cache().clear()
+    usage = Cache().usage()
+    print(f"{usage.folder}: {usage.size / 1e9:.3f} of {usage.limit / 1e9:g} GB, for {usage.slides} slides.")
+    return 0

@@ -1,0 +1,68 @@
+"""Command-line options made from the fields of a settings model, so that each is described once."""
+
+import argparse
+from collections.abc import Collection
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from napari_emmil.settings import DeviceName
+
+_REPEATED = {"leave_out": "LABEL", "merge": "LABEL=CLASS"}
+"""Labels may hold commas, so these options are given once for each."""
+
+
+class _Merge(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, option: Any = None) -> None:
+        label, equals, merged = text.rpartition("=")
+        if not equals:
+            raise argparse.ArgumentError(self, f"write LABEL=CLASS, not {text!r}")
+        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | {label: merged})
+
+
+def comma_separated(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def add_fields(
+    parser: argparse.ArgumentParser, title: str, model: type[BaseModel], only: Collection[str] = ()
+) -> None:
+    """An option that is not given stays out of the namespace, and takes the model's default."""
+    group = parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
+    for name, field in model.model_fields.items():
+        if only and name not in only:
+            continue
+        kind, default, text = field.annotation, field.default, (field.description or "").rstrip(".")
+        how: dict[str, Any] = {"metavar": "N" if _is_number(kind) else name.split("_")[-1].upper()}
+        if name in _REPEATED:
+            how = {"action": _Merge if name == "merge" else "append", "metavar": _REPEATED[name]}
+            text += "; repeat it for more"
+        elif kind is bool:
+            how = {"action": argparse.BooleanOptionalAction if default else "store_true"}
+        elif get_origin(kind) is Literal:
+            how = {"choices": get_args(kind)}
+        elif get_origin(kind) is tuple:
+            item = get_args(kind)[0]
+            choices = get_args(item) if get_origin(item) is Literal else ()
+            how = {"type": comma_separated, "metavar": ",".join(choices) or "A,B"}
+            default = ",".join(map(str, default))
+        if isinstance(default, str | int | float) and default != "" and kind is not bool:
+            text += f" (default: {default})"
+        group.add_argument(f"--{name.replace('_', '-')}", help=text[:1].lower() + text[1:], **how)
+
+
+def add_cohort(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("labels", metavar="LABELS", help="table with the columns slide and label")
+    parser.add_argument("--slides", required=True, metavar="DIR", help="folder that holds the slides")
+
+
+def add_device(parser: argparse.ArgumentParser, *, cluster: bool = True) -> None:
+    parser.add_argument(
+        "--device", choices=get_args(DeviceName), default="auto", help="auto takes the fastest (default)"
+    )
+    if cluster:
+        parser.add_argument("--scheduler", metavar="ADDRESS", help="spread the slides over a dask cluster")
+
+
+def _is_number(kind: Any) -> bool:
+    return bool({int, float} & {kind, *get_args(kind)})

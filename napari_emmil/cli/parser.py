@@ -1,0 +1,77 @@
+"""The commands and their arguments. Each command's keywords are those of the API function of its name."""
+
+import argparse
+from importlib.metadata import version
+
+from napari_emmil.cli.options import add_cohort, add_device, add_fields
+from napari_emmil.cohort.options import TableOptions
+from napari_emmil.settings import PredictOptions, Settings
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="emmil",
+        description="Train on whole-slide images from slide labels. For research, not diagnosis.",
+    )
+    parser.add_argument("--version", action="version", version=version("napari-emmil"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        description = purpose[0].upper() + purpose[1:] + "."
+        return commands.add_parser(name, help=purpose, description=description, allow_abbrev=False)
+
+    demo = command("demo", "draw a synthetic cohort, train on it, and show an unseen slide")
+    demo.add_argument("--no-gui", action="store_true", help="write the heatmaps as PNG files instead")
+    demo.add_argument(
+        "--out", default="emmil-demo", metavar="DIR", help="where to put it (default: emmil-demo)"
+    )
+    add_device(demo, cluster=False)
+
+    view = command("view", "open napari with the plugin's panel")
+    view.add_argument("slides", nargs="*", metavar="SLIDE", help="slides, or a folder of them")
+    view.add_argument("--run", metavar="RUN", help="a trained run")
+    view.add_argument("--results", action="append", default=[], metavar="DIR", help="an output of predict")
+
+    info = command("info", "show a slide's size and scale")
+    info.add_argument("slide", metavar="SLIDE")
+    info.add_argument("--json", action="store_true", help="print JSON")
+
+    check = command("check", "list every problem of a label table and its slides")
+    add_cohort(check)
+    check.add_argument("--json", action="store_true", help="print JSON")
+    add_fields(check, "model", Settings, only=["covariates"])
+    add_fields(check, "label table", TableOptions)
+
+    train = command("train", "train a model; repeat the command to resume it")
+    add_cohort(train)
+    train.add_argument("--out", required=True, metavar="RUN", help="new folder for the run")
+    train.add_argument("--overwrite", action="store_true", help="replace the run that is there")
+    add_device(train)
+    add_fields(train, "model", Settings)
+    add_fields(train, "label table", TableOptions)
+
+    predict = command("predict", "write a run's answers and patch maps for slides")
+    predict.add_argument("run", metavar="RUN")
+    predict.add_argument("slides", nargs="+", metavar="SLIDE", help="slides, or folders of them")
+    predict.add_argument("--out", required=True, metavar="DIR", help="folder for the results")
+    add_device(predict)
+    add_fields(predict, "slides and exports", PredictOptions)
+    about_rows = set(TableOptions.model_fields) - {"label_column", "merge", "leave_out"}
+    add_fields(predict, "how to read --table", TableOptions, only=about_rows)
+
+    share = command("share", "copy a run without any slide name, path, patient or patch")
+    share.add_argument("run", metavar="RUN")
+    share.add_argument("--out", metavar="DIR", help="new folder for the copy (default: RUN-shared)")
+
+    forget = command("forget", "erase a patient from caches, reviews and results")
+    forget.add_argument("patient", metavar="PATIENT", help="the patient's id")
+    forget.add_argument("--labels", metavar="TABLE", help="a label table that names the patient's slides")
+    forget.add_argument("--slides", metavar="DIR", help="that table's folder of slides")
+    forget.add_argument(
+        "--search", action="append", default=[], metavar="DIR", help="look for runs and results here too"
+    )
+    add_fields(forget, "label table", TableOptions)
+
+    cache = command("cache", "show the cache's place and size, or clear it")
+    cache.add_argument("action", nargs="?", choices=["info", "clear"], default="info")
+    return parser

@@ -1,0 +1,77 @@
+"""EM on several folds in step, so that every round can be judged on held-out bags."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from napari_emmil.arrays import Arrays, Floats, Ints
+from napari_emmil.mil.bags import Bag, Learner
+from napari_emmil.mil.em import Round, run_em
+from napari_emmil.mil.thresholds import Selection
+
+NEVER = -1
+"""The fold of a bag that every member trains on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Every member after one round. A member whose EM has settled stays as it was."""
+
+    index: int
+    rounds: list[Round]
+    states: list[Arrays]
+    held_out: list[Floats] = field(default_factory=list)
+    """Filled by `Ensemble.held_out`."""
+
+
+class Ensemble:
+    """Member k trains on the bags outside fold k."""
+
+    def __init__(
+        self, bags: Sequence[Bag], folds: Ints, new_learner: Callable[[], Learner], background: int | None
+    ) -> None:
+        self.bags, self.folds, self.background = bags, folds, background
+        self.members = range(folds.max() + 1)
+        self.held = np.flatnonzero(folds != NEVER)
+        self._new_learner = new_learner
+
+    def trained_by(self, member: int) -> list[Bag]:
+        return [bag for bag, fold in zip(self.bags, self.folds, strict=True) if fold != member]
+
+    def stages(self, selection: Selection, rounds: int, after: Stage | None = None) -> Iterator[Stage]:
+        """As `run_em`, for all the members."""
+        learners = [self._learner(after, member) for member in self.members]
+        runs = [
+            run_em(
+                self.trained_by(member),
+                learners[member],
+                selection,
+                rounds=rounds,
+                background=self.background,
+                after=after.rounds[member] if after else None,
+            )
+            for member in self.members
+        ]
+        while any(latest := [next(run, None) for run in runs]):
+            before = after.rounds if after else []
+            now = [each or before[member] for member, each in enumerate(latest)]
+            after = Stage(max(each.index for each in now), now, [learner.state() for learner in learners])
+            yield after
+
+    def held_out(self, stage: Stage) -> list[Floats]:
+        """For each bag of `held`, (scales, n, classes) from the member that did not train on it."""
+        if not stage.held_out:
+            found: dict[int, Floats] = {}
+            for member in self.members:
+                rows = np.flatnonzero(self.folds == member).tolist()
+                predicted = self._learner(stage, member).predict([self.bags[row] for row in rows])
+                found.update(zip(rows, predicted, strict=True))
+            stage.held_out.extend(found[row] for row in self.held)
+        return stage.held_out
+
+    def _learner(self, stage: Stage | None, member: int) -> Learner:
+        learner = self._new_learner()
+        if stage:
+            learner.restore(stage.states[member])
+        return learner

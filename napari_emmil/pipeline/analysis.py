@@ -1,0 +1,125 @@
+"""The one inference path, behind the widgets, the command line and the API."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from napari_emmil.errors import StoreError
+from napari_emmil.pipeline.events import CellsScored
+from napari_emmil.pipeline.judge import Judge
+from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.pipeline.networks import NetworkRef, network_of
+from napari_emmil.pipeline.ordering import Focus, unfocused
+from napari_emmil.pipeline.samples import require_cells, without_exclusions
+from napari_emmil.pipeline.scales import scale_for
+from napari_emmil.pipeline.scoring import Block, SlideTask, embed_slide
+from napari_emmil.progress import Reporter, silent
+from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.quality import Quality
+from napari_emmil.store.cache import Cache
+from napari_emmil.store.choices import recall
+from napari_emmil.store.corrections import Corrections, corrections_of
+from napari_emmil.store.results import Inputs, SlideResult, read_result, write_result
+from napari_emmil.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that analysing one slide depends on. It is made where the user's choices are, and can be pickled."""
+
+    run: Path
+    run_id: str
+    slide: Path
+    slide_id: str
+    inputs: Inputs
+    corrections: Corrections
+    device: str
+    encoder_folder: Path | None = None
+    cache: Cache = field(default_factory=Cache)
+
+
+def analyse(
+    run: Run,
+    slide: Path,
+    *,
+    device: str = "auto",
+    mpp: float | None = None,
+    covariates: Mapping[str, str] | None = None,
+    report: Reporter = silent,
+    focus: Focus = unfocused,
+) -> SlideResult:
+    """What the run says of one slide. `mpp` overrides the file's scale, and is remembered if it has none."""
+    request = make_request(run, Path(slide), device=device, mpp=mpp, covariates=covariates)
+    return serve(request, report, focus)
+
+
+def make_request(
+    run: Run,
+    slide: Path,
+    *,
+    device: str,
+    mpp: float | None = None,
+    fallback_mpp: float | None = None,
+    covariates: Mapping[str, str] | None = None,
+    encoder_folder: Path | None = None,
+) -> Request:
+    identity = slide_id(slide)
+    trained, corrections = run.training_slide(identity), corrections_of(identity)
+    inputs = Inputs(
+        mpp=scale_for(slide, identity, mpp, fallback_mpp) or (trained.mpp if trained else None),
+        plane=recall(identity).plane,
+        exclusions=corrections.exclusions,
+        covariates={each.name: (covariates or {}).get(each.name, "") for each in run.model.covariates},
+    )
+    return Request(
+        run.folder, run.model.id, slide.absolute(), identity, inputs, corrections, device, encoder_folder
+    )
+
+
+def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused) -> SlideResult:
+    """The kept result if it still holds; otherwise a new one, which is kept."""
+    run, judge, network = load_run(request.run, request.run_id, request.encoder_folder)
+    kept = cached_result_path(request.cache, run, request.slide_id)
+    with suppress(StoreError):
+        result = read_result(kept)
+        if result.summary.inputs == request.inputs and Quality.UNREADABLE not in result.quality:
+            request.cache.used(kept)
+            return result
+
+    standpoint = judge.standpoint(run.training, run.training_slide(request.slide_id))
+
+    def show(block: Block) -> None:
+        good = block.quality == Quality.TISSUE
+        probabilities = judge.probabilities(block.vectors, block.index, standpoint.members)
+        report(CellsScored(block.rows[good], probabilities[good]))
+
+    settings = run.model.settings
+    task = SlideTask(
+        request.slide,
+        request.slide_id,
+        request.inputs.mpp,
+        request.inputs.plane,
+        run.model.geometry,
+        settings.filters,
+        network,
+        settings.locations,
+        whole=True,
+        device=request.device,
+        cache=request.cache,
+    )
+    embeddings = without_exclusions(embed_slide(task, report, focus, show), request.corrections)
+    require_cells(embeddings, request.slide.name)
+    result = judge.result(embeddings, request.inputs, standpoint)
+    write_result(kept, result)
+    request.cache.added(kept)
+    return result
+
+
+@lru_cache(maxsize=2)
+def load_run(folder: Path, run_id: str, encoder_folder: Path | None) -> tuple[Run, Judge, NetworkRef]:
+    run = Run(folder)
+    if run.model.id != run_id:
+        raise StoreError(f"The run {folder} was replaced while it was in use. Open it again.")
+    return run, Judge(run.model, run.weights()), network_of(run, encoder_folder)

@@ -1,0 +1,36 @@
+"""What training and analysis report beside plain progress."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_emmil.arrays import Floats, Ints
+from napari_emmil.progress import Event
+from napari_emmil.slides.geometry import Grid
+from napari_emmil.store.model import RoundSummary
+
+READING_PATCHES = "Reading patches"
+"""The stage of one slide that takes nearly all of its time."""
+
+
+@dataclass(frozen=True)
+class RoundFinished(Event):
+    summary: RoundSummary
+
+
+@dataclass(frozen=True, eq=False)
+class TissueFound(Event):
+    """The cells that are about to be scored. Some may yet turn out blurred or unreadable."""
+
+    grid: Grid
+    quality: NDArray[np.uint8]
+    cells: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class CellsScored(Event):
+    indices: Ints
+    """Rows of `TissueFound.cells`."""
+    probabilities: Floats
+    """(len(indices), patch classes)"""

@@ -1,0 +1,101 @@
+"""Picklable names for the networks that read patches. A process keeps the last one that it loaded."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from napari_emmil.arrays import Arrays
+from napari_emmil.errors import EmmilError
+from napari_emmil.nets.batches import PatchNetwork
+from napari_emmil.nets.device import Device
+from napari_emmil.nets.pixel_learner import cnn_scorers
+from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.store.runs import CNN, ENCODER_FOLDER, LOCAL_ENCODER, Run
+
+
+@dataclass(frozen=True)
+class EncoderRef:
+    name: str
+    checksum: str
+    folder: Path | None
+    """Where its files are, for one that is not downloaded by name."""
+
+    dtype = np.float16
+
+    def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
+        from napari_emmil.nets.encoders import load_encoder  # timm takes seconds to import
+
+        encoder = load_encoder(
+            self.name, geometry.size, device, checksum=self.checksum, weights_folder=self.folder
+        )
+        return [encoder] * len(geometry.mpp)
+
+
+@dataclass(frozen=True)
+class CnnRef:
+    weights: Arrays = field(compare=False, repr=False)
+    classes: int
+    checksum: str
+
+    dtype = np.float32  # its first columns are probabilities, which float16 would round to 1
+
+    @classmethod
+    def of(cls, weights: Arrays, classes: int) -> "CnnRef":
+        return cls(weights, classes, checksum_of(weights))
+
+    def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
+        return list(cnn_scorers(self.weights, geometry, self.classes, device))
+
+
+NetworkRef = EncoderRef | CnnRef
+
+_loaded: dict[tuple[str, PatchGeometry, Device], list[PatchNetwork]] = {}
+_loading = Lock()
+
+
+def load_networks(network: NetworkRef, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
+    """One for each scale."""
+    key = (network.checksum, geometry, device)
+    with _loading:
+        if key not in _loaded:
+            _loaded.clear()
+            _loaded[key] = network.build(geometry, device)
+        return _loaded[key]
+
+
+def pin_encoder(name: str, geometry: PatchGeometry, device: Device) -> EncoderRef:
+    """Find or download the encoder that the user named, and fix its version."""
+    from napari_emmil.nets.encoders import load_encoder
+
+    encoder = load_encoder(name, geometry.size, device)
+    with _loading:
+        _loaded.clear()
+        _loaded[encoder.checksum, geometry, device] = [encoder] * len(geometry.mpp)
+    if Path(encoder.name).is_absolute():
+        return EncoderRef(LOCAL_ENCODER, encoder.checksum, Path(encoder.name))
+    return EncoderRef(encoder.name, encoder.checksum, None)
+
+
+def network_of(run: Run, encoder_folder: Path | None = None) -> NetworkRef:
+    """The run's own CNNs, or its encoder. `encoder_folder` supplies one that cannot be downloaded."""
+    model = run.model
+    if model.encoder_checksum is None:
+        return CnnRef.of(run.weights(CNN), len(model.patch_classes))
+    folder = encoder_folder or run.encoder_folder
+    if folder is None and model.settings.encoder == LOCAL_ENCODER:
+        raise EmmilError(
+            f"The run {run.folder} was trained with an encoder that cannot be downloaded (SHA-256 "
+            f"{model.encoder_checksum}). Get its folder from whoever made the run, and give it as --encoder "
+            f"or copy it to {run.folder / ENCODER_FOLDER}."
+        )
+    return EncoderRef(model.settings.encoder, model.encoder_checksum, folder)
+
+
+def checksum_of(weights: Arrays) -> str:
+    checksum = hashlib.sha256()
+    for name in sorted(weights):
+        checksum.update(np.ascontiguousarray(weights[name]).data)
+    return checksum.hexdigest()

@@ -1,0 +1,51 @@
+"""What a run records about each slide that it was trained on."""
+
+import numpy as np
+
+from napari_emmil.mil.ensemble import NEVER
+from napari_emmil.pipeline.fitting import Fitted
+from napari_emmil.pipeline.judge import Judge, descriptors
+from napari_emmil.pipeline.study import Study
+from napari_emmil.store.model import TrainingSlide
+from napari_emmil.store.runs import SlideRounds
+
+
+def training_slides(study: Study, fitted: Fitted) -> tuple[TrainingSlide, ...]:
+    validation, ensemble = fitted.slide_model.validation, study.ensemble
+    answers = zip(validation.examples.folds.tolist(), validation.probabilities.tolist(), strict=True)
+    validated = dict(zip(ensemble.held, answers, strict=True)) if validation.by_fold else {}
+    return tuple(
+        TrainingSlide(
+            name=sample.entry.name,
+            slide_id=sample.entry.slide_id,
+            patient=sample.entry.patient,
+            label=sample.entry.label,
+            mpp=sample.entry.mpp,
+            held_out_by=None if fold == NEVER else fold,
+            regression_fold=validated[row][0] if row in validated else None,
+            probabilities=validated[row][1] if row in validated else None,
+        )
+        for row, (sample, fold) in enumerate(zip(study.samples, ensemble.folds.tolist(), strict=True))
+    )
+
+
+def slide_rounds(study: Study, fitted: Fitted) -> dict[str, SlideRounds]:
+    ensemble, judge = study.ensemble, Judge(fitted.model, fitted.weights)
+    seen_at = {
+        bag.key: (member, place)
+        for member in ensemble.members
+        for place, bag in enumerate(ensemble.trained_by(member))
+    }
+    replays = {}
+    for sample, bag, fold in zip(study.samples, study.bags, ensemble.folds, strict=True):
+        member, place = seen_at.get(bag.key, (0, 0))
+        rounds = [stage.rounds[member] for stage in fitted.history.stages] if bag.key in seen_at else []
+        embeddings, shape = sample.embeddings(fitted.network), (len(rounds), len(bag.coords))
+        replays[bag.key] = SlideRounds(
+            cells=bag.coords,
+            maps=np.array([each.probabilities[place] for each in rounds], np.float32).reshape(shape),
+            kept=np.array([each.kept[place] for each in rounds], bool).reshape(shape),
+            probabilities=judge.probabilities(embeddings.vectors, embeddings.index, [max(fold, 0)]),
+            descriptors=descriptors(fitted.features[bag.key]),
+        )
+    return replays

@@ -1,0 +1,116 @@
+"""The locations of each training slide: sampled, screened, embedded, and with the reviewer's corrections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_emmil.arrays import Ints
+from napari_emmil.cohort.cohort import Entry
+from napari_emmil.errors import CohortError, NoDiagnosisError, SlideError
+from napari_emmil.pipeline.cluster import map_slides
+from napari_emmil.pipeline.networks import EncoderRef, NetworkRef
+from napari_emmil.pipeline.scoring import SlideTask, embed_slide
+from napari_emmil.progress import Notice, Reporter, silent
+from napari_emmil.settings import Settings
+from napari_emmil.slides.geometry import Grid, PatchGeometry
+from napari_emmil.slides.quality import Quality
+from napari_emmil.slides.sampling import sample_cells
+from napari_emmil.store.choices import recall
+from napari_emmil.store.corrections import Corrections, corrections_of
+from napari_emmil.store.embeddings import Embeddings
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    entry: Entry
+    task: SlideTask
+    corrections: Corrections
+    grid: Grid
+    cells: Ints
+    held: Embeddings | None
+    """Its embeddings, if the cache does not have them. Others wait on disk, so a cohort can be large."""
+
+    def embeddings(self, network: NetworkRef, report: Reporter = silent) -> Embeddings:
+        if self.held and network == self.task.network:
+            return self.held
+        embeddings = _select(replace(self.task, network=network), self.corrections, report)
+        if not np.array_equal(embeddings.cells, self.cells):
+            raise SlideError(f"{self.entry.path} reads differently than it did. Check its drive, and repeat.")
+        return embeddings
+
+
+def sample_slides(
+    entries: Sequence[Entry],
+    settings: Settings,
+    encoder: EncoderRef | None,
+    device: str,
+    scheduler: str | None,
+    report: Reporter,
+) -> list[Sample]:
+    """Slides with nothing to judge are left out, with a notice. Unreadable ones stop the training."""
+    geometry = PatchGeometry(settings.patch_size, settings.mpp)
+    jobs = [
+        (
+            entry,
+            SlideTask(
+                entry.path.absolute(),
+                entry.slide_id,
+                entry.mpp,
+                recall(entry.slide_id).plane,
+                geometry,
+                settings.filters,
+                encoder,
+                settings.locations,
+                whole=False,
+                device=device,
+            ),
+            corrections_of(entry.slide_id) if settings.corrections else Corrections(),
+        )
+        for entry in entries
+    ]
+    samples, faults = {}, []
+    for index, outcome in map_slides(_sample, jobs, "Reading slides", scheduler, report):
+        if isinstance(outcome, NoDiagnosisError):
+            report(Notice(f"Left out: {outcome}"))
+        elif isinstance(outcome, SlideError):
+            faults.append(f"\n  Row {entries[index].row}: {outcome}")
+        else:
+            samples[index] = outcome
+    if faults:
+        raise CohortError(f"Some slides cannot be used. Mend them or remove their rows:{''.join(faults)}")
+    return [samples[index] for index in sorted(samples)]
+
+
+def _sample(job: tuple[Entry, SlideTask, Corrections], report: Reporter) -> Sample:
+    entry, task, corrections = job
+    embeddings = _select(task, corrections, report)
+    held = None if task.cache_path.exists() else embeddings
+    return Sample(entry, task, corrections, embeddings.header.grid, embeddings.cells, held)
+
+
+def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> Embeddings:
+    """The usual sample, unless an outline leaves little of it or a correction lies outside it."""
+    usual = embed_slide(task, report)
+    if not corrections.marks:
+        return usual
+    grid = usual.header.grid
+    chosen = without_exclusions(usual, corrections)
+    unsampled = chosen.quality == Quality.TISSUE
+    unsampled[*chosen.cells.T] = False
+    missed = len(corrections.taught(grid, np.argwhere(unsampled), 1))
+    if missed or (unsampled.any() and len(chosen.cells) < task.sample / 2):
+        whole = without_exclusions(embed_slide(replace(task, whole=True), report), corrections)
+        rows = sample_cells(whole.cells, task.sample), corrections.taught(grid, whole.cells, task.sample)
+        chosen = replace(whole.only(np.union1d(*rows)), stain_shifts=usual.stain_shifts)
+    require_cells(chosen, task.path.name)
+    return chosen
+
+
+def without_exclusions(embeddings: Embeddings, corrections: Corrections) -> Embeddings:
+    return embeddings.within(corrections.mask(embeddings.quality, embeddings.header.grid))
+
+
+def require_cells(embeddings: Embeddings, name: str) -> None:
+    if not len(embeddings.cells):
+        raise NoDiagnosisError(f"The outlines and artefacts marked on {name} leave no tissue. Undo one.")

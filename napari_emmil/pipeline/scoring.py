@@ -1,0 +1,173 @@
+"""The one unit of work: run the networks over the blocks of a slide. Viewer, CLI and cluster all call it."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.errors import NoDiagnosisError, SlideError, StoreError
+from napari_emmil.nets.augment import augment
+from napari_emmil.nets.batches import PatchNetwork
+from napari_emmil.nets.device import choose_device
+from napari_emmil.nets.streams import run_streams
+from napari_emmil.pipeline.events import READING_PATCHES, TissueFound
+from napari_emmil.pipeline.networks import EncoderRef, NetworkRef, load_networks
+from napari_emmil.pipeline.ordering import Focus, block_order, unfocused
+from napari_emmil.progress import Progress, Reporter, silent
+from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.slides.patches import READING_VERSION, PatchReader, split_blocks
+from napari_emmil.slides.quality import Quality, screen_patches
+from napari_emmil.slides.sampling import sample_cells
+from napari_emmil.slides.slide import open_slide
+from napari_emmil.slides.tissue import TISSUE_VERSION, find_tissue
+from napari_emmil.store.cache import Cache
+from napari_emmil.store.embeddings import Embeddings, Header, read_embeddings, write_embeddings
+from napari_emmil.store.files import digest
+
+MOST_UNREADABLE = 0.1
+"""A slide with a larger share of its tissue unreadable gets no answer."""
+_RESTAINED_BLOCKS = 16
+_RESTAINED_PATCHES = (2, 1)  # of each such block, by scale
+
+
+@dataclass(frozen=True)
+class SlideTask:
+    path: Path
+    slide_id: str
+    mpp: float | None
+    plane: int
+    geometry: PatchGeometry
+    filters: tuple[str, ...]
+    network: NetworkRef | None
+    """None only finds out which cells can be used."""
+    sample: int
+    """About how many cells training takes."""
+    whole: bool
+    """Whether to take every cell instead."""
+    device: str
+    cache: Cache = field(default_factory=Cache)
+
+    @property
+    def cache_path(self) -> Path:
+        network = self.network and self.network.checksum
+        reading = (READING_VERSION, TISSUE_VERSION, self.mpp, self.plane, self.geometry, self.filters)
+        return self.cache.path(
+            self.slide_id, f"embeddings-{digest(reading, network, self.whole or self.sample)}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """What the networks made of one block. The tuples have one item for each scale."""
+
+    rows: Ints
+    """Its cells, as rows of those that were announced."""
+    quality: NDArray[np.uint8]
+    vectors: tuple[Floats, ...]
+    index: tuple[Ints, ...]
+    stain_shifts: tuple[Floats, ...]
+
+
+def cached_embeddings(task: SlideTask) -> Embeddings | None:
+    """A small slide's sample is the whole of it. A damaged entry is a miss."""
+    for path in dict.fromkeys([task.cache_path, replace(task, whole=False).cache_path]):
+        with suppress(StoreError):
+            embeddings = read_embeddings(path)
+            if embeddings.is_whole or not task.whole:
+                task.cache.used(path)
+                return embeddings
+    return None
+
+
+def embed_slide(
+    task: SlideTask,
+    report: Reporter = silent,
+    focus: Focus = unfocused,
+    on_block: Callable[[Block], None] = lambda _: None,
+) -> Embeddings:
+    """From the cache, or else from the pixels. The result does not depend on the order of the blocks."""
+    if embeddings := cached_embeddings(task):
+        return embeddings
+    embeddings = _compute(task, report, focus, on_block)
+    unreadable = np.count_nonzero(embeddings.quality == Quality.UNREADABLE)
+    share = unreadable / max(1, unreadable + np.count_nonzero(embeddings.quality == Quality.TISSUE))
+    if share > MOST_UNREADABLE:
+        raise SlideError(
+            f"{share:.0%} of the tissue in {task.path} cannot be read, which is too much to judge it. "
+            "Check its drive, or copy or scan the slide again."
+        )
+    if not len(embeddings.cells):
+        raise NoDiagnosisError(f"{task.path.name} is out of focus throughout. Scan it again.")
+    if not unreadable:  # a drive may come back
+        write_embeddings(task.cache_path, embeddings)
+        task.cache.added(task.cache_path)
+    return embeddings
+
+
+def _compute(
+    task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None]
+) -> Embeddings:
+    device = choose_device(task.device)
+    with open_slide(task.path, mpp=task.mpp, plane=task.plane) as slide:
+        reader = PatchReader(slide, task.geometry)
+        tissue = find_tissue(slide, task.geometry, task.filters, report=report)
+        cells = tissue.cells if task.whole else tissue.cells[sample_cells(tissue.cells, task.sample)]
+        report(TissueFound(tissue.grid, tissue.quality, cells))
+        networks = load_networks(task.network, task.geometry, device) if task.network else []
+        blocks = split_blocks(cells)
+        restain_every = -(-len(blocks) // _RESTAINED_BLOCKS)
+
+        def score(number: int) -> Block:
+            patches = reader.read(cells[blocks[number]], scales=None if networks else [0])
+            quality = screen_patches(patches.pixels[0], task.geometry.mpp[0], task.filters)[patches.index[0]]
+            quality[patches.unreadable] = Quality.UNREADABLE
+            if task.network is None:
+                return Block(blocks[number], quality, (), (), ())
+            restain = not task.whole and isinstance(task.network, EncoderRef) and number % restain_every == 0
+            rng = np.random.default_rng([int(task.slide_id[:8], 16), number])
+            outputs = [
+                _embed(network, pixels, count if restain else 0, rng)
+                for network, pixels, count in zip(networks, patches.pixels, _RESTAINED_PATCHES, strict=False)
+            ]
+            vectors, shifts = (tuple(each[i].astype(task.network.dtype) for each in outputs) for i in (0, 1))
+            return Block(blocks[number], quality, vectors, patches.index, shifts)
+
+        done: list[Block] = []
+        count = 0
+        with closing(run_streams(score, block_order(tissue.grid, cells, blocks, focus), device)) as scored:
+            for block in scored:
+                done.append(block)
+                count += len(block.rows)
+                on_block(block)
+                report(Progress(READING_PATCHES, count, len(cells)))
+        header = Header(slide_id=task.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2])
+    return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
+
+
+def _embed(
+    network: PatchNetwork, pixels: Pixels, restained: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The patches' vectors, and how restaining moves those of a few."""
+    if not restained:
+        vectors = network(pixels)
+        return vectors, vectors[:0]
+    chosen = rng.permutation(len(pixels))[:restained]
+    both = network(np.concatenate([pixels, augment(pixels[chosen], pixels.shape[1], rng)]))
+    return both[: len(pixels)], both[len(pixels) :] - both[chosen]
+
+
+def _assemble(header: Header, quality: NDArray[np.uint8], cells: Ints, blocks: list[Block]) -> Embeddings:
+    rows = np.concatenate([block.rows for block in blocks])
+    quality[*cells[rows].T] = np.concatenate([block.quality for block in blocks])
+    vectors, index, shifts = [], [], []
+    for scale in range(len(blocks[0].vectors)):
+        starts = np.cumsum([0] + [len(block.vectors[scale]) for block in blocks])
+        placed = np.concatenate([block.index[scale] + starts[i] for i, block in enumerate(blocks)])
+        vectors.append(np.concatenate([block.vectors[scale] for block in blocks]))
+        index.append(placed[np.argsort(rows)].astype(np.int32))
+        shifts.append(np.concatenate([block.stain_shifts[scale] for block in blocks]))
+    return Embeddings(header, quality, cells, tuple(vectors), tuple(index), tuple(shifts)).within(quality)

@@ -1,0 +1,99 @@
+"""Fitting what turns a slide's maps into its answer: the extra evidence, and the regression over it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_emmil.arrays import Floats
+from napari_emmil.cohort.cohort import Cohort
+from napari_emmil.cohort.covariates import Covariate
+from napari_emmil.mil.fusion import Validation, final_regression, validate
+from napari_emmil.mil.heads import fit_softmax
+from napari_emmil.mil.regression import Feature, Regression
+from napari_emmil.mil.weights import balanced_shares
+from napari_emmil.nets.attention import fit_attention
+from napari_emmil.pipeline.study import Study
+from napari_emmil.progress import Progress
+from napari_emmil.store.files import prefixed
+
+EVIDENCE_CHOICES = (
+    ("histogram", "tails", "pooled", "attention"),
+    ("histogram", "tails", "attention"),
+    ("histogram", "tails"),
+    ("histogram",),
+)
+"""What `pretrained` chooses among. A shorter list must win by a standard error."""
+_POOLED_PENALTY = 5.0
+_POOLED_STEPS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class SlideModel:
+    evidence: tuple[str, ...]
+    covariates: tuple[Covariate, ...]
+    features: tuple[Feature, ...]
+    regression: Regression
+    validation: Validation
+
+
+def evidence_choices(study: Study) -> tuple[tuple[str, ...], ...]:
+    if study.settings.evidence:
+        return (study.settings.evidence,)
+    return EVIDENCE_CHOICES if study.encoder else (("histogram",),)
+
+
+def fit_slide_scorers(study: Study, blocks: Collection[str]) -> None:
+    """Add each member's pooled head and attention module to the study's model. Neither depends on EM."""
+    members = study.ensemble.members
+    for member in members:
+        bags = study.ensemble.trained_by(member)
+        labels = np.array([bag.label for bag in bags])
+        shares = balanced_shares(labels.tolist(), [bag.patient for bag in bags])
+        if "pooled" in blocks:
+            means = np.stack([study.features[bag.key].mean(axis=1) for bag in bags], axis=1)
+            start = np.zeros((means.shape[2] + 1, len(study.model.classes)))
+            penalties = _POOLED_PENALTY / len(bags) * (means.var(axis=1).mean(axis=1) + 1e-6)
+            study.model.weights[f"{member}/pooled"] = np.stack(
+                [
+                    fit_softmax(rows, labels, shares, penalty, start, _POOLED_STEPS)[0]
+                    for rows, penalty in zip(means, penalties, strict=True)
+                ]
+            )
+        if "attention" in blocks:
+
+            def tell(share: float, done: int = member) -> None:
+                study.report(Progress("Fitting attention", done + share, len(members)))
+
+            rng = np.random.default_rng([study.settings.seed, member])
+            weights = fit_attention([study.features[bag.key][0] for bag in bags], labels, shares, rng, tell)
+            study.model.weights.update(prefixed(f"{member}/attention/", weights))
+
+
+def fit_slide_model(
+    study: Study,
+    held_out: Sequence[Floats],
+    choices: Sequence[tuple[str, ...]],
+    covariate_names: Sequence[str],
+) -> SlideModel:
+    """The regression on the held-out slides, over the best of `choices` and the covariates."""
+    vectors, features = [], ()
+    for evidence in study.evidence({block for choice in choices for block in choice}, held_out):
+        vectors.append(evidence.vector)
+        features = evidence.features
+    cohort = Cohort(tuple(sample.entry for sample in study.samples), study.model.classes)
+    covariates = tuple(Covariate.from_cells(name, cohort.column(name)) for name in covariate_names)
+    features += tuple(Feature("covariates", term) for each in covariates for term in each.terms)
+    encoded = [each.encode(cohort.column(each.name))[study.ensemble.held] for each in covariates]
+    table = np.hstack([np.stack(vectors), *encoded])
+
+    tried = []
+    for choice in choices:
+        columns = [i for i, feature in enumerate(features) if feature.block in (*choice, "covariates")]
+        tried.append((choice, columns, validate(table[:, columns], study.examples)))
+    best = min((validation for *_, validation in tried), key=lambda validation: validation.log_loss)
+    choice, columns, validation = next(
+        each for each in tried if each[2].log_loss <= best.log_loss + each[2].standard_error(best)
+    )
+    regression = final_regression(table[:, columns], validation)
+    return SlideModel(choice, covariates, tuple(features[i] for i in columns), regression, validation)

@@ -1,0 +1,72 @@
+"""What the networks make of a slide's patches, in the cache and in folders written by `emmil embed`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from napari_emmil.arrays import Floats, Ints
+from napari_emmil.errors import StoreError
+from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.quality import Quality
+from napari_emmil.store.files import arrays_to_bytes, read_arrays, write_bytes
+from napari_emmil.store.model import HexId, Record
+
+
+class Header(Record):
+    version: Literal[1] = 1
+    slide_id: HexId
+    grid: Grid
+    bounds_origin: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    """Network outputs for n of a slide's tissue cells. The tuples have one item for each scale."""
+
+    header: Header
+    quality: NDArray[np.uint8]
+    """(rows, columns) `Quality` of every cell."""
+    cells: Ints
+    """(n, 2), in reading order."""
+    vectors: tuple[Floats, ...]
+    """(m, width). Cells share coarse patches, so m may be less than n."""
+    index: tuple[Ints, ...]
+    """(n,) each cell's row of `vectors`."""
+    stain_shifts: tuple[Floats, ...]
+    """(p, width) how some vectors changed when their patch was restained and turned."""
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.cells) == np.count_nonzero(self.quality == Quality.TISSUE)
+
+    def only(self, rows: Ints) -> Self:
+        return replace(self, cells=self.cells[rows], index=tuple(index[rows] for index in self.index))
+
+    def within(self, quality: NDArray[np.uint8]) -> Self:
+        """The cells that another quality map of the same slide still calls tissue."""
+        return replace(self, quality=quality).only(np.flatnonzero(quality[*self.cells.T] == Quality.TISSUE))
+
+
+_BY_SCALE = ("vectors", "index", "stain_shifts")
+
+
+def write_embeddings(path: Path, embeddings: Embeddings) -> None:
+    arrays = {f"{name}/{s}": array for name in _BY_SCALE for s, array in enumerate(getattr(embeddings, name))}
+    arrays |= {"quality": embeddings.quality, "cells": embeddings.cells}
+    write_bytes(path, arrays_to_bytes(arrays, embeddings.header.model_dump_json()))
+
+
+def read_embeddings(path: Path) -> Embeddings:
+    arrays, header = read_arrays(path)
+    scales = range(sum(name.startswith("vectors/") for name in arrays))
+    try:
+        vectors, index, shifts = (tuple(arrays[f"{name}/{scale}"] for scale in scales) for name in _BY_SCALE)
+        return Embeddings(
+            Header.model_validate_json(header), arrays["quality"], arrays["cells"], vectors, index, shifts
+        )
+    except (KeyError, ValidationError):
+        raise StoreError(f"{path} is damaged or from a newer napari-emmil. Embed the slide again.") from None
