@@ -8,16 +8,20 @@ from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QComboBox,
     QHBoxLayout,
+    QHeaderView,
     QLabel,
     QMessageBox,
     QPushButton,
     QSizePolicy,
+    QTableWidget,
+    QTableWidgetItem,
     QVBoxLayout,
     QWidget,
 )
 
 ACCENT = "#0072b2"
 WARNING = "#e69f00"
+_TABLE_ROWS = 10
 
 
 def tooltip(text: str) -> str:
@@ -83,6 +87,33 @@ def fill(widget: QComboBox, items: Sequence[str], current: int = 0) -> None:
         widget.addItems(items)
     widget.setCurrentIndex(current)
     widget.blockSignals(False)
+
+
+def table(tip: str, headings: Sequence[str]) -> QTableWidget:
+    """A short, read-only table whose columns share its width."""
+    widget = QTableWidget(0, len(headings))
+    widget.setToolTip(tooltip(tip))
+    widget.setHorizontalHeaderLabels(headings)
+    widget.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
+    widget.setWordWrap(False)
+    widget.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+    widget.verticalHeader().hide()
+    widget.verticalHeader().setDefaultSectionSize(widget.fontMetrics().height() + 6)
+    widget.hide()
+    return widget
+
+
+def fill_table(widget: QTableWidget, rows: Sequence[Sequence[str]]) -> None:
+    widget.setRowCount(len(rows))
+    for index, texts in enumerate(rows):
+        for place, text in enumerate(texts):
+            cell = QTableWidgetItem(text)
+            cell.setFlags(Qt.ItemFlag.ItemIsEnabled)
+            cell.setToolTip(tooltip(text))
+            widget.setItem(index, place, cell)
+    body = min(len(rows), _TABLE_ROWS) * widget.verticalHeader().defaultSectionSize()
+    widget.setFixedHeight(widget.horizontalHeader().sizeHint().height() + body + 8)
+    widget.setVisible(bool(rows))
 
 
 def row(*widgets: QWidget) -> QWidget:

@@ -13,6 +13,11 @@ SMOOTHED = "Smoothed discriminativeness"
 REGION = "Discriminative region"
 NOVELTY = "Unfamiliar tissue"
 QUALITY = "Left out"
+REPLAY = "Training round"
+
+GREY = "#707070"
+UM_AT_1X = 10.0
+"""µm per pixel at 1X, by the convention that 20X is 0.5 µm/px."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Ramp:
     colormap: str
     limits: tuple[float, float] = (0, 1)
     ends: tuple[str, str] = ("0%", "100%")
+    grey: str = ""
+    """What the grey cells of `paint_with_grey` mean."""
 
 
 @dataclass(frozen=True)
@@ -48,3 +55,13 @@ def paint(grid: Grid, cells: Ints, values: Floats | Ints) -> Floats:
     image = np.full(grid.shape, np.nan, np.float32)
     image[cells[:, 0], cells[:, 1]] = values
     return image
+
+
+def paint_with_grey(grid: Grid, cells: Ints, probabilities: Floats) -> Floats:
+    """As `paint`, but a cell whose probability is NaN is grey, and so differs from glass."""
+    # napari gives its "low colour" to all that is at or below the lower limit.
+    return paint(grid, cells, np.nan_to_num(np.maximum(probabilities, 1e-3), nan=-1))
+
+
+def power_name(mpp: float) -> str:
+    return f"{UM_AT_1X / mpp:.2g}X" if mpp > 0.1 else f"{UM_AT_1X / mpp:.0f}X"

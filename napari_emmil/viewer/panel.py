@@ -5,12 +5,16 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import napari
+from npe2 import PluginManager
 from qtpy.QtCore import QEvent, QObject, Qt, Signal
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QTabWidget
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.viewer.heatmaps import Heatmaps
 from napari_emmil.viewer.jobs import Jobs
 from napari_emmil.viewer.keys import Keys
+from napari_emmil.viewer.microscope import Microscope
+from napari_emmil.viewer.overlays import Overlays
 from napari_emmil.viewer.session import Session
 from napari_emmil.viewer.stage import Stage
 
@@ -29,14 +33,17 @@ class Panel(QObject):
     def __init__(self, viewer: napari.Viewer, window: QMainWindow) -> None:
         super().__init__(window)
         self.viewer, self.window = viewer, window
+        self._closing = self._closed = False
         self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
         self.session = Session(Jobs(self._post))
         self.keys = Keys(window)
         self.stage = Stage(viewer, self.session)
+        self.heatmaps = Heatmaps(self.session)
+        self.overlays = Overlays(viewer, self.session, self.heatmaps, self.stage)
+        self.microscope = Microscope(self)
         viewer.layers.events.inserted.connect(self._on_layer_added)
         self.tabs: dict[str, Tab] = {}
         self._joined: set[Tab] = set()
-        self._closing = self._closed = False
         window.setTabPosition(Qt.DockWidgetArea.RightDockWidgetArea, QTabWidget.TabPosition.North)
         window.installEventFilter(self)
         self.stage.adopt_newest()
@@ -47,6 +54,10 @@ class Panel(QObject):
             self.viewer.window.add_plugin_dock_widget(PLUGIN, title, tabify=True)
             self.join(self.tabs[title])
         return self.tabs[title]
+
+    def dock_all(self) -> None:
+        for widget in PluginManager.instance()[PLUGIN].contributions.widgets or ():
+            self.tab(widget.display_name)
 
     def show_tab(self, title: str) -> Any:
         tab = self.tab(title)
@@ -95,6 +106,7 @@ class Panel(QObject):
     def shut_down(self) -> None:
         self._closed = True
         self.session.jobs.close()
+        self.overlays.close()
         for tab in self.tabs.values():
             tab.release()
 

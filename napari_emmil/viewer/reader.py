@@ -4,12 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import napari
+
 from napari_emmil.errors import SlideError
 
 if TYPE_CHECKING:
     from napari_emmil.slides.slide import Slide
 
 LayerData = tuple[Any, dict[str, Any], str]
+SCANNER_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide")
+"""Files that can only be whole-slide images."""
 SLIDE_KEY = "emmil_slide"
 """In a slide layer's metadata: the path that it shows."""
 
@@ -24,7 +28,7 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None
         open_slide(path).close()
     except SlideError:
         # A damaged scanner file is ours to explain. Other readers may know the remaining kinds better.
-        if Path(path).suffix.lower() not in (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu"):
+        if Path(path).suffix.lower() not in SCANNER_SUFFIXES:
             return None
     return read_slide
 
@@ -40,14 +44,13 @@ def read_slide(path: str | Path) -> list[LayerData]:
         if mpp := recall(slide_id(slide.path)).mpp:
             slide.close()
             slide = open_slide(path, mpp=mpp)
-    _show_scale_bar()
+    if viewer := napari.current_viewer():
+        show_scale_bar(viewer)
     return [slide_layer(slide)]
 
 
 def slide_layer(slide: "Slide") -> LayerData:
     """A lazy pyramid, in µm if the scale is known. A z-stack gets a leading axis of focal planes."""
-    import dask.array as da
-
     from napari_emmil.slides.pyramid import lazy_pyramid
     from napari_emmil.slides.slide import open_slide
 
@@ -55,6 +58,7 @@ def slide_layer(slide: "Slide") -> LayerData:
         "name": slide.path.name,
         "rgb": True,
         "multiscale": True,
+        "cache": False,
         "contrast_limits": (0, 255),
         "interpolation2d": "linear",
         "metadata": {SLIDE_KEY: slide.path},
@@ -62,13 +66,13 @@ def slide_layer(slide: "Slide") -> LayerData:
     }
     if slide.planes == 1:
         return lazy_pyramid(slide), options, "image"
-    planes = [lazy_pyramid(open_slide(slide.path, plane=plane)) for plane in range(slide.planes)]
+    planes = [open_slide(slide.path, plane=plane) for plane in range(slide.planes)]
     options |= {
         "scale": (1, *options["scale"]),
         "units": ("pixel", *options["units"]),
         "axis_labels": ("Focal plane", "y", "x"),
     }
-    return [da.stack(level) for level in zip(*planes, strict=True)], options, "image"
+    return lazy_pyramid(*planes), options, "image"
 
 
 def placement(slide: "Slide") -> dict[str, Any]:
@@ -78,9 +82,7 @@ def placement(slide: "Slide") -> dict[str, Any]:
     return {"scale": (slide.spacing.y, slide.spacing.x), "units": ("µm", "µm")}
 
 
-def _show_scale_bar() -> None:
-    import napari
-
-    if viewer := napari.current_viewer():
-        bar = viewer.canvas.overlays.scale_bar
-        bar.visible = bar.box = True
+def show_scale_bar(viewer: "napari.Viewer") -> None:
+    bar = viewer.canvas.overlays.scale_bar
+    bar.box = True  # first: napari builds the bar when it is shown, and redraws it for every change
+    bar.visible = True

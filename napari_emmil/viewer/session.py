@@ -1,12 +1,10 @@
 """What the user is working on. Widgets and layers show this state and call its methods; it knows no Qt."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +12,11 @@ from psygnal import Signal, SignalGroupDescriptor
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Cohort, Entry
-from napari_emmil.errors import EmmilError, StoppedError
+from napari_emmil.cohort.text import column_key
+from napari_emmil.errors import EmmilError, StoppedError, StoreError
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.pipeline.events import CellsScored, RoundFinished, TissueFound
+from napari_emmil.pipeline.lookup import RESULTS_FOLDER, kept_path
 from napari_emmil.progress import Event
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Grid
@@ -29,6 +29,7 @@ from napari_emmil.store.reviews import Reviews
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.jobs import YIELD_SECONDS, Job, Jobs, Priority
 from napari_emmil.viewer.maps import PROBABILITY, CellMap
+from napari_emmil.viewer.outputs import free_folder
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,8 @@ class OpenSlide:
     id: str
     mpp: float | None
     """The scale that the user gave, in a table or by hand. None means the file's own."""
+    typed_scale: bool
+    """The file states no scale, and `mpp` stands in."""
     plane: int
 
     @property
@@ -83,7 +86,7 @@ class Session:
     history: tuple[RoundSummary, ...] = ()
     """The EM rounds of the training that is under way, or else of `run`."""
     result_folders: tuple[Path, ...] = ()
-    """Outputs of `emmil predict`, searched before a slide is analysed."""
+    """The `results` folders of `emmil predict`, searched before a slide is analysed."""
     analysis: Job | None = None
     unfinished: Unfinished | None = None
     result: SlideResult | None = None
@@ -102,9 +105,11 @@ class Session:
     hidden: bool = False
     """`hides` for the open slide, kept up to date. Nothing may then hint at the answer or the label."""
     overlays: bool = True
+    opacity: float = 0.55
     error: str = ""
     _exclusions: str = field(default="", init=False)
     _picked_class: str | None = field(default=None, init=False)
+    _corrected_scales: dict[str, float] = field(default_factory=dict, init=False)
     _entries: dict[str, Entry] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -143,11 +148,28 @@ class Session:
         reader = open_slide(path)
         identity = slide_id(path)
         choices = recall(identity)
-        mpp = self._table_mpp(identity) or (choices.mpp if reader.spacing is None else None)
+        trained = self.run.training_slide(identity) if self.run else None
+        mpp = self._table_mpp(identity) or choices.mpp or (trained.mpp if trained else None)
+        typed = reader.spacing is None and mpp is not None
         if mpp or choices.plane:
             reader.close()
             reader = open_slide(path, mpp=mpp, plane=choices.plane)
-        self._change_slide(OpenSlide(reader, identity, mpp, choices.plane))
+        self._change_slide(OpenSlide(reader, identity, mpp, typed, choices.plane))
+
+    def open_slides(self, paths: Sequence[Path]) -> None:
+        """List them all, and show the first."""
+        if paths:
+            self.paths = tuple(dict.fromkeys([*self.paths, *paths]))
+            self.open_slide(paths[0])
+
+    def add_results(self, folder: Path) -> None:
+        """Use what `emmil predict` wrote into a folder, on any machine."""
+        results = (folder if folder.name == RESULTS_FOLDER else folder / RESULTS_FOLDER).absolute()
+        if not results.is_dir():
+            raise StoreError(f"{folder} holds no results. Choose the folder that 'emmil predict' wrote.")
+        self.result_folders = (*self.result_folders, results)
+        if self.result is None:
+            self.refresh()
 
     def close_slide(self) -> None:
         self._change_slide(None)
@@ -156,11 +178,16 @@ class Session:
         """Remember the open slide's scale or the focal plane to analyse, and open it again with that."""
         if self.slide:
             remember(self.slide.id, mpp=mpp, plane=plane)
+            if mpp:
+                self._corrected_scales[self.slide.id] = mpp
             self.open_slide(self.slide.path)
 
     def pick_class(self, name: str) -> None:
         """Show this class for as long as the slide is open."""
         self.shown_class = self._picked_class = name
+
+    def show_map(self, name: str | None) -> None:
+        self.shown_map, self.overlays = name, True
 
     def use_run(self, run: Run | None, previous: Run | None = None) -> None:
         self._clear_result()
@@ -201,18 +228,17 @@ class Session:
 
     def refresh(self) -> None:
         """Show the open slide's kept result, or else analyse it."""
-        from napari_emmil.pipeline.lookup import kept_path
-
         self._clear_result()
         if not (self.slide and self.run):
-            return None
+            return
         try:
             self._exclusions = corrections_of(self.slide.id).exclusions
-            if kept := kept_path(self.run, self.slide.id, folders=self.result_folders):
-                return self._show(read_result(kept))
+            given = self._given(self.slide.id)
+            if kept := kept_path(self.run, self.slide.id, folders=self.result_folders, **given):
+                self._show(read_result(kept))
         except EmmilError as error:
             self.report_error(error)
-        if self.slide.reader.spacing:
+        if self.result is None and self.slide.reader.spacing:
             self.analyse()
 
     def analyse(self) -> None:
@@ -230,9 +256,8 @@ class Session:
             self.jobs.submit(self._analysis_job(path, identity, Priority.BACKGROUND), first=first)
 
     def _analysis_job(self, path: Path, identity: str, priority: Priority) -> Job:
-        run, entry = self.run, self.entry(identity)
+        run, options = self.run, self._given(identity)
         assert run
-        options = {"mpp": self._table_mpp(identity), "covariates": dict(entry.columns) if entry else None}
         function = "napari_emmil.pipeline.analysis:analyse"
         job = Job(f"Analysing {path.name}", function, (run, path), options, priority=priority)
         job.on_done = job.on_error = partial(self._finish, job, run, path)
@@ -284,9 +309,20 @@ class Session:
         self.selected_cell = self.extra_map = self.shown_round = self.unfinished = self.result = None
         self.no_answer = ""
 
+    def _given(self, identity: str) -> dict[str, Any]:
+        """What the label table adds to a slide, as the options of `analyse`."""
+        assert self.run
+        entry, covariates = self.entry(identity), None
+        if entry:
+            cells = {column_key(heading): cell for heading, cell in entry.columns.items()}
+            covariates = {
+                each.name: cells.get(column_key(each.name), "") for each in self.run.model.covariates
+            }
+        return {"mpp": self._table_mpp(identity), "covariates": covariates}
+
     def _table_mpp(self, identity: str) -> float | None:
-        row = self.entry(identity) or (self.run.training_slide(identity) if self.run else None)
-        return row.mpp if row else None
+        row = self.entry(identity)
+        return self._corrected_scales.get(identity) or (row.mpp if row else None)
 
     def _update_hidden(self) -> None:
         self.hidden = self.hides(self.slide.id) if self.slide else False
@@ -303,9 +339,3 @@ class Session:
 
     def _index_cohort(self) -> None:
         self._entries = {entry.slide_id: entry for entry in self.cohort.entries} if self.cohort else {}
-
-
-def free_folder(beside: Path) -> Path:
-    """A sibling that does not exist yet: run-2 for run, run-3 for run-2."""
-    stem = re.sub(r"-\d{1,2}$", "", beside.name)
-    return next(path for number in count(2) if not (path := beside.with_name(f"{stem}-{number}")).exists())

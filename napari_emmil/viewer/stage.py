@@ -9,11 +9,9 @@ import numpy as np
 from napari_emmil.arrays import Floats
 from napari_emmil.errors import EmmilError
 from napari_emmil.slides.geometry import Box
-from napari_emmil.viewer.reader import SLIDE_KEY, placement, slide_layer
+from napari_emmil.viewer.maps import UM_AT_1X
+from napari_emmil.viewer.reader import SLIDE_KEY, placement, show_scale_bar, slide_layer
 from napari_emmil.viewer.session import Session
-
-UM_AT_1X = 10.0
-"""µm per screen pixel at 1X, by the convention that 20X is 0.5 µm/px."""
 
 
 class Stage:
@@ -120,8 +118,7 @@ class Stage:
             layers.move(layers.index(self.layer), 0)
         if self.layer.ndim == 3:
             self._viewer.dims.set_point(self._viewer.dims.ndim - 3, slide.plane)
-        bar = self._viewer.canvas.overlays.scale_bar
-        bar.visible = bar.box = True
+        show_scale_bar(self._viewer)
         self.fit()
         self._on_moved()
 

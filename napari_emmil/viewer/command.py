@@ -1,0 +1,33 @@
+"""The command line that trains as the Train tab would."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+_REPEATED = ("leave_out",)  # labels may hold commas
+
+
+def training_command(labels: Path, slides: Path, out: Path, *options: BaseModel, device: str = "auto") -> str:
+    """Quoted for a POSIX shell, as a cluster has. Options that are at their default are left out."""
+    words = ["emmil", "train", str(labels), "--slides", str(slides), "--out", str(out)]
+    for model in options:
+        for name, value in model.model_dump(exclude_defaults=True).items():
+            words += _words(name, value)
+    return shlex.join(words + ["--device", device] * (device != "auto"))
+
+
+def _words(name: str, value: object) -> Iterator[str]:
+    option = name.replace("_", "-")
+    if isinstance(value, bool):
+        yield f"--{option}" if value else f"--no-{option}"
+        return
+    if isinstance(value, dict):
+        texts = [f"{key}={item}" for key, item in value.items()]
+    elif isinstance(value, tuple):
+        texts = list(value) if name in _REPEATED else [",".join(map(str, value))]
+    else:
+        texts = [str(value)]
+    for text in texts:
+        yield from [f"--{option}={text}"] if text.startswith("-") else [f"--{option}", text]

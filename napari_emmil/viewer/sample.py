@@ -1,0 +1,43 @@
+"""File > Open Sample: a synthetic slide at once, then a model that is trained on others like it."""
+
+from typing import Any
+
+import napari
+
+from napari_emmil.slides.synthetic import draw_demo_slide
+from napari_emmil.store.folders import cache_folder
+from napari_emmil.store.runs import Run
+from napari_emmil.viewer.jobs import Job
+from napari_emmil.viewer.reader import LayerData, read_slide
+
+_SEED = 1000  # none of the demo cohort's
+
+
+def demo_sample() -> list[LayerData]:
+    path = cache_folder() / "sample" / "synthetic-sample.tiff"
+    if not path.exists():
+        draw_demo_slide(path.with_suffix(".drawing"), seed=_SEED).replace(path)
+    if viewer := napari.current_viewer():
+        _train_demo(viewer)
+    return read_slide(path)
+
+
+def _train_demo(viewer: napari.Viewer) -> None:
+    from napari_emmil.viewer.panel import panel_of
+
+    panel = panel_of(viewer)
+    panel.dock_all()
+    panel.show_tab("Prediction")
+
+    def load(demo: Any) -> None:
+        train = panel.tab("Train")
+        if panel.session.run is None:
+            panel.session.use_run(Run(demo.run))
+        if not train.labels.line_edit.value:
+            train.labels.value, train.slides.value = demo.labels, demo.slides
+
+    if panel.session.run is None:
+        folder = cache_folder() / "sample" / "demo"
+        panel.session.jobs.submit(
+            Job("Training the demo", "napari_emmil.pipeline.demo:demo", (folder,), on_done=load)
+        )

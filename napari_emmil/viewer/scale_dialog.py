@@ -1,0 +1,42 @@
+"""Asking for the scale of a slide whose file states none. It never suggests a value."""
+
+from collections.abc import Callable
+
+from qtpy.QtWidgets import QDialog, QDialogButtonBox, QLineEdit, QVBoxLayout, QWidget
+
+from napari_emmil.cohort.numbers import parse_number
+from napari_emmil.slides.slide import CREDIBLE_MPP
+from napari_emmil.viewer.controls import label, row, tooltip
+
+
+class ScaleDialog(QDialog):
+    def __init__(self, parent: QWidget, name: str, on_given: Callable[[float], object]) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Scale of the slide")
+        self.setMinimumWidth(400)
+        self.entry = QLineEdit()
+        self.entry.setToolTip(tooltip("The width of one pixel at full resolution, in micrometres."))
+        buttons = QDialogButtonBox(
+            QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel
+        )
+        self.ok = buttons.button(QDialogButtonBox.StandardButton.Ok)
+        self.ok.setEnabled(False)
+        low, high = CREDIBLE_MPP
+        layout = QVBoxLayout(self)
+        layout.addWidget(label(f"How large is one pixel of {name}?", style="heading"))
+        layout.addWidget(
+            label(
+                "The scanner's software shows it: about 0.25 µm for a 40X scan, and 0.5 µm for 20X. "
+                "A wrong scale gives a wrong answer. It is remembered for this slide."
+            )
+        )
+        layout.addWidget(row(self.entry, label(f"µm per pixel ({low:g} to {high:g})")))
+        layout.addWidget(buttons)
+        self.entry.textChanged.connect(lambda: self.ok.setEnabled(low <= self._typed() <= high))
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        self.accepted.connect(lambda: on_given(self._typed()))
+        self.finished.connect(self.deleteLater)
+
+    def _typed(self) -> float:
+        return parse_number(self.entry.text()) or 0

@@ -1,0 +1,102 @@
+"""The training settings, as a form made from `Settings`, which holds the defaults and the limits."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit
+from psygnal import Signal
+
+from napari_emmil.cohort.numbers import parse_number
+from napari_emmil.errors import EmmilError
+from napari_emmil.settings import DeviceName, Filter, Settings, take_options
+from napari_emmil.slides.quality import Quality
+from napari_emmil.viewer.controls import tooltip
+
+_NUMBERS = {
+    "patch_size": "Patch size, px",
+    "p1": "P1, slide level",
+    "p2": "P2, class level",
+    "sigma": "Smoothing σ",
+    "rounds": "EM rounds",
+    "epochs": "Epochs a round",
+    "locations": "Patches a slide",
+    "inner_folds": "Inner folds",
+    "seed": "Seed",
+}
+_LISTS = {"covariates": "Clinical columns", "evidence": "Evidence"}
+_BACKGROUNDS = ("auto", "none")
+
+
+class SettingsForm:
+    """`container.native` is the widget. An empty box means the default, which it shows in grey."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        defaults = Settings()
+        self.container: Container[Any] = Container()
+        self.container.margins = (0, 0, 0, 0)
+        self._classes: Sequence[str] = ()
+        self._add(ComboBox(choices=get_args(Settings.model_fields["preset"].annotation)), "preset", "Method")
+        self._add_box("encoder", "Encoder", defaults.encoder)
+        self._add(
+            ComboBox(choices=lambda _: [*_BACKGROUNDS, *self._classes]), "background_class", "Background"
+        )
+        self._add_box("fine", "Fine µm/px", defaults.mpp[0], "the scale of a patch; 0.5 is 20X")
+        self._add_box("coarse", "Coarse µm/px", defaults.mpp[1], "the scale of its surroundings; 2 is 5X")
+        self._add(CheckBox(value=True), "two_scales", "Use both scales", "off, only the fine scale is used")
+        for name, title in (_NUMBERS | _LISTS).items():
+            default = getattr(defaults, name)
+            self._add_box(
+                name,
+                title,
+                default if default not in (None, ()) else "none" if name == "covariates" else "automatic",
+            )
+        for name in get_args(Filter):
+            what = Quality[name.upper()].title.lower()
+            tip = "switch it off where such areas may be the diagnosis"
+            self._add(CheckBox(value=True), name, f"Leave out: {what}", tip)
+        self._add(CheckBox(value=defaults.corrections), "corrections", "Use my corrections")
+        self._add(ComboBox(choices=get_args(DeviceName)), "device", "Device", "auto takes the fastest")
+
+    def __getitem__(self, name: str) -> Any:
+        return self.container[name]
+
+    def offer_backgrounds(self, classes: Sequence[str]) -> None:
+        self._classes = [name for name in classes if name not in _BACKGROUNDS]
+        self["background_class"].reset_choices()
+
+    def settings(self) -> Settings:
+        """Raises `EmmilError` for what cannot be a setting."""
+        defaults = Settings()
+        options: dict[str, Any] = {
+            name: self[name].value for name in ("preset", "background_class", "corrections")
+        }
+        options["encoder"] = self["encoder"].value.strip() or defaults.encoder
+        options |= {name: self._number(name, getattr(defaults, name)) for name in _NUMBERS}
+        options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}
+        scales = self._number("fine", defaults.mpp[0]), self._number("coarse", defaults.mpp[1])
+        options["mpp"] = scales if self["two_scales"].value else scales[:1]
+        options["keep"] = tuple(name for name in get_args(Filter) if not self[name].value)
+        return take_options(Settings, options)
+
+    def _number(self, name: str, default: float | None) -> float | None:
+        text = self[name].value.strip()
+        if text and parse_number(text) is None:
+            raise EmmilError(
+                f"“{self[name].label}” is “{text}”. Type a number, or empty the box for the default."
+            )
+        return parse_number(text) if text else default
+
+    def _add_box(self, name: str, title: str, default: object, tip: str = "") -> None:
+        box = LineEdit()
+        box.native.setPlaceholderText(str(default))
+        self._add(box, name, title, tip)
+
+    def _add(self, widget: Any, name: str, title: str, tip: str = "") -> None:
+        tip = tip or Settings.model_fields[name].description or ""
+        widget.name, widget.label, widget.tooltip = name, title, tooltip(f"{tip[0].upper()}{tip[1:]}.")
+        if isinstance(widget, CheckBox):
+            widget.text = title
+        widget.changed.connect(lambda: self.changed.emit())
+        self.container.append(widget)
