@@ -19,9 +19,9 @@ _COLON_LOOKALIKE = "\u2236"  # QuPath would read a real colon as "class: subclas
 _DISCRIMINATIVE, _SLIDE_THRESHOLD_ONLY = "#000000", "#999999"
 
 
-def write_geojson(path: Path, run: Run, result: SlideResult) -> None:
+def write_geojson(path: Path, run: Run, result: SlideResult, maps: Maps | None = None) -> None:
     """The regions of the most likely class after smoothing, then the discriminative regions."""
-    model, maps = run.model, Maps.of(run, result)
+    model, maps = run.model, maps or Maps.of(run, result)
     scores = {
         f"Mean probability of {name}": column
         for name, column in zip(model.patch_classes, result.probabilities.T, strict=True)

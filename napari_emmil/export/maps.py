@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from napari_emmil.arrays import Floats, Mask
+from napari_emmil.mil.thresholds import Selection
 from napari_emmil.store.model import Model
 from napari_emmil.store.results import Answer, SlideResult, discriminative
 from napari_emmil.store.runs import Run
@@ -13,20 +14,22 @@ from napari_emmil.store.runs import Run
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    """With the run's own P1, P2 and σ."""
-
     smoothed: Floats
     """(n, patch classes)"""
     label: int
-    """The class that `discriminative` is for: a training slide's own label, else the prediction."""
+    """The class that `discriminative` is for."""
     discriminative: Mask
     passes_class_threshold: Mask
     """The rest of `discriminative` is kept only because the rule keeps a share of every slide."""
 
     @classmethod
-    def of(cls, run: Run, result: SlideResult) -> Self:
-        known, selection = run.training_slide(result.summary.slide_id), run.model.selection
-        label = run.model.classes.index(known.label if known else result.answer.prediction)
+    def of(
+        cls, run: Run, result: SlideResult, label: int | None = None, selection: Selection | None = None
+    ) -> Self:
+        """By default for a training slide's own label, else the prediction, with the run's P1, P2 and σ."""
+        known, selection = run.training_slide(result.summary.slide_id), selection or run.model.selection
+        if label is None:
+            label = run.model.classes.index(known.label if known else result.answer.prediction)
         smoothed = result.smoothed(selection.sigma)
         scores = smoothed[:, label]
         passes = scores >= run.class_threshold(label, selection.p2, selection.sigma)

@@ -65,8 +65,8 @@ def make_run(folder, classes=CLASSES, *, labels=None, sigma=0.0, **settings):
     return Run(folder)
 
 
-def make_result(model, grid, quality, probabilities, *, slide_id="0123456789ab", origin=(0, 0), **answer):
-    """`probabilities` are (n, classes) for the tissue cells. The answer is the last class unless given."""
+def make_result(model, grid, quality, scores, *, slide_id="0123456789ab", origin=(0, 0), **answer):
+    """`scores` are (n, classes) for the tissue cells. The answer is the last class unless given."""
     count = len(model.classes)
     fields = {
         "prediction": model.classes[-1],
@@ -84,6 +84,7 @@ def make_result(model, grid, quality, probabilities, *, slide_id="0123456789ab",
         run_id=model.id,
         inputs=Inputs(),
         grid=grid,
+        locations=len(scores),
         bounds_origin=origin,
         scale_weights=(1.0,),
         answer=Answer(**fields | answer),
@@ -91,9 +92,7 @@ def make_result(model, grid, quality, probabilities, *, slide_id="0123456789ab",
     )
     cells = np.argwhere(quality == Quality.TISSUE).astype(np.int32)
     blank = np.zeros((len(cells), count), np.float32)
-    return SlideResult(
-        summary, quality, cells, probabilities[None].astype(np.float32), blank[:, 0], blank, blank
-    )
+    return SlideResult(summary, quality, cells, scores[None].astype(np.float32), blank[:, 0], blank, blank)
 
 
 @dataclass

@@ -1,0 +1,41 @@
+"""The label and the patient that the user typed for a slide. Keyed by content, so they survive a move."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from napari_emmil.errors import StoreError
+from napari_emmil.store.files import write_bytes, writing
+from napari_emmil.store.folders import data_folder
+from napari_emmil.store.model import Record
+
+
+class Typed(Record):
+    label: str = ""
+    patient: str = ""
+
+
+_NOTHING = Typed()
+
+
+def recall_typed(slide_id: str) -> Typed:
+    path = _path(slide_id)
+    try:
+        return Typed.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return _NOTHING
+    except (OSError, ValidationError):
+        raise StoreError(f"{path} cannot be read. Delete it, and type the slide's label again.") from None
+
+
+def remember_typed(slide_id: str, typed: Typed) -> None:
+    write_bytes(_path(slide_id), typed.model_dump_json().encode())
+
+
+def forget_typed(slide_id: str) -> None:
+    with writing(_path(slide_id)):
+        _path(slide_id).unlink(missing_ok=True)
+
+
+def _path(slide_id: str) -> Path:
+    return data_folder() / "labels" / f"{slide_id}.json"

@@ -1,0 +1,135 @@
+"""Typing a label and a patient for the open slide, and saving them all as a table."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QComboBox, QLineEdit
+
+from napari_emmil.cohort.text import listing, spellings, tidy
+from napari_emmil.errors import EmmilError
+from napari_emmil.export.tables import write_table
+from napari_emmil.store.typed import Typed
+from napari_emmil.viewer.controls import Fold, button, confirm, fill, label, row, show_text, tooltip
+from napari_emmil.viewer.pickers import pick_target
+from napari_emmil.viewer.tab import Tab
+from napari_emmil.viewer.worklist.catalogue import Catalogue
+from napari_emmil.viewer.worklist.items import Item
+from napari_emmil.viewer.worklist.label_table import LabelTable, gather_labels
+
+_PAUSE_MS = 300
+
+
+class Labeller(Fold):
+    """What is typed is stored at the next pause, and before the slide changes or the window closes."""
+
+    def __init__(self, tab: Tab, catalogue: Catalogue, on_enter: Callable[[], object]) -> None:
+        self.label, self.patient, self.message = QComboBox(), QLineEdit(), label(style="hint")
+        self.label.setEditable(True)
+        self.label.setCompleter(None)  # "tumour" must not become "tumour, treated" unasked
+        self.label.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
+        self.label.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.label.setMinimumContentsLength(14)
+        self.label.lineEdit().setPlaceholderText("Diagnosis")
+        self.label.setToolTip(tooltip("The open slide's diagnosis: its label. Enter opens the next slide."))
+        self.patient.setPlaceholderText("Patient")
+        self.patient.setToolTip(tooltip("Slides with the same patient form a case, and are tested together."))
+        self.save = button(
+            "Save label table…", "Write the labelled slides to a CSV file that training reads.", self._ask
+        )
+        super().__init__(
+            "Label slides",
+            "No label table yet? Type each slide's diagnosis here. It is kept at once.",
+            row(self.label, self.patient),
+            self.message,
+            self.save,
+        )
+        self._tab, self._catalogue = tab, catalogue
+        self._item: Item | None = None
+        self._shown = Typed()
+        self._pause = QTimer(self)
+        self._pause.setSingleShot(True)
+        self._pause.timeout.connect(self.store)
+        self.label.editTextChanged.connect(lambda: self._pause.start(_PAUSE_MS))
+        self.patient.textEdited.connect(lambda: self._pause.start(_PAUSE_MS))
+        for field in (self.label.lineEdit(), self.patient):
+            field.returnPressed.connect(lambda: (self.store(), on_enter()))
+        self.header.toggled.connect(lambda: self.refresh())
+
+    def refresh(self) -> None:
+        item, blinded = self._catalogue.current, self._tab.session.blinded
+        item = item if item and item.typed and not blinded else None
+        if item is not self._item or not self._pause.isActive():
+            self.store()
+            self._show(item)
+        editable = bool(item and not item.entry)
+        # Read-only rather than disabled, so that the cursor stays in the field from slide to slide.
+        for field in (self.label.lineEdit(), self.patient):
+            field.setReadOnly(not editable)
+        self.label.setEnabled(not blinded and not (item and item.entry))
+        self.save.setEnabled(not blinded)
+
+    def store(self) -> None:
+        self._pause.stop()
+        item, typed = self._item, self._typed()
+        if item and not item.entry and typed != self._shown:
+            with self._tab.panel.reporting():
+                self._catalogue.type_in(item, typed)
+                self._shown = typed
+
+    def save_table(self, path: Path) -> None:
+        self.store()
+        session, items = self._tab.session, list(self._catalogue.items.values())
+        in_use = session.cohort.table if session.cohort else None
+        if in_use and in_use.resolve() == path.resolve():
+            cause = "is the label table in use, and may hold rows and columns that this list lacks"
+            session.report_error(EmmilError(f"{path} {cause}. Save under another name."))
+        else:
+            session.jobs.in_thread(partial(gather_labels, items, session.run), partial(self._check, path))
+
+    def _typed(self) -> Typed:
+        return Typed(label=tidy(self.label.currentText()), patient=tidy(self.patient.text()))
+
+    def _show(self, item: Item | None) -> None:
+        wanted = Typed(label=item.label, patient=item.patient) if item else Typed()
+        if item is not self._item:
+            labels = {each.label for each in self._catalogue.items.values()} - {""}
+            fill(self.label, sorted(spellings(labels).values()), -1)
+            self.label.setEditText(wanted.label)
+            self.label.lineEdit().selectAll()
+            self.patient.setText(wanted.patient)
+            self._pause.stop()
+            self._item, self._shown = item, wanted
+            self.message.clear()
+        if self._tab.session.blinded:
+            show_text(self.message, "Labels are hidden in blinded reading.")
+        elif item and item.entry:
+            show_text(self.message, "This label comes from the label table. Change it there.")
+        elif not self.message.text().startswith("Saved"):
+            show_text(self.message, "" if self._catalogue.current else "Open a slide to label it.")
+
+    def _ask(self) -> None:
+        pick_target(self, "Save label table", "labels.csv", "CSV table", self.save_table)
+
+    def _check(self, path: Path, table: LabelTable) -> None:
+        def write() -> None:
+            self._tab.session.jobs.in_thread(partial(write_table, path, table.rows), lambda _: written())
+
+        def written() -> None:
+            show_text(self.message, f"Saved {len(table.rows):,} labels to {path.name}. Next: the Train tab.")
+
+        doubts = []
+        if table.unreadable:
+            doubts.append(f"These cannot be read, and are left out: {listing(table.unreadable)}.")
+        if table.without_patient:
+            doubts.append(
+                f"Slides with no patient ({table.without_patient:,}) will each count as a patient. If some "
+                "belong together, accuracy will look too good."
+            )
+        if not table.rows:
+            self._tab.session.report_error(EmmilError("No slide has a label yet. Open one and type it."))
+        elif doubts:
+            confirm(self, "\n\n".join(doubts), "Save anyway", write)
+        else:
+            write()

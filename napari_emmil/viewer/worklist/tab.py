@@ -1,0 +1,192 @@
+"""The Slides tab."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import napari
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QLineEdit
+
+from napari_emmil.errors import SlideError
+from napari_emmil.slides.files import find_slides
+from napari_emmil.viewer.controls import button, column, combo, label, row, tooltip
+from napari_emmil.viewer.pickers import pick_folder
+from napari_emmil.viewer.tab import Tab
+from napari_emmil.viewer.worklist.arrangement import FILTERS, ORDERS
+from napari_emmil.viewer.worklist.backlog import Backlog
+from napari_emmil.viewer.worklist.items import Item
+from napari_emmil.viewer.worklist.labeller import Labeller
+from napari_emmil.viewer.worklist.model import Worklist
+from napari_emmil.viewer.worklist.table import SlideTable
+
+_REDRAW_MS = 250
+_OPEN_TIP = "List every slide in a folder and its subfolders. Nothing is written there."
+
+
+class SlidesTab(Tab):
+    title = "Slides"
+
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.worklist = Worklist(self.session, self.listen)
+        self.catalogue = self.worklist.catalogue
+        self.backlog = Backlog(self.session, self.worklist, self.listen)
+        self._welcome, self._list = self._build_welcome(), self._build_list()
+        self.add(self._welcome, self._list, stretch=1)
+        self._redraw = QTimer(self)
+        self._redraw.setSingleShot(True)
+        self._redraw.timeout.connect(self.refresh)
+        self.listen(self.worklist.changed, self._redraw_soon)
+        self.listen(self.worklist.rearranged, self.refresh)
+        self.listen(self.catalogue.changed, self.labeller.refresh)
+        self.listen(self.session.reviews_changed, self.refresh, 0)
+        self.watch(self._on_opened, "slide")
+        self.panel.keys.add("N", "Next slide", partial(self.step, 1))
+        self.panel.keys.add("P", "Previous slide", partial(self.step, -1))
+
+    def open_folder(self, folder: Path) -> None:
+        def show(paths: list[Path]) -> None:
+            if not paths:
+                message = (
+                    f"{folder} holds no slides. Choose a folder with scanner files, such as .svs or .ndpi."
+                )
+                return self.session.report_error(SlideError(message))
+            self.session.error, self.session.paths = "", tuple(paths)
+            self.catalogue.include_cohort(False)
+            return self._show_all()
+
+        self.session.jobs.in_thread(partial(find_slides, folder), show)
+
+    def open(self, item: Item) -> None:
+        self.labeller.store()
+        if item is self.catalogue.current:
+            return
+        try:
+            self.session.open_slide(item.path)
+        except SlideError as error:
+            item.opens, item.problem = False, str(error)
+            self.session.report_error(error)
+            self.refresh()
+
+    def step(self, step: int) -> None:
+        if item := self.worklist.neighbour(step):
+            self.open(item)
+
+    def refresh(self) -> None:
+        self._redraw.stop()
+        items, slides, current = self.catalogue.items, self.worklist.slides, self.catalogue.current
+        self._welcome.setVisible(not items)
+        self._list.setVisible(bool(items))
+        self.table.show_lines(self.worklist.lines)
+        self.labeller.refresh()
+        count = f"{len(slides):,} slide{'s' * (len(slides) != 1)}" if slides else "None match"
+        self.position.setText(
+            f"{slides.index(current) + 1:,} of {len(slides):,}" if current in slides else count
+        )
+        self.previous.setEnabled(bool(self.worklist.neighbour(-1)))
+        self.next.setEnabled(bool(self.worklist.neighbour(1)))
+        self.back.setVisible(bool(self.session.cohort) and not self.catalogue.with_cohort)
+        waiting = sum(item.awaits_analysis for item in items.values())
+        if not self.session.run:
+            text = "Choose a model…"
+        elif self.backlog.analysing_all:
+            text = f"Stop ({waiting:,} to go)"
+        else:
+            text = f"Analyse all ({waiting:,})" if waiting else "Analyse all"
+        self.analyse.setText(text)
+        self.analyse.setEnabled(not self.session.run or not all(item.kept for item in items.values()))
+
+    def keyPressEvent(self, event: Any) -> None:
+        if self.table.hasFocus() and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down):
+            self.step(1 if event.key() == Qt.Key.Key_Down else -1)
+        else:
+            super().keyPressEvent(event)
+
+    def release(self) -> None:
+        self.labeller.store()
+        self._redraw.stop()
+        super().release()
+
+    def _build_welcome(self) -> Any:
+        show = self.panel.show_tab
+        welcome = column(
+            label("Start here", style="title"),
+            label("Open a folder of scanned slides to look through them, label them or analyse them."),
+            button("Open a folder of slides…", _OPEN_TIP, self._ask_folder, primary=True),
+            label("\nIs there a spreadsheet of their diagnoses?"),
+            button("Train a model…", "Go to the Train tab.", partial(show, "Train")),
+            label("\nHave you been given a trained model?"),
+            button("Load a model…", "Go to the Prediction tab.", partial(show, "Prediction")),
+        )
+        welcome.layout().addStretch()
+        return welcome
+
+    def _build_list(self) -> Any:
+        self.order = combo(
+            "The order. “Most worth my time” puts uncertain, unusual and disputed slides first, and those "
+            "that you have judged last. A patient's slides stay together.",
+            lambda _: self._choose(),
+            list(ORDERS),
+        )
+        self.filter = combo("Which slides to list.", lambda _: self._choose(), list(FILTERS))
+        self.search = QLineEdit()
+        self.search.setPlaceholderText("Search")
+        self.search.setClearButtonEnabled(True)
+        self.search.setToolTip(tooltip("Find slides by name, patient, label, prediction or verdict."))
+        self.search.textChanged.connect(lambda: self._choose())
+        self.analyse = button(
+            "", "Let the model analyse every slide in the background. Results are kept.", self._analyse
+        )
+        self.back = button(
+            "Add the label table's slides",
+            "List the slides of the Train tab's label table too.",
+            partial(self.catalogue.include_cohort, True),
+        )
+        self.table = SlideTable(self.session, self.catalogue, self.open)
+        self.previous = button("← Previous", "Open the previous slide (key P).", partial(self.step, -1))
+        self.next = button("Next →", "Open the next slide (key N).", partial(self.step, 1))
+        self.position = label()
+        self.position.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.labeller = Labeller(self, self.catalogue, partial(self.step, 1))
+        choices = row(self.order, self.filter, self.search)
+        for index, share in enumerate((8, 6, 5)):
+            choices.layout().setStretch(index, share)
+        return column(
+            row(button("Open folder…", _OPEN_TIP, self._ask_folder), self.analyse),
+            self.back,
+            choices,
+            self.table,
+            row(self.previous, self.position, self.next),
+            self.labeller,
+        )
+
+    def _ask_folder(self) -> None:
+        pick_folder(self, "Folder of slides", self.open_folder)
+
+    def _choose(self) -> None:
+        self.worklist.choose(self.order.currentText(), self.filter.currentText(), self.search.text())
+        self.table.scrollToTop()
+
+    def _show_all(self) -> None:
+        self.filter.setCurrentIndex(0)
+        self.search.clear()
+
+    def _analyse(self) -> None:
+        if not self.session.run:
+            self.panel.show_tab("Prediction")
+        elif self.backlog.analysing_all:
+            self.backlog.stop()
+        else:
+            self.backlog.analyse_all()
+        self.refresh()
+
+    def _redraw_soon(self) -> None:
+        if not self._redraw.isActive():
+            self._redraw.start(_REDRAW_MS)
+
+    def _on_opened(self) -> None:
+        self.refresh()
+        self.table.reveal(self.catalogue.current)
+        if self.session.slide:  # later, so that the open slide's own analysis is first in line
+            QTimer.singleShot(0, self.backlog.read_ahead)
