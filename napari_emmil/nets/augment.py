@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from napari_emmil.arrays import Floats, Pixels
+from napari_emmil.nets.batches import to_device
 
 STAIN_DEVIATION = 0.15
 """Standard deviation of the Gaussian factors on haematoxylin and eosin."""
@@ -45,7 +46,7 @@ def _scale_stains(planes: Tensor, factors: Floats) -> Tensor:
     gains = np.column_stack([factors, np.ones(len(factors))])
     mixing = ((_STAINS_FROM_RGB * gains[:, None, :]) @ _RGB_FROM_STAINS).astype(np.float32)
     logs = planes.flatten(2).float().clamp_(min=1).div_(255).log_()
-    mixed = torch.from_numpy(mixing).to(planes.device).mT @ logs
+    mixed = to_device(mixing, planes.device).mT @ logs
     return mixed.clamp_(max=0).exp_().mul_(255).view(planes.shape)
 
 

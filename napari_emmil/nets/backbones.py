@@ -1,18 +1,14 @@
 """Pretrained image models from timm, and the embedding that is taken from any model."""
 
 import math
-import pickle
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import timm
 import torch
-from timm.layers import SwiGLUPacked
+from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
-from napari_emmil.errors import EmmilError
 from napari_emmil.nets.hub import EncoderFiles
 
 # Facts from model cards that neither config.json nor the shapes of the weights reveal.
@@ -47,18 +43,6 @@ def whole_tokens(patch_size: int, token_size: int) -> int:
     return max(1, round(patch_size / token_size)) * token_size
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    if path.suffix == ".safetensors":
-        return safetensors.torch.load_file(path)
-    try:
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except pickle.UnpicklingError as error:
-        raise EmmilError(
-            f"{path} is damaged or holds more than weights, and loading it could run code. "
-            "Use the model's safetensors file."
-        ) from error
-
-
 class TimmEmbedding(nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
@@ -84,7 +68,7 @@ def timm_backbone(name: str, files: EncoderFiles, patch_size: int) -> Backbone:
     arguments |= files.config.get("model_args", {})
     if any(key.startswith("pretrained") for key in arguments):
         raise ValueError("its model_args name other weights")
-    arguments |= _vit_arguments(architecture, read_weights(files.weights))
+    arguments |= _vit_arguments(architecture, files.tensors)
     overlay = {
         key: described[key] for key in ("mean", "std", "input_size", "fixed_input_size") if key in described
     }

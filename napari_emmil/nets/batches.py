@@ -13,6 +13,7 @@ from torch import Tensor
 from napari_emmil.arrays import Pixels
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.device import Device
+from napari_emmil.nets.streams import stop_if_abandoned
 
 R = TypeVar("R")
 
@@ -24,12 +25,17 @@ _GPU_BATCH_PIXELS = 256 * 400 * 400
 _GPU_LOCK = threading.Lock()  # MPS is not thread-safe, and one caller at a time bounds GPU memory
 
 
-def to_device(array: NDArray[np.generic], device: Device) -> Tensor:
+def to_device(array: NDArray[np.generic], device: Device | torch.device) -> Tensor:
     """Copy without waiting where the device can. Send pixels as bytes: a quarter of the traffic."""
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
-    if device.torch.type == "cuda":
-        return tensor.pin_memory().to(device.torch, non_blocking=True)
-    return tensor.to(device.torch)
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    target = device.torch if isinstance(device, Device) else device
+    if target.type == "cuda":
+        return tensor.pin_memory().to(target, non_blocking=True)
+    return tensor.to(target)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, RuntimeError) and "out of memory" in str(error)  # MPS has no type for it
 
 
 class BatchLimit:
@@ -46,7 +52,7 @@ class BatchLimit:
             try:
                 return work(size)
             except RuntimeError as error:
-                if "out of memory" not in str(error):  # MPS has no error type for it
+                if not is_out_of_memory(error):
                     raise
             if size == 1:
                 raise EmmilError(
@@ -84,6 +90,8 @@ class BatchedNetwork:
     @torch.inference_mode()
     def on_device(self, pixels: Pixels, batch_size: int) -> Tensor:
         """The float32 outputs, still on the device."""
-        batches = (pixels[start : start + batch_size] for start in range(0, len(pixels), batch_size))
-        outputs = [self._forward(to_device(batch, self._device)) for batch in batches]
+        outputs = []
+        for start in range(0, len(pixels), batch_size):
+            stop_if_abandoned()
+            outputs.append(self._forward(to_device(pixels[start : start + batch_size], self._device)))
         return self._finish(torch.cat(outputs)).float()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_emmil.nets.batches import to_device
 from napari_emmil.nets.layers import StridedConv, normalise_and_pool, pooled_size
 
 TABLE_1_MIN_SIZE = 200
@@ -24,7 +25,7 @@ class PatchCnn(nn.Module):
     output: nn.Linear
 
     def features(self, pixels: Tensor, momentum: float | None = None) -> Tensor:
-        """The convolutional part. With a `momentum`, batch statistics are used, and remembered by that share."""
+        """The convolutional part. Training passes the `momentum` of the batch statistics."""
         raise NotImplementedError
 
     def penultimate(self, features: Tensor, rng: np.random.Generator | None = None) -> Tensor:
@@ -51,7 +52,9 @@ class Table1Cnn(PatchCnn):
         self.output = nn.Linear(320, classes)
 
     def features(self, pixels: Tensor, momentum: float | None = None) -> Tensor:
-        parts = pixels.split(1) if pixels.is_cpu else [pixels]  # one patch's first maps fill a CPU's cache
+        parts = (
+            torch.split(pixels, 1) if pixels.is_cpu else [pixels]
+        )  # one patch's first maps fill a CPU's cache
         maps = torch.cat([normalise_and_pool(self.conv1(_standardise(part)), 6, 4) for part in parts])
         maps = normalise_and_pool(self.conv2(maps), 3, 2)
         maps = self.conv4(self.conv3(maps).relu_()).relu_()
@@ -61,7 +64,7 @@ class Table1Cnn(PatchCnn):
         for layer in (self.full1, self.full2):
             features = layer(features).relu()
             if rng is not None:
-                kept = torch.from_numpy(rng.random(features.shape) >= _DROPOUT).to(features.device)
+                kept = to_device(rng.random(features.shape) >= _DROPOUT, features.device)
                 features = features * kept / (1 - _DROPOUT)
         return features
 
@@ -69,7 +72,7 @@ class Table1Cnn(PatchCnn):
 class CompactCnn(PatchCnn):
     """Smaller filters and fewer maps, as in Sec. 5.2. Batch normalisation lets it learn in few steps."""
 
-    hidden, learning_rate, shard = 128, 3e-3, 16
+    hidden, learning_rate, shard = 128, 2e-3, 16
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -121,7 +124,8 @@ def build_cnn(size: int, classes: int, rng: np.random.Generator | None = None) -
                     nn.init.zeros_(layer.bias)
         # Starting undecided avoids the large first gradients that switch units off for good.
         nn.init.normal_(network.output.weight, std=0.01, generator=generator)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    network.to(memory_format=torch.channels_last)
+    return network
 
 
 def _standardise(pixels: Tensor) -> Tensor:

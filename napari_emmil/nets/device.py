@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import joblib
 import torch
+from torch import device as TorchDevice
+from torch import dtype as TorchType
 
 from napari_emmil.errors import EmmilError
 
@@ -20,8 +23,8 @@ _AMPERE = 8  # the first CUDA generation with bfloat16 arithmetic
 class Device:
     """`dtype` is the type of convolutions and matrix products; `cores` counts usable CPU cores."""
 
-    torch: torch.device
-    dtype: torch.dtype
+    torch: TorchDevice
+    dtype: TorchType
     description: str
     cores: int = _CORES
 
@@ -32,7 +35,11 @@ class Device:
 
 def choose_device(name: str = "auto") -> Device:
     """The device called `cpu`, `cuda` or `mps`, or for `auto` the fastest one present."""
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     if name == "auto":
         name = next(kind for kind, is_present in present.items() if is_present())
     elif name not in present or not present[name]():

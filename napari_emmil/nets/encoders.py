@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.backbones import Backbone, timm_backbone
-from napari_emmil.nets.batches import BatchedNetwork, BatchLimit
+from napari_emmil.nets.batches import BatchedNetwork, BatchLimit, is_out_of_memory
 from napari_emmil.nets.device import Device, mixed_precision
 from napari_emmil.nets.fused_resnet import FusedResNet, can_fuse
 from napari_emmil.nets.hub import find_files, full_name
@@ -64,23 +64,35 @@ def load_encoder(
     try:
         build = transformers_backbone if "model_type" in files.config else timm_backbone
         backbone = build(name, files, patch_size)
-        with files.weights.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256")
-        digest.update(np.array([backbone.mean, backbone.std], "<f4").tobytes())
-        if checksum not in (None, digest.hexdigest()):
+        found = _checksum(files.tensors, backbone)
+        if checksum not in (None, found):
             raise EmmilError(
                 f"{files.weights} is not the version of the encoder {name} that this run was trained with. "
                 "Get a folder with the original encoder from whoever made the run, or train again."
             )
-        return Encoder(full_name(name), digest.hexdigest(), backbone, device)
+        return Encoder(full_name(name), found, backbone, device)
     except EmmilError:
         raise
     except Exception as error:  # a model's constructor can fail in any way on a file that is not ours
+        if is_out_of_memory(error):
+            raise EmmilError(
+                f"The encoder {name} does not fit in the free memory of {device.description}. "
+                "Close other programs that use it, choose a smaller encoder, or use --device cpu."
+            ) from error
         cause = " ".join(str(error).split())[:300]
         raise EmmilError(
             f"The encoder {name} in {files.weights.parent} cannot be used on {patch_size} px patches "
             f"({type(error).__name__}: {cause}). Download it again, or choose another encoder."
         ) from error
+
+
+def _checksum(tensors: dict[str, Tensor], backbone: Backbone) -> str:
+    """Of the numbers and not the file, since one model may be cached in either of two formats."""
+    digest = hashlib.sha256(np.array([backbone.mean, backbone.std], "<f4").tobytes())
+    for key, tensor in sorted(tensors.items()):
+        digest.update(key.encode())
+        digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _fastest_model(backbone: Backbone, device: Device) -> Callable[[Tensor], Tensor]:
@@ -93,7 +105,7 @@ def _fastest_model(backbone: Backbone, device: Device) -> Callable[[Tensor], Ten
         if type(layer) in (nn.Conv2d, nn.Linear):
             layer.to(device.dtype)
         if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)
     model.to(device.torch)
 
     def forward(images: Tensor) -> Tensor:

@@ -104,11 +104,7 @@ class Examples:
     def _read(self, slides: SharedReaders, block: _Block) -> list[Example]:
         patches = slides.read(block.key, block.cells, margin=True, scales=[self._scale])
         targets = block.targets * (self.count / self._total_weight) * ~patches.unreadable[:, None]
-        # Copies, so that no patch keeps a whole block alive.
-        return [
-            (patches.pixels[0][row].copy(), target)
-            for row, target in zip(patches.index[0], targets, strict=True)
-        ]
+        return [(patches.pixels[0][row], targets[cell]) for cell, row in enumerate(patches.index[0])]
 
 
 def _blocks_of(lesson: Lesson, scale: int, classes: int) -> list[_Block]:

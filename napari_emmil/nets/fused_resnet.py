@@ -21,9 +21,8 @@ def can_fuse(network: Any, device: Device) -> bool:
         device.is_cpu
         and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
         and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        and type(network) is ResNet
-        and type(network.conv1) is nn.Conv2d
-        and type(network.maxpool) is nn.MaxPool2d
+        and isinstance(network, ResNet)
+        and nn.Sequential not in (type(network.conv1), type(network.maxpool))
         and all(
             type(layer) in _PLAIN_LAYERS
             for name, layer in network.named_modules()

@@ -1,14 +1,19 @@
 """From an encoder's name to its configuration and weights file. Only data is fetched, never code."""
 
 import json
+import pickle
 import re
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import safetensors.torch
 import timm
-from huggingface_hub import errors as hub_errors
+import torch
+from huggingface_hub.errors import RemoteEntryNotFoundError
+from torch import Tensor
 
 from napari_emmil.errors import EmmilError
 
@@ -27,6 +32,18 @@ class EncoderFiles:
     preprocessor: dict[str, Any]
     weights: Path
 
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        if self.weights.suffix == ".safetensors":
+            return safetensors.torch.load_file(self.weights)
+        try:
+            return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
+        except pickle.UnpicklingError as error:
+            raise EmmilError(
+                f"{self.weights} is damaged or holds more than weights, and loading it could run code. "
+                "Use the model's safetensors file."
+            ) from error
+
 
 def full_name(name: str) -> str:
     """The name that means the same model later and elsewhere: with timm's tag, or an absolute path."""
@@ -42,15 +59,16 @@ def find_files(name: str, folder: Path | None = None) -> EncoderFiles:
     if folder is not None:
         return _read_folder(folder)
     if hub_name := _HUB_NAME.fullmatch(name):
-        return _read_folder(_fetch(name, hub_name["repository"], hub_name["revision"]))
+        get = partial(_fetch, name, hub_name["repository"], hub_name["revision"])
+        config = _read_json(get(_CONFIG))
+        preprocessor = _read_json(get(_PREPROCESSOR)) if "model_type" in config else {}
+        return EncoderFiles(config, preprocessor, get(*_WEIGHT_FILES))
     if registered := _registered(name):
         if not registered.hf_hub_id:
             raise EmmilError(f"timm has no weights on Hugging Face for {name}. Choose another encoder.")
         repository, _, revision = registered.hf_hub_id.partition("@")
         names = (registered.hf_hub_filename,) if registered.hf_hub_filename else _WEIGHT_FILES
-        weights = _cached(repository, revision or None, names) or _download(
-            name, repository, revision or None, names
-        )
+        weights = _fetch(name, repository, revision or None, *names)
         config = {"architecture": registered.architecture, "pretrained_cfg": registered.to_dict()}
         return EncoderFiles(config, {}, weights)
     if not Path(name).expanduser().is_dir():
@@ -89,24 +107,12 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise EmmilError(f"{path} cannot be read ({error}). Copy or download it again.") from error
 
 
-def _fetch(name: str, repository: str, revision: str | None) -> Path:
-    """The cached folder of a Hugging Face model."""
-
-    def get(*choices: str) -> Path:
-        return _cached(repository, revision, choices) or _download(name, repository, revision, choices)
-
-    if "model_type" in _read_json(get(_CONFIG)):
-        get(_PREPROCESSOR)
-    return get(*_WEIGHT_FILES).parent
-
-
-def _cached(repository: str, revision: str | None, choices: tuple[str, ...]) -> Path | None:
-    paths = (huggingface_hub.try_to_load_from_cache(repository, file, revision=revision) for file in choices)
-    return next((Path(path) for path in paths if isinstance(path, str)), None)
-
-
-def _download(name: str, repository: str, revision: str | None, choices: tuple[str, ...]) -> Path:
-    """The first of `choices` that the repository has."""
+def _fetch(name: str, repository: str, revision: str | None, *choices: str) -> Path:
+    """One of the files `choices`: from the cache without any request, or else downloaded."""
+    for file in choices:
+        cached = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     for file in choices:
         try:
@@ -115,7 +121,7 @@ def _download(name: str, repository: str, revision: str | None, choices: tuple[s
             huggingface_hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
             return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
         except Exception as error:  # the HTTP library, and so its errors, vary with the client's version
-            if isinstance(error, hub_errors.EntryNotFoundError) and hasattr(error, "response"):
+            if isinstance(error, RemoteEntryNotFoundError):
                 continue
             raise EmmilError(_explain(name, repository, error)) from error
     raise EmmilError(f"The encoder {name} has no {' or '.join(choices)}. Choose another, {_FOLDER_REMEDY}.")

@@ -44,7 +44,7 @@ def normalise_and_pool(maps: Tensor, window: int, stride: int) -> Tensor:
         if maps.dtype == torch.float16:  # too narrow for fourth powers
             maps = maps.float()
         if maps.requires_grad:
-            return _NormaliseAndPool.apply(maps, window, stride)  # type: ignore[no-untyped-call,no-any-return]
+            return _NormaliseAndPool.apply(maps, window, stride)  # type: ignore[no-any-return]
         fourth_powers, _ = _normalised_to_the_fourth(_relu(maps))
         return _pool_without_indices(fourth_powers, window, stride).sqrt_().sqrt_()
 
@@ -90,14 +90,14 @@ class _NormaliseAndPool(torch.autograd.Function):
     """Only the maxima pass gradients back, so most of the derivative is taken at the pooled size."""
 
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, window: int, stride: int) -> Tensor:
+    def forward(ctx: Any, maps: Tensor, window: int, stride: int) -> Any:
         maps = _relu(maps)
         fourth_powers, divisors = _normalised_to_the_fourth(maps)
-        pooled, places = nn.functional.max_pool2d_with_indices(fourth_powers, window, stride, ceil_mode=True)
+        ctx.pooling = [window] * 2, [stride] * 2, [0, 0], [1, 1], True  # no padding or dilation; round up
+        pooled, places = torch.ops.aten.max_pool2d_with_indices(fourth_powers, *ctx.pooling)
         pooled.sqrt_().sqrt_()
         chosen = _by_place(divisors).gather(1, _by_place(places))
         ctx.save_for_backward(maps, pooled, places, chosen)
-        ctx.pooling = [window] * 2, [stride] * 2, [0, 0], [1, 1], True
         return pooled
 
     @staticmethod

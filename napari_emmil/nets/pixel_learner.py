@@ -22,7 +22,7 @@ from napari_emmil.progress import Progress, Reporter, silent
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.patches import split_blocks
 
-_LAST_PEAK = 0.3  # the last round's learning rate, as a share of the first's
+_LAST_PEAK = 0.05  # share of the first learning rate left in the last round; more memorises wrong labels
 _DENSE_ROWS = 16
 
 
@@ -131,7 +131,7 @@ def _scorer(network: PatchCnn, size: int, device: Device) -> BatchedNetwork:
     def finish(features: Tensor) -> Tensor:
         """In float32, and always on as many rows: a product's rounding depends on its shape."""
         padded = nn.functional.pad(features.float(), (0, 0, 0, -len(features) % _DENSE_ROWS))
-        hidden = [network.penultimate(rows) for rows in padded.split(_DENSE_ROWS)]
+        hidden = [network.penultimate(rows) for rows in torch.split(padded, _DENSE_ROWS)]
         outputs = [torch.cat([network.output(rows).softmax(1), rows], 1) for rows in hidden]
         return torch.cat(outputs)[: len(features)]
 

@@ -1,5 +1,6 @@
 """Many blocks at once. One thread per core, each running a whole network, beats sharing each layer."""
 
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -8,12 +9,14 @@ from typing import TypeVar
 
 import torch
 
+from napari_emmil.errors import StoppedError
 from napari_emmil.nets.device import Device
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_STREAMS = 32  # beyond this the threads mostly wait for Python's lock, and memory grows
+_this_stream = threading.local()
 
 
 def stream_count(device: Device) -> int:
@@ -28,10 +31,12 @@ def stream_pool(device: Device) -> Iterator[ThreadPoolExecutor]:
     # Freeing one large block teaches glibc's malloc to reuse blocks up to that size. Otherwise it
     # returns every feature map to the system, and page faults take a third of the time.
     torch.empty(31 * 2**20, dtype=torch.uint8)
-    pool = ThreadPoolExecutor(stream_count(device), "emmil-stream", initializer=_use_one_core)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(stream_count(device), "emmil-stream", _start_stream, (abandoned,))
     try:
         yield pool
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # threads started later inherit the last value set anywhere
 
@@ -55,6 +60,13 @@ def run_streams(work: Callable[[T], R], items: Iterable[T], device: Device) -> G
                 yield future.result()
 
 
-def _use_one_core() -> None:
+def stop_if_abandoned() -> None:
+    """For long work to call now and then: raises in a stream whose result nobody awaits any more."""
+    if hasattr(_this_stream, "abandoned") and _this_stream.abandoned.is_set():
+        raise StoppedError("Stopped.")
+
+
+def _start_stream(abandoned: threading.Event) -> None:
+    _this_stream.abandoned = abandoned
     torch.get_num_threads()  # a thread's first call resets its count, so get that over with
     torch.set_num_threads(1)

@@ -48,7 +48,7 @@ class Trainer:
         self._loss = torch.zeros((), device=device.torch)
 
     def step(self, batch: list[Example], rng: np.random.Generator, pool: Executor) -> None:
-        """Learn from one batch. Nothing here waits for a GPU to finish."""
+        """Learn from one batch. A GPU is not waited for, so the next batch is prepared meanwhile."""
         if self._device.is_cpu:
             loss = self._accumulate(pool.map(self._learn, *self._shards(batch, self._network.shard, rng)))
         else:
@@ -69,7 +69,8 @@ class Trainer:
         """The weighted cross-entropy of all the patches so far."""
         if not self._loss.isfinite():
             raise EmmilError(
-                f"Training overflowed on {self._device.description}. Set EMMIL_PRECISION=float32 and train again."
+                f"Training overflowed on {self._device.description}. "
+                "Set EMMIL_PRECISION=float32 and train again."
             )
         return float(self._loss)
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.backbones import Backbone, pool_stages, pool_tokens, read_weights, whole_tokens
+from napari_emmil.nets.backbones import Backbone, pool_stages, pool_tokens, whole_tokens
 from napari_emmil.nets.hub import EncoderFiles
 
 _TOKEN_MODELS = ("vit", "dinov2", "dinov2_with_registers")
@@ -52,8 +52,9 @@ def transformers_backbone(name: str, files: EncoderFiles, patch_size: int) -> Ba
     )
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call,unused-ignore]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call,unused-ignore]
-    network, loaded = transformers.MODEL_MAPPING[config_type].from_pretrained(
-        None, config=config, state_dict=read_weights(files.weights), output_loading_info=True
+    model_type: Any = transformers.MODEL_MAPPING[config_type]
+    network, loaded = model_type.from_pretrained(
+        None, config=config, state_dict=dict(files.tensors), output_loading_info=True
     )
     if missing := sorted(key for key in loaded["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"the weights lack {missing[0]}")
