@@ -6,6 +6,7 @@ contributions:
     - {id: napari-emmil.sample, title: Synthetic demo, python_name: "napari_emmil.viewer.sample:demo_sample"}
     - {id: napari-emmil.slides, title: Slides, python_name: "napari_emmil.viewer.worklist.tab:SlidesTab"}
     - {id: napari-emmil.prediction, title: Prediction, python_name: "napari_emmil.viewer.prediction:PredictionTab"}
+    - {id: napari-emmil.review, title: Review, python_name: "napari_emmil.viewer.review.tab:ReviewTab"}
     - {id: napari-emmil.thresholds, title: Thresholds, python_name: "napari_emmil.viewer.thresholds:ThresholdsTab"}
     - {id: napari-emmil.train, title: Train, python_name: "napari_emmil.viewer.train:TrainTab"}
   readers:
@@ -20,5 +21,6 @@ contributions:
   widgets:
     - {command: napari-emmil.slides, display_name: Slides}
     - {command: napari-emmil.prediction, display_name: Prediction}
+    - {command: napari-emmil.review, display_name: Review}
     - {command: napari-emmil.thresholds, display_name: Thresholds}
     - {command: napari-emmil.train, display_name: Train}

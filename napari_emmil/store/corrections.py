@@ -48,7 +48,9 @@ class Corrections:
         limits = self._limit_map(grid)
         return np.where(quality == Quality.TISSUE, limits, quality)
 
-    def fixes(self, grid: Grid, cells: Ints, patch_classes: Sequence[str], label: int) -> Ints | None:
+    def fixes(
+        self, grid: Grid, cells: Ints, patch_classes: Sequence[str], label: int, background: int | None = None
+    ) -> Ints | None:
         """For the (n, 2) cells of a slide with that label, values of `Fix` or classes; None if all free."""
         if not self.marks:
             return None
@@ -62,8 +64,10 @@ class Corrections:
                 ruled[where] = Fix.KEEP if about == label else about
             elif about == label:
                 ruled[where] = Fix.DROP
-            else:  # "not X" says nothing about this slide's label, but it takes back an earlier "X"
-                ruled[where] = np.where(ruled[where] == about, Fix.FREE, ruled[where])
+            elif about != Fix.FREE:
+                # "Not X" takes back an earlier "X". Only on a background slide is the label confirmed.
+                rest = Fix.KEEP if label == background else Fix.FREE
+                ruled[where] = np.where(np.isin(ruled[where], (about, Fix.FREE)), rest, ruled[where])
         ruled[self._limit_map(grid) != Quality.TISSUE] = Fix.EXCLUDE
         fixes: Ints = ruled[cells[:, 0], cells[:, 1]]
         return fixes if (fixes != Fix.FREE).any() else None

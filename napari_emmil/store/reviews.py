@@ -30,7 +30,8 @@ CREATE INDEX IF NOT EXISTS notes_by_slide ON notes (slide_id);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-_STANDING = "FROM notes JOIN actions ON actions.id = action WHERE undone IS NULL"
+_JOINED = "notes JOIN actions ON actions.id = action"
+_STANDING = f"FROM {_JOINED} WHERE undone IS NULL"
 _ENTRIES = f"SELECT slide_id, kind, text, shape, action, reviewer, time, run_id, blinded {_STANDING}"
 
 
@@ -138,6 +139,11 @@ class Reviews:
 
     def of_slide(self, slide_id: str) -> SlideReview:
         return self.overview(slide_id).get(slide_id, SlideReview())
+
+    def ever_judged(self, slide_id: str, reviewer: str) -> bool:
+        """An undone verdict counts too: it lifted the blinding."""
+        query = f"SELECT 1 FROM {_JOINED} WHERE slide_id = ? AND kind = ? AND reviewer = ?"
+        return bool(self._rows(query, [slide_id, Kind.VERDICT.value, reviewer]))
 
     def class_names(self) -> list[str]:
         """The names in "another class" marks, on any slide."""

@@ -12,6 +12,7 @@ from napari_emmil.viewer.answer import AnswerView
 from napari_emmil.viewer.controls import button, label, row, show_text
 from napari_emmil.viewer.exports import ExportButton
 from napari_emmil.viewer.map_controls import MapControls
+from napari_emmil.viewer.review.why import WhyThisAnswer
 from napari_emmil.viewer.scale_dialog import ScaleDialog
 from napari_emmil.viewer.tab import Tab
 
@@ -44,8 +45,7 @@ class PredictionTab(Tab):
         self.model = label()
         self.add(self.name, self.hint, self.problem, *self.steps.values(), self.answer, self.maps, self.area)
         self.add(self.given_scale)
-        # SECTIONS: review adds WhyThisAnswer(self) here. Then delete this line.
-        self.add(ExportButton(self))
+        self.add(WhyThisAnswer(self), ExportButton(self))
         self.body.addStretch()
         results_tip = "Choose a folder that “emmil predict” wrote elsewhere, to use its results."
         self.add(

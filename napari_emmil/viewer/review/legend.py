@@ -1,0 +1,20 @@
+"""The colour of each kind of mark: on the slide, on a tile and on its button."""
+
+from qtpy.QtGui import QColor, QIcon, QPixmap
+
+from napari_emmil.store.reviews import Kind
+
+# Bright enough to stand out on H&E and on the heatmaps, and to carry black text.
+COLOURS = {
+    Kind.DISCRIMINATIVE: "#ff7a29",
+    Kind.NOT_DISCRIMINATIVE: "#56c8ff",
+    Kind.CLASS: "#2ee6a8",
+    Kind.ARTEFACT: "#b0b0b0",
+    Kind.OUTLINE: "#f0e442",
+}
+
+
+def swatch(kind: Kind) -> QIcon:
+    square = QPixmap(10, 10)
+    square.fill(QColor(COLOURS[kind]))
+    return QIcon(square)

@@ -1,0 +1,100 @@
+"""The Review tab."""
+
+from functools import partial
+
+import napari
+from qtpy.QtCore import QTimer
+
+from napari_emmil.store.reviews import Reviews
+from napari_emmil.store.runs import Run
+from napari_emmil.viewer.controls import Fold, button, label, show_text
+from napari_emmil.viewer.review.browser import Browser
+from napari_emmil.viewer.review.changes import Changes
+from napari_emmil.viewer.review.desk import Desk, counted
+from napari_emmil.viewer.review.history import History
+from napari_emmil.viewer.review.latest import Latest
+from napari_emmil.viewer.review.marking import Marking
+from napari_emmil.viewer.review.overlay import MarksOverlay
+from napari_emmil.viewer.review.verdict import Verdict
+from napari_emmil.viewer.tab import Tab
+
+_LONGEST_REPORT = 100
+
+
+class ReviewTab(Tab):
+    title = "Review"
+
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.desk = desk = Desk(self.session)
+        self.watch(desk.reload, "slide")
+        self.listen(self.session.reviews_changed, desk.reload, max_args=0)
+        self.browser = Browser(self)
+        self.marking = Marking(self, desk, self.browser)
+        self.overlay = MarksOverlay(self, desk)
+        self.verdict, self.history, self.changes = Verdict(self, desk), History(self, desk), Changes(self)
+        self.report = label(style="hint")
+        self.retrain = button(
+            "Retrain",
+            "Train a new run beside this one, with the same slides and settings and with the marks on the "
+            "training slides. The present run stays.",
+            self.session.retrain,
+            primary=True,
+        )
+        self._counting, self._marks = Latest(self.session.jobs), 0
+        self.add(self.browser, stretch=1)
+        self.add(self.marking, self.report, self.retrain, self.changes, self.verdict, self.history)
+        self.body.setSpacing(4)
+        for fold in (self.changes, self.verdict, self.history):
+            fold.header.toggled.connect(partial(self._reveal, fold))
+        self.panel.keys.add(".", "Next patch in the gallery", partial(self._step, 1))
+        self.panel.keys.add(",", "Previous patch in the gallery", partial(self._step, -1))
+        self.listen(desk.reported, self._report)
+        self.listen(self.session.reviews_changed, self._count, max_args=0)
+        self.watch(self._count, "run")
+        self.watch(self._enable, "training")
+        self.watch(lambda: self.report.setText(""), "run", "hidden")
+
+    def release(self) -> None:
+        super().release()
+        self.marking.lasso.clear()
+        for lines in (self.marking.lasso.lines, self.overlay.lines):
+            lines.release()
+        self.browser.gallery.thumbnails.close()
+
+    def _step(self, by: int) -> None:
+        self.panel.show_tab(self.title)
+        self.browser.step(by)
+
+    def _report(self, text: str) -> None:
+        run, slide = self.session.run, self.session.slide
+        if len(text) > _LONGEST_REPORT:
+            text = text[:_LONGEST_REPORT] + "…"
+        if (
+            run
+            and slide
+            and not run.training_slide(slide.id)
+            and text.startswith("Saved")
+            and " mark" in text
+        ):
+            text += ". Retraining uses marks on training slides only; this is not one."
+        show_text(self.report, text)
+
+    def _reveal(self, fold: Fold, opened: bool) -> None:
+        if opened:  # once the layout has made room for it
+            QTimer.singleShot(50, partial(self.scroller.ensureWidgetVisible, fold, 0, 0))
+
+    def _count(self) -> None:
+        self._counting.ask(partial(_training_marks, self.session.run), self._enable)
+
+    def _enable(self, marks: int | None = None) -> None:
+        self._marks = self._marks if marks is None else marks
+        run = self.session.run
+        self.retrain.setText(f"Retrain with {counted(self._marks, 'mark')}" if self._marks else "Retrain")
+        undone = bool(run and run.training and run.training.corrected_locations)
+        self.retrain.setEnabled(bool(run and not self.session.training and (self._marks or undone)))
+
+
+def _training_marks(run: Run | None) -> int:
+    reviews = Reviews().overview().items() if run else ()
+    return sum(review.marks for slide_id, review in reviews if run and run.training_slide(slide_id))
