@@ -16,9 +16,6 @@ from napari_emmil.nets.fused_resnet import FusedResNet, can_fuse
 from napari_emmil.nets.hub import find_files, full_name
 from napari_emmil.nets.transformers_models import transformers_backbone
 
-EMBEDDING_VERSION = 1
-"""Part of cache keys; changes when the same weights would give other embeddings."""
-
 
 class Encoder(BatchedNetwork):
     """A `PatchNetwork` that gives (n, width) embeddings.
