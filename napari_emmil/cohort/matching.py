@@ -71,7 +71,7 @@ def match_rows(table: Table, names: SlideNames) -> Matching:
         number, cells, _ = claim.row
         for path in _find_files(claim, names, by_prefix, result):
             mpp = _parse_mpp(cells[mpp_column], claim, result.problems) if mpp_column else None
-            barcode = match[0] if (match := _TCGA_PATIENT.match(path.name)) else ""
+            barcode = barcode_patient(path.name)
             if result.patient_column:
                 patient = cells[result.patient_column]
                 patient = "" if text_key(patient) in SPREADSHEET_ERRORS else patient
@@ -87,6 +87,11 @@ def match_rows(table: Table, names: SlideNames) -> Matching:
             message = f"{path.name} starts with more than one id: {rivals}. Use --patient-table instead."
             result.problems += [Problem("error", claim.row.number, message) for claim in ids.values()]
     return result
+
+
+def barcode_patient(file_name: str) -> str:
+    """The patient in a TCGA barcode; empty for any other name."""
+    return match[0] if (match := _TCGA_PATIENT.match(file_name)) else ""
 
 
 def merge_repeats(

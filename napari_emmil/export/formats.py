@@ -1,31 +1,33 @@
 """The formats in which one slide's result can be exported."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import get_args
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.settings import ExportFormat
+from napari_emmil.slides.slide import Slide
+from napari_emmil.store.results import SlideResult
+from napari_emmil.store.runs import Run
 
-if TYPE_CHECKING:
-    from napari_emmil.slides.slide import Slide
-    from napari_emmil.store.results import SlideResult
-    from napari_emmil.store.runs import Run
-
-SUFFIXES = {"geojson": ".geojson", "ome-tiff": ".ome.tif", "html": ".html", "png": ".png"}
-FORMATS = tuple(SUFFIXES)
+_SUFFIXES = {"geojson": ".geojson", "ome-tiff": ".ome.tif", "html": ".html", "png": ".png"}
+FORMATS = get_args(ExportFormat)
 
 
 def export_path(format: str, folder: Path, name: str) -> Path:
     if format not in FORMATS:
         raise EmmilError(f"There is no export format '{format}'. Choose from {', '.join(FORMATS)}.")
-    return folder / format / (name + SUFFIXES[format])
+    return folder / format / (name + _SUFFIXES[format])
+
+
+def slide_outputs(folder: Path, name: str) -> list[Path]:
+    """Every file that `predict` may write under a slide's name; the patch table is the first."""
+    return [folder / "patches" / f"{name}.csv", *(export_path(each, folder, name) for each in FORMATS)]
 
 
 def export_slide(format: str, folder: Path, name: str, run: Run, result: SlideResult, slide: Slide) -> Path:
     """Write folder/<format>/<name>.<suffix>, and return that path."""
     path = export_path(format, folder, name)
-    # Imported here: the command line reads FORMATS, and each writer brings a heavy library.
+    # Imported here: each writer brings a heavy library.
     if format == "geojson":
         from napari_emmil.export.geojson import write_geojson
 

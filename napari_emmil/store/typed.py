@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from napari_emmil.cohort.text import text_key
 from napari_emmil.errors import StoreError
 from napari_emmil.store.files import write_bytes, writing
 from napari_emmil.store.folders import data_folder
@@ -35,6 +36,12 @@ def remember_typed(slide_id: str, typed: Typed) -> None:
 def forget_typed(slide_id: str) -> None:
     with writing(_path(slide_id)):
         _path(slide_id).unlink(missing_ok=True)
+
+
+def slides_typed_as(patient: str) -> set[str]:
+    """The ids of the slides for which this patient was typed."""
+    ids = (path.stem for path in _path("*").parent.glob("*.json"))
+    return {slide_id for slide_id in ids if text_key(recall_typed(slide_id).patient) == text_key(patient)}
 
 
 def _path(slide_id: str) -> Path:

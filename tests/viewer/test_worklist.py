@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from napari_emmil.cohort.check import check_cohort
-from napari_emmil.errors import NoDiagnosisError
+from napari_emmil.errors import EmmilError, NoDiagnosisError
 from napari_emmil.export.tables import write_table
 from napari_emmil.slides.files import find_slides
 from napari_emmil.store.cache import Cache
@@ -161,6 +161,17 @@ def test_analyse_all_goes_on_past_a_failure_and_obeys_stop(shelf):
     assert desk.answer() == "s3"  # it finished before it heard
     assert not backlog.analysing_all
     assert not desk.session.jobs.busy
+
+
+def test_analyse_all_ends_on_a_fault_that_every_slide_would_meet(shelf):
+    Cache().clear()
+    desk = Desk()
+    backlog = Backlog(desk.session, desk.worklist, desk.listen)
+    desk.set(paths=tuple(find_slides(shelf.slides)), run=shelf.run)
+    backlog.analyse_all()
+    for _ in range(2):
+        desk.answer(EmmilError("The encoder is missing."))
+    assert (desk.session.error, desk.session.jobs.busy) == ("The encoder is missing.", False)
 
 
 def test_the_next_slide_is_analysed_ahead(desk, shelf):

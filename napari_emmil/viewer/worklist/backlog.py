@@ -4,9 +4,10 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from napari_emmil.errors import SlideError
+from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.slide import open_slide
+from napari_emmil.store.results import SlideResult
 from napari_emmil.viewer.jobs import Priority
 from napari_emmil.viewer.session import Session
 from napari_emmil.viewer.worklist.catalogue import Listen
@@ -23,9 +24,10 @@ class Backlog:
         self._session, self._worklist = session, worklist
         self._queue: deque[Item] = deque()
         self._running: Path | None = None
+        self._fault = ""
         self.analysing_all = False
         worklist.changed.connect(self._feed)
-        listen(session.analysed, self._on_analysed, 1)
+        listen(session.analysed, self._on_analysed, 2)
         listen(session.jobs.changed, self._notice_stop, 0)
 
     def analyse_all(self) -> None:
@@ -63,10 +65,15 @@ class Backlog:
         self.analysing_all &= bool(self._running)
         return None
 
-    def _on_analysed(self, path: Path) -> None:
-        if path == self._running:
-            self._running = None
-            self._feed()
+    def _on_analysed(self, path: Path, outcome: SlideResult | EmmilError) -> None:
+        if path != self._running:
+            return
+        fault = "" if isinstance(outcome, SlideResult | SlideError) else str(outcome)
+        if fault and fault == self._fault:  # a missing encoder, say: every other slide would fail alike
+            self._session.error = fault
+            self._queue.clear()
+        self._running, self._fault = None, fault
+        self._feed()
 
     def _notice_stop(self) -> None:
         """The panel's Stop button, or a new run, ends our job without an announcement."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,7 +14,7 @@ from napari_emmil.cohort.text import text_key
 from napari_emmil.errors import EmmilError
 from napari_emmil.store.results import SlideResult
 from napari_emmil.store.reviews import Reviews, SlideReview
-from napari_emmil.store.typed import Typed, remember_typed
+from napari_emmil.store.typed import Typed, recall_typed, remember_typed
 from napari_emmil.viewer.session import Session
 from napari_emmil.viewer.worklist.items import UNREVIEWED, Finding, Item, list_items
 from napari_emmil.viewer.worklist.survey import CaseFinding, Facts, Shelf, take_turn
@@ -153,7 +154,10 @@ class Catalogue:
             if item.slide_id != slide.id:  # not yet surveyed, or replaced under the same name
                 item.slide_id, item.typed, item.kept = slide.id, None, None
                 self._annotate(item)
-            item.problem = ""
+            with suppress(EmmilError):  # the survey reports it
+                item.typed = recall_typed(slide.id)
+            item.problem, item.opens = "", True
+            self._regroup()
             self._on_result()
             self._recheck(item)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from napari_emmil.cohort.cohort import Cohort, Entry
-from napari_emmil.cohort.matching import _TCGA_PATIENT
+from napari_emmil.cohort.matching import barcode_patient
 from napari_emmil.cohort.text import text_key
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.store.model import TrainingSlide
@@ -59,7 +59,7 @@ class Item:
             return self.typed.patient
         if row := self.entry or self.trained:
             return "" if row.patient == row.name else row.patient
-        return barcode[0] if (barcode := _TCGA_PATIENT.match(self.path.name)) else ""
+        return barcode_patient(self.path.name)
 
     @property
     def label(self) -> str:

@@ -32,7 +32,7 @@ class Labeller(Fold):
         self.label.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.label.setMinimumContentsLength(14)
         self.label.lineEdit().setPlaceholderText("Diagnosis")
-        self.label.setToolTip(tooltip("The open slide's diagnosis: its label. Enter opens the next slide."))
+        self.label.setToolTip(tooltip("The open slide's label. Enter opens the next unlabelled slide."))
         self.patient.setPlaceholderText("Patient")
         self.patient.setToolTip(tooltip("Slides with the same patient form a case, and are tested together."))
         self.save = button(
@@ -45,38 +45,45 @@ class Labeller(Fold):
             self.message,
             self.save,
         )
-        self._tab, self._catalogue = tab, catalogue
+        self._tab, self._catalogue, self._on_enter = tab, catalogue, on_enter
         self._item: Item | None = None
-        self._shown = Typed()
+        self._shown, self._saved = Typed(), ""
         self._pause = QTimer(self)
         self._pause.setSingleShot(True)
         self._pause.timeout.connect(self.store)
         self.label.editTextChanged.connect(lambda: self._pause.start(_PAUSE_MS))
         self.patient.textEdited.connect(lambda: self._pause.start(_PAUSE_MS))
         for field in (self.label.lineEdit(), self.patient):
-            field.returnPressed.connect(lambda: (self.store(), on_enter()))
-        self.header.toggled.connect(lambda: self.refresh())
+            field.returnPressed.connect(self._go_on)
 
     def refresh(self) -> None:
-        item, blinded = self._catalogue.current, self._tab.session.blinded
-        item = item if item and item.typed and not blinded else None
-        if item is not self._item or not self._pause.isActive():
+        current, blinded = self._catalogue.current, self._tab.session.blinded
+        item = current if current and current.typed and not blinded else None
+        if item is not self._item:
             self.store()
             self._show(item)
-        editable = bool(item and not item.entry)
-        # Read-only rather than disabled, so that the cursor stays in the field from slide to slide.
-        for field in (self.label.lineEdit(), self.patient):
-            field.setReadOnly(not editable)
-        self.label.setEnabled(not blinded and not (item and item.entry))
+        for field in (self.label, self.patient):
+            field.setEnabled(bool(item and not item.entry))
         self.save.setEnabled(not blinded)
+        if blinded:
+            hint = "Labels are hidden in blinded reading."
+        elif item and item.entry:
+            hint = "This label comes from the label table. Change it there."
+        else:
+            hint = "" if item else "Open a slide to label it."
+        show_text(self.message, self._saved or hint)
 
     def store(self) -> None:
         self._pause.stop()
-        item, typed = self._item, self._typed()
-        if item and not item.entry and typed != self._shown:
-            with self._tab.panel.reporting():
+        item, shown = self._item, self._shown
+        typed = Typed(label=tidy(self.label.currentText()), patient=tidy(self.patient.text()))
+        if item and typed != shown:
+            self._shown, self._saved = typed, ""  # first, because the catalogue's news calls `refresh`
+            try:
                 self._catalogue.type_in(item, typed)
-                self._shown = typed
+            except EmmilError as error:
+                self._shown = shown
+                self._tab.session.report_error(error)
 
     def save_table(self, path: Path) -> None:
         self.store()
@@ -88,26 +95,19 @@ class Labeller(Fold):
         else:
             session.jobs.in_thread(partial(gather_labels, items, session.run), partial(self._check, path))
 
-    def _typed(self) -> Typed:
-        return Typed(label=tidy(self.label.currentText()), patient=tidy(self.patient.text()))
+    def _go_on(self) -> None:
+        self.store()
+        self._on_enter()
+        self.label.setFocus()
 
     def _show(self, item: Item | None) -> None:
-        wanted = Typed(label=item.label, patient=item.patient) if item else Typed()
-        if item is not self._item:
-            labels = {each.label for each in self._catalogue.items.values()} - {""}
-            fill(self.label, sorted(spellings(labels).values()), -1)
-            self.label.setEditText(wanted.label)
-            self.label.lineEdit().selectAll()
-            self.patient.setText(wanted.patient)
-            self._pause.stop()
-            self._item, self._shown = item, wanted
-            self.message.clear()
-        if self._tab.session.blinded:
-            show_text(self.message, "Labels are hidden in blinded reading.")
-        elif item and item.entry:
-            show_text(self.message, "This label comes from the label table. Change it there.")
-        elif not self.message.text().startswith("Saved"):
-            show_text(self.message, "" if self._catalogue.current else "Open a slide to label it.")
+        self._item, self._saved = item, ""
+        self._shown = Typed(label=tidy(item.label), patient=tidy(item.patient)) if item else Typed()
+        labels = {each.label for each in self._catalogue.items.values()} - {""}
+        fill(self.label, sorted(spellings(labels).values()), -1)
+        self.label.setEditText(self._shown.label)
+        self.label.lineEdit().selectAll()
+        self.patient.setText(self._shown.patient)
 
     def _ask(self) -> None:
         pick_target(self, "Save label table", "labels.csv", "CSV table", self.save_table)
@@ -117,7 +117,8 @@ class Labeller(Fold):
             self._tab.session.jobs.in_thread(partial(write_table, path, table.rows), lambda _: written())
 
         def written() -> None:
-            show_text(self.message, f"Saved {len(table.rows):,} labels to {path.name}. Next: the Train tab.")
+            self._saved = f"Saved {len(table.rows):,} labels to {path.name}. Choose it in the Train tab."
+            self.refresh()
 
         doubts = []
         if table.unreadable:

@@ -48,11 +48,11 @@ class Worklist:
     def slides(self) -> list[Item]:
         return [line for line in self.lines if isinstance(line, Item)]
 
-    def neighbour(self, step: int) -> Item | None:
+    def neighbour(self, step: int, *, unlabelled: bool = False) -> Item | None:
         """The next (1) or previous (-1) slide, passing over files that cannot be read."""
         slides, current = self.slides[::step], self.catalogue.current
         start = slides.index(current) + 1 if current in slides else 0
-        return next((item for item in slides[start:] if item.opens), None)
+        return next((item for item in slides[start:] if item.opens and not (unlabelled and item.label)), None)
 
     @property
     def _context(self) -> Context:

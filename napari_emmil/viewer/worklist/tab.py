@@ -69,8 +69,8 @@ class SlidesTab(Tab):
             self.session.report_error(error)
             self.refresh()
 
-    def step(self, step: int) -> None:
-        if item := self.worklist.neighbour(step):
+    def step(self, step: int, *, unlabelled: bool = False) -> None:
+        if item := self.worklist.neighbour(step, unlabelled=unlabelled):
             self.open(item)
 
     def refresh(self) -> None:
@@ -96,12 +96,6 @@ class SlidesTab(Tab):
             text = f"Analyse all ({waiting:,})" if waiting else "Analyse all"
         self.analyse.setText(text)
         self.analyse.setEnabled(not self.session.run or not all(item.kept for item in items.values()))
-
-    def keyPressEvent(self, event: Any) -> None:
-        if self.table.hasFocus() and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down):
-            self.step(1 if event.key() == Qt.Key.Key_Down else -1)
-        else:
-            super().keyPressEvent(event)
 
     def release(self) -> None:
         self.labeller.store()
@@ -143,19 +137,18 @@ class SlidesTab(Tab):
             "List the slides of the Train tab's label table too.",
             partial(self.catalogue.include_cohort, True),
         )
-        self.table = SlideTable(self.session, self.catalogue, self.open)
+        self.table = SlideTable(self.session, self.catalogue)
+        self.table.picked.connect(self.open)
+        self.table.stepped.connect(self.step)
         self.previous = button("← Previous", "Open the previous slide (key P).", partial(self.step, -1))
         self.next = button("Next →", "Open the next slide (key N).", partial(self.step, 1))
         self.position = label()
         self.position.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.labeller = Labeller(self, self.catalogue, partial(self.step, 1))
-        choices = row(self.order, self.filter, self.search)
-        for index, share in enumerate((8, 6, 5)):
-            choices.layout().setStretch(index, share)
+        self.labeller = Labeller(self, self.catalogue, partial(self.step, 1, unlabelled=True))
         return column(
-            row(button("Open folder…", _OPEN_TIP, self._ask_folder), self.analyse),
+            row(button("Open folder…", _OPEN_TIP, self._ask_folder), self.analyse, self.search),
             self.back,
-            choices,
+            row(self.order, self.filter),
             self.table,
             row(self.previous, self.position, self.next),
             self.labeller,

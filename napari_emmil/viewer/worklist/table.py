@@ -1,10 +1,9 @@
 """The list itself. Lines are equally high and painted on demand, so their number costs nothing."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
+from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt, Signal
 from qtpy.QtGui import QColor, QFont, QImage, QPainter
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, QTableView
 
@@ -21,15 +20,19 @@ _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 
 
 class SlideTable(QTableView):
-    def __init__(self, session: Session, catalogue: Catalogue, on_pick: Callable[[Item], object]) -> None:
+    picked = Signal(object)
+    stepped = Signal(int)
+    """An arrow key asks for the next (1) or previous (-1) slide."""
+
+    def __init__(self, session: Session, catalogue: Catalogue) -> None:
         super().__init__()
-        self._session, self._catalogue, self._on_pick = session, catalogue, on_pick
+        self._session, self._catalogue = session, catalogue
         self.lines: list[Line] = []
         self._rows = _Rows(self)
         self._thumbnails = Thumbnails(session.jobs, self.viewport().update)
         self.setModel(self._rows)
         self.setItemDelegate(_Delegate(self))
-        self.setToolTip(tooltip("Click a slide to open it."))
+        self.setToolTip(tooltip("Click a slide to open it. The arrow keys go up and down."))
         self.setShowGrid(False)
         self.setTabKeyNavigation(False)
         self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
@@ -78,7 +81,10 @@ class SlideTable(QTableView):
         self._draw_words(painter, area, self.wording(line))
 
     def keyPressEvent(self, event: Any) -> None:
-        event.ignore()  # the arrow keys are the tab's: they open slides, where Qt would only move a cursor
+        if event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down):
+            self.stepped.emit(1 if event.key() == Qt.Key.Key_Down else -1)
+        else:
+            event.ignore()
 
     def _draw_thumbnail(self, painter: QPainter, square: QRect, item: Item) -> None:
         if (pixels := self._thumbnails.get(item)) is None:
@@ -112,9 +118,7 @@ class SlideTable(QTableView):
 
     def _pick(self, index: QModelIndex) -> None:
         line = self.lines[index.row()]
-        line = self.lines[index.row() + 1] if isinstance(line, Heading) else line
-        assert isinstance(line, Item)
-        self._on_pick(line)
+        self.picked.emit(self.lines[index.row() + 1] if isinstance(line, Heading) else line)
 
 
 def _write(

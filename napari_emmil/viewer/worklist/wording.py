@@ -47,7 +47,7 @@ def slide_wording(item: Item, *, has_model: bool, grouped: bool) -> Wording:
 def case_wording(catalogue: Catalogue, patient: str) -> Wording:
     if not (items := catalogue.patients.get(patient)):  # regrouped since the list was last drawn
         return Wording("", "", "", [], "")
-    count, answer, flags = f"{len(items)} slides", "", []
+    count, answer, flags = f"{len(items)} slides", "No case label yet", []
     if found := catalogue.case(patient):
         case = found.case
         answer = f"Case: {case.prediction} {percent(max(case.probabilities))}"
