@@ -41,6 +41,7 @@ def open_viewer(
     window = panel.window
     window.resize(window.size().expandedTo(_COMFORTABLE).boundedTo(window.screen().availableSize()))
     panel.show_tab("Prediction" if paths or loaded else "Train")
+    window.setFocus()  # not in a text box, where the keys would not work
     train = panel.tab("Train")
     for box, path in ((train.labels, labels), (train.slides, slides_folder)):
         if path:

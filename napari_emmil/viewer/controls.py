@@ -1,12 +1,13 @@
 """Small widgets that every tab uses. Whatever text they are given stays text."""
 
 import html
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QComboBox,
+    QFormLayout,
     QHBoxLayout,
     QHeaderView,
     QLabel,
@@ -34,6 +35,7 @@ def label(text: str = "", tip: str = "", *, style: str = "") -> QLabel:
     widget = QLabel()
     widget.setTextFormat(Qt.TextFormat.PlainText)
     widget.setWordWrap(True)
+    widget.setIndent(0)
     widget.setText(text)
     widget.setToolTip(tooltip(tip))
     widget.setMinimumWidth(1)  # a long file name must not widen the panel
@@ -72,12 +74,17 @@ def combo(tip: str, on_pick: Callable[[int], object], items: Sequence[str] = ())
     """`on_pick` gets the new index, except from `fill`."""
     widget = QComboBox()
     widget.setToolTip(tooltip(tip))
-    widget.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    widget.setMinimumContentsLength(8)
+    keep_narrow(widget)
     widget.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
     widget.addItems(items)
     widget.currentIndexChanged.connect(on_pick)
     return widget
+
+
+def keep_narrow(widget: QComboBox) -> None:
+    """A long item must not widen the panel."""
+    widget.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    widget.setMinimumContentsLength(8)
 
 
 def fill(widget: QComboBox, items: Sequence[str], current: int = 0) -> None:
@@ -132,6 +139,23 @@ def _box(layout: QHBoxLayout | QVBoxLayout, widgets: Sequence[QWidget]) -> QWidg
     for widget in widgets:
         layout.addWidget(widget)
     return box
+
+
+class Form(QWidget):
+    """Fields beside their captions. A field with an empty caption takes the whole width."""
+
+    def __init__(self, fields: Iterable[tuple[str, QWidget]]) -> None:
+        super().__init__()
+        self._layout = QFormLayout(self)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+        self._layout.setVerticalSpacing(4)
+        self._layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        for caption, field in fields:
+            self._layout.addRow(*([caption] if caption else []), field)
+
+    def offer(self, field: QWidget, offered: bool) -> None:
+        field.setVisible(offered)
+        self._layout.labelForField(field).setVisible(offered)
 
 
 class Fold(QWidget):

@@ -1,19 +1,17 @@
 """Choosing what is drawn on the slide."""
 
 from magicgui.widgets import Slider
-from qtpy.QtWidgets import QFormLayout, QWidget
 
 from napari_emmil.viewer import maps
-from napari_emmil.viewer.controls import combo, fill, label, tooltip
+from napari_emmil.viewer.controls import Form, combo, fill, tooltip
 from napari_emmil.viewer.tab import Tab
 
 _BY_CLASS = (maps.PROBABILITY, maps.SMOOTHED, maps.REGION)
 _BY_SCALE = (maps.PROBABILITY, maps.LIKELIEST)
 
 
-class MapControls(QWidget):
+class MapControls:
     def __init__(self, tab: Tab) -> None:
-        super().__init__()
         self._session, self._heatmaps = tab.session, tab.panel.heatmaps
         self.map = combo("What to draw on the slide (key M).", self._pick_map)
         self.shown_class = combo("Whose map to draw.", self._pick_class)
@@ -23,29 +21,19 @@ class MapControls(QWidget):
         )
         self.opacity.changed.connect(lambda value: setattr(self._session, "opacity", value / 100))
         tip = "Replay the training (EM) on this slide: what each round trained on, and what it then found."
-        self.round = Slider(min=0, max=1, tooltip=tooltip(tip))
+        self.round = Slider(min=0, max=1)
+        self.round.native.setToolTip(tooltip(tip))
         self.round.changed.connect(self._replay)
-        self._form = QFormLayout(self)
-        self._form.setContentsMargins(0, 0, 0, 0)
-        self._form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-        for name, widget in (
-            ("Map", self.map),
-            ("Class", self.shown_class),
-            ("Scale", self.scale),
-            ("Opacity", self.opacity.native),
-            ("Training round", self.round.native),
-        ):
-            caption = label(name)
-            caption.setWordWrap(False)
-            caption.setMinimumWidth(0)
-            self._form.addRow(caption, widget)
+        fields = {"Map": self.map, "Class": self.shown_class, "Scale": self.scale}
+        sliders = {"Opacity": self.opacity.native, "EM round": self.round.native}
+        self.native = Form((fields | sliders).items())
         tab.listen(self._heatmaps.changed, self._refresh)
         tab.watch(self._refresh, "shown_map", "opacity")
 
     def _refresh(self) -> None:
         session, shown, rounds = self._session, self._heatmaps.shown, self._heatmaps.rounds
         names = list(self._heatmaps.maps)
-        self.setVisible(bool(names))
+        self.native.setVisible(bool(names))
         if not (names and session.run):
             return
         model, name = session.run.model, shown.name if shown else None
@@ -54,18 +42,14 @@ class MapControls(QWidget):
         fill(self.shown_class, classes, classes.index(session.shown_class) if name in _BY_CLASS else -1)
         scales = [f"{maps.power_name(mpp)} alone" for mpp in model.settings.mpp]
         fill(self.scale, ["Both", *scales], 0 if session.shown_scale is None else session.shown_scale + 1)
-        self._offer(self.shown_class, name in _BY_CLASS)
-        self._offer(self.scale, name in _BY_SCALE and len(scales) > 1 and bool(session.result))
-        self._offer(self.round.native, bool(rounds and len(rounds.maps) > 1))
+        self.native.offer(self.shown_class, name in _BY_CLASS)
+        self.native.offer(self.scale, name in _BY_SCALE and len(scales) > 1 and bool(session.result))
+        self.native.offer(self.round.native, bool(rounds and len(rounds.maps) > 1))
         with self.opacity.changed.blocked(), self.round.changed.blocked():
             self.opacity.value = round(100 * session.opacity)
             if rounds:
                 self.round.max = last = len(rounds.maps) - 1
                 self.round.value = last if session.shown_round is None else session.shown_round
-
-    def _offer(self, widget: QWidget, offered: bool) -> None:
-        widget.setVisible(offered)
-        self._form.labelForField(widget).setVisible(offered)
 
     def _pick_map(self, index: int) -> None:
         self._session.show_map([*self._heatmaps.maps, None][index])

@@ -85,6 +85,7 @@ class Panel(QObject):
             return
         self._joined.add(tab)
         dock.setWindowTitle(tab.title)
+        dock.visibilityChanged.connect(self._free_keys)
         docks = [self._dock(self.tabs[title]) for title in TABS if title in self.tabs]
         first, *others = [each for each in docks if each and not each.isFloating()] or [dock]
         for other in others:
@@ -109,6 +110,12 @@ class Panel(QObject):
         self.overlays.close()
         for tab in self.tabs.values():
             tab.release()
+
+    def _free_keys(self, shown: bool) -> None:
+        """Qt leaves the focus in a tab that goes behind another, where a text box would swallow the keys."""
+        dock = self.sender()
+        if not shown and isinstance(dock, QDockWidget) and dock.isAncestorOf(self.window.focusWidget()):
+            self.window.setFocus()
 
     def _on_layer_added(self) -> None:
         self._post(self.stage.adopt_newest)  # once napari has finished adding it

@@ -96,8 +96,8 @@ class Curve(Plot):
         if not values:
             return
         below = QRectF(0, area.bottom() + 2, width, line)
-        self.write(painter, below, f"Round {len(values) - 1}")
-        self.write(painter, below, f"{values[-1]:.0%}" if self._share else f"{values[-1]:.2f}", RIGHT)
+        latest = f"{values[-1]:.0%}" if self._share else f"{values[-1]:.2f}"
+        self.write(painter, below, f"{latest} in round {len(values) - 1}")
         area.adjust(5, 5, -5, -5)
         top, step = 1 if self._share else max(values) or 1, area.width() / max(1, len(values) - 1)
         points = [

@@ -43,7 +43,9 @@ class PredictionTab(Tab):
         )
         self.given_scale = button("", "Correct the scale that you gave for this slide.", self._ask_scale)
         self.model = label()
-        self.add(self.name, self.hint, self.problem, *self.steps.values(), self.answer, self.maps, self.area)
+        self.add(
+            self.name, self.hint, self.problem, *self.steps.values(), self.answer, self.maps.native, self.area
+        )
         self.add(self.given_scale)
         self.add(WhyThisAnswer(self), ExportButton(self))
         self.body.addStretch()

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit
+from magicgui.widgets import CheckBox, ComboBox, LineEdit
 from psygnal import Signal
 
 from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.errors import EmmilError
 from napari_emmil.settings import DeviceName, Filter, Settings, take_options
 from napari_emmil.slides.quality import Quality
-from napari_emmil.viewer.controls import tooltip
+from napari_emmil.viewer.controls import keep_narrow, tooltip
+from napari_emmil.viewer.table_form import form_of
 
 _NUMBERS = {
     "patch_size": "Patch size, px",
@@ -28,14 +29,13 @@ _BACKGROUNDS = ("auto", "none")
 
 
 class SettingsForm:
-    """`container.native` is the widget. An empty box means the default, which it shows in grey."""
+    """An empty box means the default, which it shows in grey."""
 
     changed = Signal()
 
     def __init__(self) -> None:
         defaults = Settings()
-        self.container: Container[Any] = Container()
-        self.container.margins = (0, 0, 0, 0)
+        self._fields: dict[str, Any] = {}
         self._classes: Sequence[str] = ()
         self._add(ComboBox(choices=get_args(Settings.model_fields["preset"].annotation)), "preset", "Method")
         self._add_box("encoder", "Encoder", defaults.encoder)
@@ -58,9 +58,11 @@ class SettingsForm:
             self._add(CheckBox(value=True), name, f"Leave out: {what}", tip)
         self._add(CheckBox(value=defaults.corrections), "corrections", "Use my corrections")
         self._add(ComboBox(choices=get_args(DeviceName)), "device", "Device", "auto takes the fastest")
+        keep_narrow(self["background_class"].native)
+        self.native = form_of(self._fields.values())
 
     def __getitem__(self, name: str) -> Any:
-        return self.container[name]
+        return self._fields[name]
 
     def offer_backgrounds(self, classes: Sequence[str]) -> None:
         self._classes = [name for name in classes if name not in _BACKGROUNDS]
@@ -99,4 +101,4 @@ class SettingsForm:
         if isinstance(widget, CheckBox):
             widget.text = title
         widget.changed.connect(lambda: self.changed.emit())
-        self.container.append(widget)
+        self._fields[name] = widget

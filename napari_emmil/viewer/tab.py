@@ -34,7 +34,7 @@ class Tab(QWidget):
         self.scroller.setWidget(content)
         self.status = Status(self.session)
         layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setContentsMargins(0, 6, 0, 0)  # napari's title bar reaches this far into its dock
         layout.addWidget(self.scroller, 1)
         layout.addWidget(self.status)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)

@@ -1,9 +1,10 @@
 """How to read the label table, with a preview of what that gives."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit
+from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractItemView, QTableWidgetItem
@@ -11,7 +12,7 @@ from qtpy.QtWidgets import QAbstractItemView, QTableWidgetItem
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview
 from napari_emmil.cohort.table import ROLES
-from napari_emmil.viewer.controls import column, fill_table, label, table, tooltip
+from napari_emmil.viewer.controls import Form, column, fill_table, keep_narrow, label, table, tooltip
 
 TABLE_FILES = "Tables (*.csv *.tsv *.txt *.xlsx *.xls *.ods);;All files (*)"
 _TITLES = {
@@ -28,6 +29,11 @@ def path_box(title: str, tip: str, *, folder: bool = False) -> FileEdit:
     box.line_edit.value, box.choose_btn.text = "", "Choose…"
     box.line_edit.tooltip = box.choose_btn.tooltip = box.tooltip = tooltip(tip)
     return box
+
+
+def form_of(fields: Iterable[Any]) -> Form:
+    """magicgui widgets under their labels. Its own container misaligns them in napari's style."""
+    return Form(("" if isinstance(field, CheckBox) else field.label, field.native) for field in fields)
 
 
 def chosen_path(box: FileEdit) -> Path | None:
@@ -58,8 +64,9 @@ class TableForm:
         for name, field in self.fields.items():
             field.tooltip = tooltip(TableOptions.model_fields[name].description or "")
             field.changed.connect(lambda: self.changed.emit())
-        self._container: Container[Any] = Container(widgets=list(self.fields.values()))
-        self._container.margins = (0, 0, 0, 0)
+        self._choosers = [field for field in self.fields.values() if isinstance(field, ComboBox)]
+        for chooser in self._choosers:
+            keep_narrow(chooser.native)
         how = "Untick a label to leave it out. Type the same class beside two labels to merge them."
         self.labels = table(how, ("Label", "Rows", "Class"))
         self.labels.setEditTriggers(QAbstractItemView.EditTrigger.AllEditTriggers)
@@ -67,7 +74,7 @@ class TableForm:
         self.slides = table(
             f"What was matched; up to {_SHOWN_ROWS} slides are listed.", ("Slide", "Class", "Patient")
         )
-        self.native = column(self._container.native, label(how), self.labels, self.slides)
+        self.native = column(form_of(self.fields.values()), label(how), self.labels, self.slides)
 
     def options(self) -> TableOptions:
         values = {name: field.value or None for name, field in self.fields.items()}
@@ -85,7 +92,8 @@ class TableForm:
     def show(self, preview: Preview) -> None:
         self._preview = preview
         with self.changed.blocked():
-            self._container.reset_choices()
+            for chooser in self._choosers:
+                chooser.reset_choices()
         self.labels.blockSignals(True)
         labels = [each for each in preview.labels if each.text][:_SHOWN_ROWS]
         fill_table(

@@ -57,7 +57,7 @@ class ThresholdsTab(Tab):
         }
         parts = []
         for name, slider in self.sliders.items():
-            slider.tooltip = tooltip(_SLIDERS[name][1])
+            slider.native.setToolTip(tooltip(_SLIDERS[name][1]))
             slider.changed.connect(partial(self._move, name))
             parts += [label(*_SLIDERS[name]), slider.native]
         self.retrain = button(

@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 import napari
-from magicgui.widgets import Container
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QPlainTextEdit
 
@@ -30,7 +29,7 @@ from napari_emmil.viewer.plan import Plan, Request, make_plan
 from napari_emmil.viewer.plots import Curve
 from napari_emmil.viewer.settings_form import SettingsForm
 from napari_emmil.viewer.tab import Tab
-from napari_emmil.viewer.table_form import TableForm, chosen_path, path_box
+from napari_emmil.viewer.table_form import TableForm, chosen_path, form_of, path_box
 
 _TYPING_MILLISECONDS = 350
 _INTRODUCTION = (
@@ -61,8 +60,7 @@ class TrainTab(Tab):
             "Slide folder", "Its subfolders are searched too. Nothing is written there.", folder=True
         )
         self.out = path_box("Save model in", "A new folder for the trained model (the run).", folder=True)
-        self._paths = Container(widgets=[self.labels, self.slides, self.out])
-        self._paths.margins = (0, 0, 0, 0)
+        paths = form_of([self.labels, self.slides, self.out])
         self.table_form, self.settings_form, self.cohort_view = TableForm(), SettingsForm(), CohortView()
         self.outlook = label(tip="A rough estimate, for the default encoder and an empty cache.")
         self.start = button(
@@ -94,10 +92,10 @@ class TrainTab(Tab):
                 "Choose the tab and columns; merge or leave out labels.",
                 self.table_form.native,
             ),
-            Fold("Settings", "The defaults suit most cohorts.", self.settings_form.container.native),
+            Fold("Settings", "The defaults suit most cohorts.", self.settings_form.native),
             Fold("As a command", "The same training, for a terminal or a cluster.", self.command, copy),
         )
-        self.add(self._paths.native, self.cohort_view, self.outlook, self.start, self._progress, *self.folds)
+        self.add(paths, self.cohort_view, self.outlook, self.start, self._progress, *self.folds)
         self.body.addStretch()
 
         self.labels.changed.connect(self.table_form.clear)

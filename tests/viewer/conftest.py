@@ -61,6 +61,8 @@ def panel(window, tmp_path, monkeypatch):
     raised = []
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: raised.append(error))
     monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "reviews"))
+    opacity = window.session.opacity
+    window.window.setFocus()
     yield window
     from napari_emmil.viewer.jobs import Priority
     from napari_emmil.viewer.maps import PROBABILITY
@@ -71,7 +73,7 @@ def panel(window, tmp_path, monkeypatch):
     for priority in Priority:
         session.jobs.stop_all(priority)
     session.cohort, session.paths, session.result_folders = None, (), ()
-    session.blinded, session.overlays, session.shown_map = False, True, PROBABILITY
+    session.blinded, session.overlays, session.shown_map, session.opacity = False, True, PROBABILITY, opacity
     settle()
     if raised:
         raise raised[0]

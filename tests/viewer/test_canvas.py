@@ -1,0 +1,318 @@
+"""What is drawn on the slide. The runs and results are made up, so that the right picture is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tifffile
+from scipy.ndimage import binary_erosion
+
+from napari_emmil.errors import NoDiagnosisError
+from napari_emmil.mil.thresholds import Selection
+from napari_emmil.pipeline.events import CellsScored, TissueFound
+from napari_emmil.pipeline.lookup import cached_result_path, portable_result_path
+from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.geometry import Box, Grid, Spacing
+from napari_emmil.slides.quality import Quality
+from napari_emmil.store.cache import Cache
+from napari_emmil.store.choices import recall
+from napari_emmil.store.model import Trial
+from napari_emmil.store.results import write_result
+from napari_emmil.viewer import maps
+from tests.export.planted import AWKWARD, CLASS_THRESHOLD, make_result, make_run, plant
+from tests.slide_files import texture, write_slide
+from tests.viewer.gui import click, press, require_gui, settle, wait_until, words
+
+require_gui()
+
+from qtpy.QtCore import Qt
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import (
+    QAbstractButton,
+    QAbstractSlider,
+    QComboBox,
+    QLabel,
+    QLineEdit,
+    QScrollBar,
+    QTabBar,
+    QWidget,
+)
+
+from napari_emmil.viewer.overlays import OUTLINE
+from napari_emmil.viewer.panel import TABS
+from napari_emmil.viewer.scale_dialog import ScaleDialog
+
+
+@pytest.fixture
+def submitted(panel, monkeypatch, fresh_folders):
+    """The jobs that would have gone to a worker. The test answers in its place."""
+    jobs = []
+    monkeypatch.setattr(panel.session.jobs, "submit", lambda job, first=False: jobs.append(job))
+    monkeypatch.setattr(panel.session.jobs, "warm_up", lambda: None)
+    return jobs
+
+
+def result_for(path, result, **answer):
+    changed = {"slide_id": slide_id(path), "answer": result.answer.model_copy(update=answer)}
+    return replace(result, summary=result.summary.model_copy(update=changed))
+
+
+def show(panel, run, path, result, **answer):
+    write_result(cached_result_path(Cache(), run, slide_id(path)), result_for(path, result, **answer))
+    panel.session.use_run(run)
+    panel.session.open_slide(path)
+    settle()
+
+
+@pytest.fixture
+def planted(panel, submitted, tmp_path):
+    planted = plant(tmp_path)
+    show(panel, planted.run, planted.path, planted.result)
+    return planted
+
+
+def picture(panel):
+    settle()
+    return panel.viewer.screenshot(canvas_only=True, flash=False)[..., :3].astype(int)
+
+
+def extent(mask):
+    rows, columns = np.nonzero(binary_erosion(mask, iterations=2))
+    return np.array([rows.min(), rows.max(), columns.min(), columns.max()])
+
+
+def tip_of(widget):
+    """Qt shows that of the nearest ancestor that has one."""
+    return widget and (widget.toolTip() or tip_of(widget.parentWidget()))
+
+
+def canvas_point(panel, x, y):
+    view, canvas = panel.stage.visible_box(), panel.window._qt_viewer.canvas.native
+    return canvas, ((x - view.x) / view.width * canvas.width(), (y - view.y) / view.height * canvas.height())
+
+
+@pytest.mark.parametrize("room", [3, 14])
+def test_the_heatmap_lies_on_a_lesion_in_the_far_corner(panel, submitted, tmp_path, room):
+    width, height, mpp, blue = 3003, 2203, 0.2527, (20, 20, 200)
+    run = make_run(tmp_path / "run")
+    grid = Grid.covering(width, height, Spacing(mpp, mpp), run.model.geometry)
+    lesion, cell = np.zeros(grid.shape, bool), 32 / mpp
+    lesion[15:17, 21:23] = True
+    pixels = np.full((height, width, 3), (235, 170, 205), np.uint8)
+    pixels[round(15 * cell) : round(17 * cell), round(21 * cell) : round(23 * cell)] = blue
+    path = write_slide(tmp_path / "corner.svs", pixels, mpp, (1, 4))  # 3003 / 750 is not 4
+    quality = np.full(grid.shape, Quality.TISSUE, np.uint8)
+    quality[13:15, 21:23] = Quality.GLASS
+    tumour = lesion[quality == Quality.TISSUE].astype(float)
+    show(panel, run, path, make_result(run.model, grid, quality, np.stack([1 - tumour, tumour], axis=1)))
+    panel.stage.fly_to(Box(21 * cell, 14 * cell, 2 * cell, 2 * cell), room)
+
+    panel.session.opacity = 1
+    heat = picture(panel)
+    press(panel, "H")
+    tissue = picture(panel)
+    top_of_viridis = (253, 231, 37)
+    drawn, real = (
+        extent(abs(im - colour).max(axis=2) < 60) for im, colour in ((heat, top_of_viridis), (tissue, blue))
+    )
+    assert real[1] - real[0] > 30
+    np.testing.assert_allclose(drawn, real, atol=2)
+    over_glass = real[0] - 15, real[2] + 10
+    np.testing.assert_array_equal(heat[over_glass], tissue[over_glass])
+
+
+def test_every_map_is_a_layer_with_a_legend(panel, planted):
+    seen = {}
+    for _ in panel.heatmaps.maps:
+        (visible,) = [layer.name for layer in panel.viewer.layers[1:] if layer.visible]
+        assert panel.microscope.legend.isVisible()
+        assert np.isnan(panel.viewer.layers[visible].data[3, 4])  # glass
+        seen[visible] = panel.microscope.legend.accessibleDescription()
+        press(panel, "M")
+    assert seen[maps.PROBABILITY] == "Resembles slides labelled “tumour”"
+    assert "normal, tumour" in seen[maps.LIKELIEST]
+    assert f"Pen: {3 * 0.032**2:.3g} mm²" in seen[maps.QUALITY]
+    assert {maps.SMOOTHED, maps.REGION, maps.NOVELTY} < set(seen)
+    panel.viewer.layers[maps.LIKELIEST].visible = True  # napari's own eye
+    assert [layer.name for layer in panel.viewer.layers[1:] if layer.visible] == [maps.LIKELIEST]
+
+
+def test_sliders_redraw_the_region_as_a_direct_calculation_does(panel, planted, submitted):
+    tab, result = panel.show_tab("Thresholds"), planted.result
+    for p1, sigma in ((50, 0.0), (20, 1.5), (99, 0.0)):
+        tab.sliders["p1"].value, tab.sliders["sigma"].value = p1, sigma + 0.05
+        assert panel.session.selection == Selection(p1, 80, sigma)
+        distances = np.square(result.cells[:, None] - result.cells[None])
+        weights = np.exp(-distances.sum(axis=2) / (2 * sigma**2 + 1e-9)) * (distances.max(axis=2) <= 36)
+        scores = weights @ result.probabilities[:, 1] / weights.sum(axis=1)
+        of_slide = np.sort(scores)[int(np.ceil(p1 / 100 * len(scores))) - 1]
+        kept = scores >= min(of_slide, CLASS_THRESHOLD)
+        layer = panel.viewer.layers[maps.REGION]
+        assert layer.visible
+        np.testing.assert_array_equal(
+            layer.data[*result.cells.T], np.where(kept, scores >= CLASS_THRESHOLD, np.nan)
+        )
+        assert f"{kept.mean():.0%} of the tissue is kept" in words(tab)
+        assert f"The {'slide' if of_slide < CLASS_THRESHOLD else 'class'} threshold binds" in words(tab)
+    assert not submitted
+    click(tab.retrain)
+    (job,) = submitted
+    assert (job.options, job.arguments[1].name) == ({"p1": 99, "p2": 80, "sigma": 0}, "run-2")
+    job.on_error(NoDiagnosisError("no luck"))
+    assert "no luck" in words(tab)
+    assert tab.retrain.isEnabled()
+
+
+def test_the_search_is_shown_but_not_as_accuracy(panel, submitted, tmp_path):
+    run = make_run(tmp_path / "run")
+    trials = [Trial(p1=p, p2=p, log_loss=loss, standard_error=0.01) for p, loss in ((30, 0.4), (80, 0.2))]
+    run.model = run.model.model_copy(update={"search": tuple(trials)})
+    panel.session.use_run(run)
+    tab = panel.show_tab("Thresholds")
+    tab.search.header.setChecked(True)
+    assert [tab.trials.item(row, 3).text() for row in range(2)] == ["", "chosen"]
+    assert "not the model's accuracy" in words(tab)
+    settle()
+    click(tab.trials.viewport(), (10, 8))
+    assert panel.session.selection == Selection(30, 30, 0)
+
+
+def test_the_map_fills_in_and_a_late_result_is_not_drawn_on_the_next_slide(panel, submitted, tmp_path):
+    planted, session, tab = plant(tmp_path), panel.session, panel.show_tab("Prediction")
+    result = planted.result
+    session.use_run(planted.run)
+    session.open_slide(planted.path)
+    (job,) = submitted
+    job.note(TissueFound(result.grid, result.quality, result.cells))
+    job.note(CellsScored(np.arange(5), result.probabilities[:5]))
+    layer = panel.viewer.layers[maps.PROBABILITY]
+    wait_until(lambda: (layer.data > 0).sum() == 5, 30)
+    assert (layer.data < 0).sum() == len(result.cells) - 5
+    assert "Not analysed yet" in panel.microscope.legend.accessibleDescription()
+    assert not tab.answer.isVisible()
+
+    session.open_slide(write_slide(tmp_path / "next.tif", texture(200, 200)))
+    job.note(CellsScored(np.arange(5), result.probabilities[:5]))
+    job.on_done(result)
+    settle()
+    assert session.result is None
+    assert [layer.name for layer in panel.viewer.layers if layer.visible] == ["next.tif"]
+    submitted[1].on_error(NoDiagnosisError("next.tif is blank"))
+    assert "next.tif is blank" in words(tab)
+    assert tab.steps["analyse"].isVisible()
+
+
+def test_doubts_are_spelled_out_and_blinding_hides_everything(panel, submitted, tmp_path):
+    planted, tab = plant(tmp_path), panel.show_tab("Prediction")
+    doubts = {"plausible": ("normal", "tumour"), "unfamiliar": True, "role": "held out"}
+    show(panel, planted.run, planted.path, planted.result, **doubts)
+    for phrase in (
+        "tumour  90%",
+        "Uncertain: normal or tumour",
+        "Unlike the training slides",
+        "Held out",
+        "pen",
+    ):
+        assert phrase in words(tab)
+    click(tab.answer.unfamiliar.findChild(QAbstractButton))
+    assert panel.viewer.layers[maps.NOVELTY].visible
+    panel.viewer.cursor.position = tuple(
+        panel.stage.world_from_point(*planted.result.grid.centres_from_cells(np.array([[6, 9]]))[0])
+    )
+    assert panel.microscope.under_cursor.text() == "tumour 90% · normal 10%"
+
+    panel.session.blinded = True
+    settle()
+    assert {layer.name for layer in panel.viewer.layers} == {planted.path.name, maps.QUALITY}
+    assert "%" not in words(tab) + words(panel.microscope) + words(panel.tab("Thresholds"))
+
+
+def test_objectives_minimap_and_a_click_on_a_patch(panel, planted):
+    press(panel, "5")
+    assert panel.microscope.power.text().strip() == "20X"
+    canvas, _ = canvas_point(panel, 0, 0)
+    assert panel.stage.visible_box().width * 0.43 == pytest.approx(0.5 * canvas.width(), abs=1)
+    click(panel.microscope.objectives[40])
+    minimap = panel.microscope.minimap
+    wait_until(minimap.isVisible, 60)
+    click(minimap, (minimap.width() * 0.8, minimap.height() * 0.7))
+    assert panel.stage.point_from_world(panel.stage.camera.center) == pytest.approx((720, 350), abs=8)
+
+    x, y = planted.result.grid.centres_from_cells(np.array([[6, 9]]))[0]
+    click(*canvas_point(panel, x, y))
+    assert panel.session.selected_cell == (6, 9)
+    np.testing.assert_allclose(panel.viewer.layers[OUTLINE].data[0].mean(axis=0), (y, x), atol=1)
+    listed = panel.keys.show_list()
+    assert "Hide or show all overlays" in words(listed)
+    listed.close()
+
+
+def test_a_slide_from_the_file_menu_asks_for_its_scale_and_remembers_it(panel, planted, submitted, tmp_path):
+    path, tab = write_slide(tmp_path / "bare.svs", texture(300, 300), None), panel.show_tab("Prediction")
+    panel.viewer.open(str(path), plugin=None)  # by the preferences, as the menu does
+    settle()
+    assert panel.session.slide.path == path
+    assert [layer.name for layer in panel.viewer.layers] == ["bare.svs"]
+    assert panel.microscope.power.text().strip() == "No scale"
+    assert not submitted
+    click(tab.steps["scale"])
+    dialog = tab.findChild(ScaleDialog)
+    assert not dialog.ok.isEnabled()
+    QTest.keyClicks(dialog.entry, "0,25")
+    click(dialog.ok)
+    assert recall(slide_id(path)).mpp == submitted[0].options["mpp"] == 0.25
+    assert tuple(panel.stage.layer.scale) == (0.25, 0.25)
+    panel.viewer.layers.remove(panel.stage.layer)
+    assert panel.session.slide is None
+
+
+def test_the_plane_in_view_can_become_the_one_that_is_analysed(panel, submitted, tmp_path):
+    planes, path = np.stack([texture(128, 128, seed) for seed in range(3)]), tmp_path / "z.ome.tif"
+    metadata = {"axes": "ZYXS", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
+    tifffile.imwrite(path, planes, photometric="rgb", metadata=metadata)
+    panel.session.open_slide(path)
+    assert not panel.microscope.use_plane.isVisible()
+    panel.viewer.dims.set_point(0, 2)
+    click(panel.microscope.use_plane)
+    assert recall(slide_id(path)).plane == panel.session.slide.plane == panel.stage.plane == 2
+
+
+def test_results_made_elsewhere_open_without_an_analysis(panel, submitted, tmp_path):
+    planted = plant(tmp_path)
+    result = result_for(planted.path, planted.result)
+    write_result(portable_result_path(tmp_path / "out" / "results", slide_id(planted.path)), result)
+    panel.session.use_run(planted.run)
+    panel.session.add_results(tmp_path / "out")
+    panel.session.open_slide(planted.path)
+    assert panel.session.result.summary == result.summary
+    assert not submitted
+
+
+def test_text_stays_text_nothing_is_clipped_and_every_control_has_a_tooltip(panel, submitted, tmp_path):
+    planted = plant(tmp_path, (*AWKWARD[1:], "a very long diagnosis " * 6, AWKWARD[0]))
+    show(panel, planted.run, planted.path, planted.result)
+    assert "<b>x</b>  90%" in words(panel.tab("Prediction"))
+    tabs = [panel.tab(title) for title in ("Prediction", "Thresholds", "Train")]
+    for tab in tabs:
+        panel.show_tab(tab.title)
+        settle()
+        assert tab.scroller.widget().width() <= tab.scroller.viewport().width()
+    for widget in (child for part in (*tabs, panel.microscope) for child in part.findChildren(QWidget)):
+        if isinstance(widget, QLabel) and "<b>" in widget.text():
+            assert widget.textFormat() == Qt.TextFormat.PlainText
+        is_control = isinstance(widget, QAbstractButton | QAbstractSlider | QComboBox | QLineEdit)
+        if (
+            is_control
+            and not isinstance(widget, QScrollBar)
+            and "TableCorner" not in widget.metaObject().className()
+        ):
+            assert tip_of(widget), widget
+    (bar,) = [
+        bar for bar in panel.window.findChildren(QTabBar) if bar.isVisible() and bar.tabText(0) == TABS[0]
+    ]
+    assert [bar.tabText(index) for index in range(bar.count())] == [
+        title for title in TABS if title in panel.tabs
+    ]
+    assert bar.sizeHint().width() <= bar.width()
+    assert (panel.window.width(), panel.window.height()) == (1366, 768)
+    assert panel.window.centralWidget().width() > 0.65 * 1366

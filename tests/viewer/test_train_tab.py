@@ -1,0 +1,117 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+from napari_emmil.cli.parser import build_parser
+from napari_emmil.cohort.options import TableOptions
+from napari_emmil.errors import StoppedError
+from napari_emmil.pipeline.checking import check
+from napari_emmil.pipeline.estimate import estimate
+from napari_emmil.settings import Settings, take_options
+from napari_emmil.viewer.command import training_command
+from napari_emmil.viewer.outputs import free_folder, suggest_output
+from tests.export.planted import make_run
+from tests.slide_files import texture, write_slide
+from tests.viewer.gui import click, wait_until, words
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    """Eight slides, and a table whose diagnoses are under a heading that nothing could guess."""
+    findings = ["GBM", "glioblastoma", "GBM", "normal", "normal", "normal", "see <b>note</b>", "GBM"]
+    for index in range(len(findings)):
+        write_slide(tmp_path / "slides" / f"s{index}.tif", texture(256, 256, index))
+    rows = [f"s{index};p{index};{finding}\n" for index, finding in enumerate(findings)]
+    (tmp_path / "it's mine.csv").write_text("".join(["slide;patient;Befund\n", *rows]))
+    return tmp_path / "it's mine.csv"
+
+
+@pytest.fixture
+def tab(panel, monkeypatch):
+    monkeypatch.setattr(panel.session.jobs, "warm_up", lambda: None)
+    tab = panel.show_tab("Train")
+    yield tab
+    for box in (tab.labels, tab.slides, tab.out):
+        box.line_edit.value = ""
+    tab.settings_form["patch_size"].value = ""
+    tab.folds[0].header.setChecked(False)
+
+
+def checked(tab):
+    wait_until(lambda: tab.plan, 120)
+    return tab.plan
+
+
+def test_a_real_sheet_is_mended_in_the_form_and_a_run_is_not_replaced_unasked(panel, tab, sheet, monkeypatch):
+    from qtpy.QtCore import Qt
+    from qtpy.QtWidgets import QMessageBox
+
+    tab.labels.value, tab.slides.value = sheet, sheet.parent / "slides"
+    assert checked(tab).problems[0].severity == "error"
+    assert not tab.start.isEnabled()
+    form = tab.table_form
+    assert form.native.isVisible()
+    form.fields["label_column"].value = "Befund"
+    checked(tab)
+    assert [form.labels.item(row, 0).text() for row in range(4)] == [
+        "GBM",
+        "glioblastoma",
+        "normal",
+        "see <b>note</b>",
+    ]
+    form.labels.item(1, 2).setText("GBM")
+    form.labels.item(3, 0).setCheckState(Qt.CheckState.Unchecked)
+    checked(tab)
+    assert panel.session.cohort.classes == ("GBM", "normal")
+    assert "GBM 4 slides, 4 patients, normal 3 slides, 3 patients" in words(tab)
+    assert "“normal” is the background" in words(tab)
+    assert "is rare" in tab.cohort_view.problems.toPlainText()
+    assert "--merge glioblastoma=GBM --leave-out 'see <b>note</b>'" in tab.command.toPlainText()
+
+    tab.settings_form["patch_size"].value = "big"
+    wait_until(lambda: "Type a number" in words(tab), 30)
+    assert not tab.start.isEnabled()
+    tab.settings_form["patch_size"].value = "64"
+    checked(tab)
+
+    submitted = []
+    monkeypatch.setattr(panel.session.jobs, "submit", submitted.append)
+    tab.out.value = make_run(sheet.parent / "precious").folder
+    click(tab.start)
+    assert not submitted
+    click(next(each for each in tab.findChild(QMessageBox).buttons() if each.text() == "Replace it"))
+    (job,) = submitted
+    assert (job.options["overwrite"], job.options["patch_size"]) == (True, 64)
+    assert not tab.start.isEnabled()
+    job.on_error(StoppedError())
+    assert tab.start.isEnabled()
+
+
+def test_the_command_gives_the_same_options_back():
+    settings = Settings(preset="paper", mpp=(0.97,), p1=80, keep=("pen", "blood"), corrections=False)
+    merge = {"a, b": "it's $(x)", "-ve": "normal"}
+    table = TableOptions(sheet="Tab 2", merge=merge, leave_out=("x, y", "-"), match_prefix=True)
+    paths = Path("/a b/t;rm.csv"), Path("/s"), Path("/o'o")
+    command = training_command(*paths, settings, table, device="cpu")
+    parsed = vars(build_parser().parse_args(shlex.split(command)[1:]))
+    assert tuple(Path(parsed.pop(name)) for name in ("labels", "slides", "out")) == paths
+    assert (parsed.pop("command"), parsed.pop("device")) == ("train", "cpu")
+    assert [take_options(kind, parsed) for kind in (Settings, TableOptions)] == [settings, table]
+
+
+def test_a_suggested_folder_is_never_a_run_and_never_among_the_slides(tmp_path):
+    slides = tmp_path / "slides"
+    assert not suggest_output(slides / "t.csv", slides).is_relative_to(slides)
+    first = suggest_output(tmp_path / "t.csv", slides)
+    make_run(first)
+    assert suggest_output(tmp_path / "t.csv", slides) == free_folder(first) == tmp_path / "t-model-2"
+
+
+def test_the_estimate_counts_the_tissue_of_small_slides(sheet):
+    cohort = check(sheet, sheet.parent / "slides", label_column="Befund")
+    small, paper = (
+        estimate(cohort, Settings(patch_size=64, mpp=(0.5,), preset=p)) for p in ("pretrained", "paper")
+    )
+    assert small.disk_bytes == pytest.approx(8 * 16 * 1024 * 2, rel=0.15)  # 16 cells of 1024 float16 each
+    assert paper.seconds > small.seconds
