@@ -96,14 +96,16 @@ def fill(widget: QComboBox, items: Sequence[str], current: int = 0) -> None:
     widget.blockSignals(False)
 
 
-def table(tip: str, headings: Sequence[str]) -> QTableWidget:
-    """A short, read-only table whose columns share its width."""
+def table(tip: str, headings: Sequence[str], narrow: Sequence[int] = ()) -> QTableWidget:
+    """A short, read-only table whose columns share the width that the `narrow` ones leave."""
     widget = QTableWidget(0, len(headings))
     widget.setToolTip(tooltip(tip))
     widget.setHorizontalHeaderLabels(headings)
     widget.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
     widget.setWordWrap(False)
     widget.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+    for index in narrow:
+        widget.horizontalHeader().setSectionResizeMode(index, QHeaderView.ResizeMode.ResizeToContents)
     widget.verticalHeader().hide()
     widget.verticalHeader().setDefaultSectionSize(widget.fontMetrics().height() + 6)
     widget.hide()
@@ -170,20 +172,20 @@ class Fold(QWidget):
         self.header.setStyleSheet(
             "QPushButton { text-align: left; background: transparent; padding: 3px 0; }"
         )
-        self.header.toggled.connect(self._draw)
+        self.header.toggled.connect(self._fold_or_unfold)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
         layout.addWidget(self.header)
         layout.addWidget(self.body)
         self.header.setChecked(opened)
-        self._draw()
+        self._fold_or_unfold()
 
     def set_title(self, title: str) -> None:
         self.title = title
-        self._draw()
+        self._fold_or_unfold()
 
-    def _draw(self) -> None:
+    def _fold_or_unfold(self) -> None:
         opened = self.header.isChecked()
         self.header.setText(f"{'▾' if opened else '▸'} {self.title.replace('&', '&&')}")
         self.body.setVisible(opened)

@@ -135,7 +135,10 @@ def _region(grid: Grid, cut: Cut, name: str) -> CellMap:
         passes = (scores >= cut.thresholds.of_class).astype(np.float32)
         image = np.where(cut.thresholds.keeps(scores), passes, np.float32(np.nan))
         legend = Swatches(
-            (("Only the best of this slide", SLIDE_COLOUR), ("Passes the class threshold", CLASS_COLOUR))
+            (
+                ("Only the slide threshold keeps it", SLIDE_COLOUR),
+                ("Passes the class threshold", CLASS_COLOUR),
+            )
         )
     return CellMap(maps.REGION, f"Discriminative for “{name}”", grid, image, legend)
 

@@ -88,7 +88,7 @@ class Jobs:
         self._post = post
         self._yielding: set[Job] = set()
         self._focus: Box | None = None
-        self._threads = ThreadPoolExecutor(2, "emmil-reading")
+        self._threads = ThreadPoolExecutor(4, "emmil-reading")
         self._closed = False
 
     @property

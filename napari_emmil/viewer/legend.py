@@ -8,7 +8,7 @@ from napari_emmil.viewer.maps import GREY, CellMap, Ramp
 from napari_emmil.viewer.overlays import colormap
 from napari_emmil.viewer.plots import RIGHT, Plot
 
-_WIDTH, _MARGIN = 250, 8
+_WIDTH, _MARGIN = 260, 8
 _WRAPPED = int(Qt.TextFlag.TextWordWrap)
 
 

@@ -97,7 +97,8 @@ class Microscope(QWidget):
 
     def _on_slide(self) -> None:
         slide = self._session.slide
-        self.setVisible(slide is not None)
+        self.fit.setEnabled(slide is not None)
+        self.hide_overlays.setEnabled(slide is not None)
         for objective in self.objectives.values():
             objective.setEnabled(self._stage.power is not None)
         self._pictured = None
@@ -119,7 +120,7 @@ class Microscope(QWidget):
 
     def _on_camera(self) -> None:
         slide, power = self._session.slide, self._stage.power
-        self.power.setText(f" {float(f'{power:.3g}'):g}X" if power else " No scale")
+        self.power.setText(f" {float(f'{power:.3g}'):g}X" if power else " No scale" if slide else "")
         self.use_plane.setVisible(slide is not None and self._stage.plane != slide.plane)
         view, area = self._stage.visible_box(), self._pictured and self._pictured.reader.bounds
         self.minimap.setVisible(bool(area and (view.width < area.width or view.height < area.height)))

@@ -36,7 +36,7 @@ class Minimap(Plot):
             (view.x - area.x) * across, (view.y - area.y) * down, view.width * across, view.height * down
         )
         painter.setPen(QPen(QColor(ACCENT), 2))
-        painter.drawRect(frame.adjusted(-1, -1, 1, 1))
+        painter.drawRect(frame.adjusted(-1, -1, 1, 1) & QRectF(self.rect()).adjusted(1, 1, -1, -1))
 
     def mousePressEvent(self, event: QMouseEvent | None) -> None:
         assert event

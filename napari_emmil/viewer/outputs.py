@@ -7,11 +7,11 @@ from pathlib import Path
 from napari_emmil.store.runs import INDEX
 
 
-def suggest_output(labels: Path, slides: Path) -> Path:
-    """Beside the table, unless that is among the slides."""
+def suggest_output(labels: Path, slides: Path, kind: str = "model", finished: str = INDEX) -> Path:
+    """Beside the table, unless that is among the slides. A `finished` folder has that file."""
     parent = Path.home() / "emmil-models" if labels.is_relative_to(slides) else labels.parent
-    path = parent / f"{labels.stem}-model"
-    return free_folder(path) if (path / INDEX).exists() else path  # an interrupted training is taken up again
+    path = parent / f"{labels.stem}-{kind}"
+    return free_folder(path) if (path / finished).exists() else path  # interrupted work is taken up again
 
 
 def free_folder(beside: Path) -> Path:

@@ -118,7 +118,7 @@ class Overlays:
         layer.data = []
         corners = [[y, x], [y, x + width], [y + height, x + width], [y + height, x]]
         # Black under white shows on any tissue and any heatmap.
-        widths = [width / 14, width / 35]
+        widths = [width / 9, width / 22]
         layer.add_rectangles(
             [corners] * 2, edge_width=widths, edge_color=["black", "white"], face_color="transparent"
         )

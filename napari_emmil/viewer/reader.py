@@ -84,5 +84,6 @@ def placement(slide: "Slide") -> dict[str, Any]:
 
 def show_scale_bar(viewer: "napari.Viewer") -> None:
     bar = viewer.canvas.overlays.scale_bar
-    bar.box = True  # first: napari builds the bar when it is shown, and redraws it for every change
+    # These first: napari builds the bar when it is shown, and then redraws it for every change.
+    bar.box, bar.position = True, "bottom_left"  # its notifications cover the other corner
     bar.visible = True

@@ -26,8 +26,10 @@ class Stage:
         self.camera = viewer.scene.camera
         self.layer: Any = None
         self._offered: Any = None
+        self._fitted: tuple[float, ...] | None = None
         session.events.slide.connect(self._show_slide, priority=2)
         viewer.layers.events.removed.connect(self._on_removed)
+        viewer.canvas.events.size.connect(self._on_resized)
         self.camera.events.center.connect(self._on_moved)
         self.camera.events.zoom.connect(self._on_moved)
 
@@ -61,6 +63,7 @@ class Stage:
     def fit(self) -> None:
         if slide := self._session.slide:
             self.fly_to(slide.reader.bounds, 1.04)
+            self._fitted = self.camera.zoom, *self.camera.center
 
     @property
     def power(self) -> float | None:
@@ -126,6 +129,10 @@ class Stage:
         if event.value is self.layer:
             self.layer = None
             self._session.close_slide()
+
+    def _on_resized(self) -> None:
+        if self._fitted and np.allclose(self._fitted, (self.camera.zoom, *self.camera.center), rtol=0.01):
+            self.fit()
 
     def _on_moved(self) -> None:
         self._session.jobs.look_at(self.visible_box() if self.layer else None)

@@ -68,7 +68,7 @@ class TableForm:
         for chooser in self._choosers:
             keep_narrow(chooser.native)
         how = "Untick a label to leave it out. Type the same class beside two labels to merge them."
-        self.labels = table(how, ("Label", "Rows", "Class"))
+        self.labels = table(how, ("Label", "Rows", "Class"), narrow=[1])
         self.labels.setEditTriggers(QAbstractItemView.EditTrigger.AllEditTriggers)
         self.labels.itemChanged.connect(self._edit)
         self.slides = table(

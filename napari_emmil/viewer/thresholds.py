@@ -68,7 +68,7 @@ class ThresholdsTab(Tab):
         )
         self.reset = button("Reset", "Go back to the values that this model was trained with.", self._reset)
         self.trials: QTableWidget = table(
-            "Click a setting to try it.", ("P1 slide", "P2 class", "Log loss", "")
+            "Click a setting to try it.", ("P1 slide", "P2 class", "Log loss", ""), narrow=(0, 1, 3)
         )
         self.trials.cellClicked.connect(self._try)
         caveat = (
