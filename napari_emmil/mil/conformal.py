@@ -9,7 +9,7 @@ from napari_emmil.arrays import Floats, Ints, Mask
 
 MISS_RATE = 0.1
 CLOSE_ODDS = 3.0
-"""A class within these odds of the winner is always plausible. That only enlarges a set, so coverage holds."""
+"""A class within these odds of the winner is always plausible. That only enlarges a set: coverage holds."""
 
 
 def conformal_thresholds(probabilities: Floats, labels: Ints, patients: Sequence[str]) -> tuple[float, ...]:

@@ -1,15 +1,19 @@
 """EM on several folds in step, so that every round can be judged on held-out bags."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import joblib
 import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.mil.bags import Bag, Learner
 from napari_emmil.mil.em import Round, run_em
+from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import Selection
 
+_CORES = joblib.cpu_count()
 NEVER = -1
 """The fold of a bag that every member trains on."""
 
@@ -53,7 +57,7 @@ class Ensemble:
             )
             for member in self.members
         ]
-        while any(latest := [next(run, None) for run in runs]):
+        while any(latest := _advance(runs)):
             before = after.rounds if after else []
             now = [each or before[member] for member, each in enumerate(latest)]
             after = Stage(max(each.index for each in now), now, [learner.state() for learner in learners])
@@ -75,3 +79,11 @@ class Ensemble:
         if stage:
             learner.restore(stage.states[member])
         return learner
+
+
+def _advance(runs: Sequence[Iterator[Round]]) -> list[Round | None]:
+    """The next round of each, side by side. A lone member uses the cores itself."""
+    if len(runs) == 1:
+        return [next(runs[0], None)]
+    with serial_blas(), ThreadPoolExecutor(_CORES) as pool:
+        return list(pool.map(lambda run: next(run, None), runs))

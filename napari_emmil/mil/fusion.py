@@ -130,7 +130,7 @@ def _cross_validate(features: Floats, examples: Examples, inverse_penalty: float
 
 
 def _temperature(logits: Floats, examples: Examples) -> float:
-    """Temperature scaling with Platt's targets: n right answers justify (n + 1) / (n + 2), never certainty."""
+    """Temperature scaling with Platt's targets: n right answers justify (n + 1) / (n + 2), no more."""
     classes = logits.shape[1]
     patients = np.bincount([label for label, _ in set(zip(examples.labels, examples.patients, strict=True))])
     doubt = (1 / (patients + 2))[examples.labels, None]

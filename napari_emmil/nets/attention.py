@@ -11,13 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_emmil.arrays import Arrays, Floats, Ints
+from napari_emmil.nets.streams import one_core
 
 _HIDDEN, _GATE = 64, 32
 _BAGS_PER_STEP = 16
 _LEAST_STEPS, _EPOCHS = 150, 20
-_LEARNING_RATE, _WEIGHT_DECAY, _DROPOUT = 3e-3, 0.05, 0.25
+_LEARNING_RATE, _WEIGHT_DECAY, _DROPOUT = 1e-2, 0.5, 0.25
 
 
+@one_core()
 def fit_attention(
     bags: Sequence[Floats],
     labels: Ints,
@@ -51,6 +53,7 @@ def fit_attention(
     return {name: tensor.detach().numpy() for name, tensor in weights.items()}
 
 
+@one_core()
 def attend(weights: Arrays, bag: Floats) -> tuple[Floats, Floats]:
     """Each instance's attention (n,) and logits (n, classes). The bag's logits are their weighted sum."""
     tensors = {name: torch.tensor(array) for name, array in weights.items()}

@@ -41,6 +41,17 @@ def stream_pool(device: Device) -> Iterator[ThreadPoolExecutor]:
         torch.set_num_threads(threads)  # threads started later inherit the last value set anywhere
 
 
+@contextmanager
+def one_core() -> Iterator[None]:
+    """For tensors so small that sharing an operation among cores costs more than it saves."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def run_streams(work: Callable[[T], R], items: Iterable[T], device: Device) -> Generator[R, None, None]:
     """Yield `work(item)` for each item, as they finish.
 

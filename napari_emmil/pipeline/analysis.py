@@ -1,25 +1,24 @@
 """The one inference path, behind the widgets, the command line and the API."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from napari_emmil.errors import StoreError
 from napari_emmil.pipeline.events import CellsScored
 from napari_emmil.pipeline.judge import Judge
-from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.pipeline.lookup import cached_result_path, covariate_cells, portable_result_path
 from napari_emmil.pipeline.networks import NetworkRef, network_of
 from napari_emmil.pipeline.ordering import Focus, unfocused
 from napari_emmil.pipeline.samples import require_cells, without_exclusions
-from napari_emmil.pipeline.scales import scale_for
 from napari_emmil.pipeline.scoring import Block, SlideTask, embed_slide
+from napari_emmil.pipeline.stored import is_stored
+from napari_emmil.pipeline.subjects import Pairing, subject_of
 from napari_emmil.progress import Reporter, silent
-from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.quality import Quality
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.choices import recall
 from napari_emmil.store.corrections import Corrections, corrections_of
 from napari_emmil.store.results import Inputs, SlideResult, read_result, write_result
 from napari_emmil.store.runs import Run
@@ -27,7 +26,7 @@ from napari_emmil.store.runs import Run
 
 @dataclass(frozen=True)
 class Request:
-    """All that analysing one slide depends on. It is made where the user's choices are, and can be pickled."""
+    """All that analysing one slide depends on. It is made where the user's choices are, and pickles."""
 
     run: Path
     run_id: str
@@ -37,7 +36,9 @@ class Request:
     corrections: Corrections
     device: str
     encoder_folder: Path | None = None
-    cache: Cache = field(default_factory=Cache)
+    pairing: Pairing | None = None
+    results: Path | None = None
+    """The `results` folder of a batch, from which it resumes when its workers' caches are gone."""
 
 
 def analyse(
@@ -64,31 +65,37 @@ def make_request(
     fallback_mpp: float | None = None,
     covariates: Mapping[str, str] | None = None,
     encoder_folder: Path | None = None,
+    images: Sequence[Path] = (),
+    results: Path | None = None,
 ) -> Request:
-    identity = slide_id(slide)
-    trained, corrections = run.training_slide(identity), corrections_of(identity)
+    subject = subject_of(run, slide, mpp, fallback_mpp, images)
+    identity, corrections = subject.slide_id, corrections_of(subject.slide_id)
     inputs = Inputs(
-        mpp=scale_for(slide, identity, mpp, fallback_mpp) or (trained.mpp if trained else None),
-        plane=recall(identity).plane,
+        mpp=subject.mpp,
+        plane=subject.plane,
         exclusions=corrections.exclusions,
-        covariates={each.name: (covariates or {}).get(each.name, "") for each in run.model.covariates},
+        covariates=covariate_cells(run, covariates or {}),
     )
-    return Request(
-        run.folder, run.model.id, slide.absolute(), identity, inputs, corrections, device, encoder_folder
-    )
+    what = (run.folder, run.model.id, slide.absolute(), identity, inputs, corrections)
+    return Request(*what, device, encoder_folder, subject.pairing, results)
 
 
 def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused) -> SlideResult:
     """The kept result if it still holds; otherwise a new one, which is kept."""
     run, judge, network = load_run(request.run, request.run_id, request.encoder_folder)
-    kept = cached_result_path(request.cache, run, request.slide_id)
-    with suppress(StoreError):
-        result = read_result(kept)
-        if result.summary.inputs == request.inputs and Quality.UNREADABLE not in result.quality:
-            request.cache.used(kept)
-            return result
+    cache, pairing = Cache(), request.pairing
+    kept = cached_result_path(cache, run, request.slide_id)
+    places = [kept, portable_result_path(request.results, request.slide_id)] if request.results else [kept]
+    for place in [] if is_stored(request.slide) else places:  # features are quick, and may have changed
+        with suppress(StoreError):
+            result = read_result(place)
+            holds = (result.summary.run_id, result.summary.inputs) == (request.run_id, request.inputs)
+            if holds and Quality.UNREADABLE not in result.quality:
+                cache.used(kept)
+                return result
 
-    standpoint = judge.standpoint(run.training, run.training_slide(request.slide_id))
+    trained_as = pairing.features_id if pairing else request.slide_id
+    standpoint = judge.standpoint(run.training, run.training_slide(trained_as))
 
     def show(block: Block) -> None:
         good = block.quality == Quality.TISSUE
@@ -107,13 +114,17 @@ def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused)
         settings.locations,
         whole=True,
         device=request.device,
-        cache=request.cache,
     )
     embeddings = without_exclusions(embed_slide(task, report, focus, show), request.corrections)
     require_cells(embeddings, request.slide.name)
+    if pairing:
+        header = embeddings.header.model_copy(update={"bounds_origin": pairing.bounds_origin})
+        embeddings = replace(embeddings, header=header)
     result = judge.result(embeddings, request.inputs, standpoint)
+    if embeddings.boxes is not None:
+        result = replace(result, boxes=embeddings.boxes)
     write_result(kept, result)
-    request.cache.added(kept)
+    cache.added(kept)
     return result
 
 

@@ -23,7 +23,7 @@ class Case:
 def judge_case(model: Model, slides: Sequence[Summary]) -> Case:
     """With a background class, the most suspicious slide decides. Otherwise the locations are pooled.
 
-    The regression is linear in means over locations, so pooling them weighs each slide's log-odds by its area.
+    The regression is linear in means over locations, so pooling weighs each slide's log-odds by area.
     """
     answers = [slide.answer for slide in slides]
     background, deciding = model.background_index, None

@@ -1,4 +1,4 @@
-"""The demo: a synthetic cohort, a run trained on it, and its answers for unseen slides. It needs no network."""
+"""The demo: a synthetic cohort, a run trained on it, and its answers for unseen slides. All offline."""
 
 from dataclasses import dataclass
 from pathlib import Path

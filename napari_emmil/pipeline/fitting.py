@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats
-from napari_emmil.mil import novelty
 from napari_emmil.mil.conformal import conformal_thresholds
 from napari_emmil.mil.em import class_percentiles
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.fusion import USUAL_INVERSE_PENALTY, validate
+from napari_emmil.mil.novelty import fit_novelty
 from napari_emmil.mil.smoothing import Smoother
+from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS, Selection
 from napari_emmil.pipeline.events import RoundFinished
 from napari_emmil.pipeline.networks import CnnRef, NetworkRef, checksum_of
@@ -26,7 +27,6 @@ from napari_emmil.store.runs import CLASS_SCORES, CNN
 
 SHARED_PATCH_WEIGHTS = (0.8, 0.2)
 """Four locations share one coarse patch, so under `pretrained` it counts for a quarter of a fine one."""
-_NOVELTY_ROWS = 8000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +51,14 @@ class Fitted:
 def fit(
     study: Study, resume: History | None = None, on_round: Callable[[History], None] = lambda _: None
 ) -> Fitted:
-    selection, trials = choose_selection(study)
-    if trials:
-        study.report(
-            Notice(f"Chose P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}.")
-        )
-    history = run_rounds(study, selection, resume or History(), on_round)
-    fit_slide_scorers(study, {block for choice in evidence_choices(study) for block in choice})
-    return finish(study, selection, trials, history)
+    with serial_blas():
+        selection, trials = choose_selection(study)
+        if trials:
+            chosen = f"P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}"
+            study.report(Notice(f"Chose {chosen}."))
+        history = run_rounds(study, selection, resume or History(), on_round)
+        fit_slide_scorers(study, {block for choice in evidence_choices(study) for block in choice})
+        return finish(study, selection, trials, history)
 
 
 def run_rounds(
@@ -100,8 +100,8 @@ def finish(study: Study, selection: Selection, trials: tuple[Trial, ...], histor
     for member, state in enumerate(last.states):
         weights |= prefixed(f"{member}/" if study.encoder else CNN, state)
     weights[CLASS_SCORES] = _class_scores(study, [blend_scales(each, scale_weights) for each in held_out])
-    novelty_weights, unfamiliar_from = _fit_novelty(study, features)
-    weights |= novelty_weights
+    held_out_features = [features[study.bags[row].key][0] for row in study.ensemble.held]
+    weights["novelty"], unfamiliar_from = fit_novelty(held_out_features)
 
     validation, background = slide_model.validation, patch_model.background
     model = Model(
@@ -141,21 +141,3 @@ def _class_scores(study: Study, probabilities: Sequence[Floats]) -> Floats:
         by_sigma.append([by_class[label] for label in sorted(by_class)])
         study.report(Progress("Calibrating", done, len(SIGMAS)))
     return np.array(by_sigma, np.float32).swapaxes(0, 1)
-
-
-def _fit_novelty(study: Study, features: Mapping[str, Floats]) -> tuple[Arrays, float]:
-    """Each member learns the look of its own slides, and the held-out slides say how much is usual."""
-    ensemble, weights = study.ensemble, {}
-    rng = np.random.default_rng(study.settings.seed)
-    for member in ensemble.members:
-        bags = ensemble.trained_by(member)
-        share = -(-_NOVELTY_ROWS // len(bags))
-        rows = [features[bag.key][0, rng.permutation(len(bag.coords))[:share]] for bag in bags]
-        weights[f"{member}/novelty"] = novelty.fit_novelty(np.concatenate(rows))
-    distances = [
-        novelty.distance(weights[f"{ensemble.folds[row]}/novelty"], features[study.bags[row].key][0])
-        for row in ensemble.held
-    ]
-    unit = max(float(np.quantile(np.concatenate(distances), novelty.USUAL_SHARE)), 1e-6)
-    weights["novelty_unit"] = np.array([unit], np.float32)
-    return weights, novelty.unfamiliar_from(np.array([each.mean() / unit for each in distances]))

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import softmax
 
 from napari_emmil.arrays import Arrays, Floats, Ints
-from napari_emmil.mil import novelty
 from napari_emmil.mil.conformal import plausible
+from napari_emmil.mil.novelty import novelty
 from napari_emmil.mil.regression import Regression
 from napari_emmil.pipeline.patch_model import PatchModel
 from napari_emmil.slides.quality import Quality
@@ -69,7 +69,7 @@ class Judge:
         """The members' evidence is averaged. The regression is linear, so that averages their log-odds."""
         model, patch_model, regression = self.model, self.patch_model, standpoint.regression
         features = patch_model.features(embeddings.vectors, embeddings.index)
-        by_scale, vectors, influence, distances = [], [], [], []
+        by_scale, vectors, influence = [], [], []
         for member in standpoint.members:
             by_scale.append(patch_model.by_scale(embeddings.vectors, embeddings.index, features, member))
             evidence = patch_model.evidence(model.evidence, embeddings.cells, by_scale[-1], features, member)
@@ -78,8 +78,7 @@ class Judge:
             influence.append(
                 evidence.influence(np.array(regression.centre[own]), np.array(regression.coefficients[own]))
             )
-            distances.append(novelty.distance(self.weights[f"{member}/novelty"], features[0]))
-        unlike = np.mean(distances, axis=0) / self.weights["novelty_unit"]
+        unlike = novelty(self.weights["novelty"], features[0])
 
         covariates = {
             each.name: each.encode([inputs.covariates.get(each.name, "")])[0] for each in model.covariates

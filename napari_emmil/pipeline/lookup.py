@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from napari_emmil.cohort.text import column_key
 from napari_emmil.errors import StoreError
 from napari_emmil.slides.patches import READING_VERSION
 from napari_emmil.slides.tissue import TISSUE_VERSION
@@ -25,6 +26,12 @@ def portable_result_path(folder: Path, slide_id: str) -> Path:
     return folder / f"{slide_id}.safetensors"
 
 
+def covariate_cells(run: Run, columns: Mapping[str, str]) -> dict[str, str]:
+    """The cells of a table row that the run reads; empty where the row has none."""
+    cells = {column_key(heading): cell for heading, cell in columns.items()}
+    return {each.name: cells.get(column_key(each.name), "") for each in run.model.covariates}
+
+
 def kept_path(
     run: Run,
     slide_id: str,
@@ -44,11 +51,12 @@ def kept_path(
     for path in filter(Path.exists, places):
         with suppress(StoreError):
             summary, choices = read_summary(path), recall(slide_id)
+            given = summary.inputs.covariates if covariates is None else covariates
             now = Inputs(
                 mpp=mpp or choices.mpp or summary.inputs.mpp,
                 plane=choices.plane,
                 exclusions=corrections_of(slide_id).exclusions,
-                covariates=summary.inputs.covariates if covariates is None else dict(covariates),
+                covariates=covariate_cells(run, given),
             )
             if (summary.run_id, summary.slide_id, summary.inputs) == (run.model.id, slide_id, now):
                 return path

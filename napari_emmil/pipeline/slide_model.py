@@ -18,12 +18,12 @@ from napari_emmil.progress import Progress
 from napari_emmil.store.files import prefixed
 
 EVIDENCE_CHOICES = (
-    ("histogram", "tails", "pooled", "attention"),
-    ("histogram", "tails", "attention"),
     ("histogram", "tails"),
-    ("histogram",),
+    ("tails", "attention"),
+    ("pooled", "attention"),
+    ("histogram", "tails", "pooled", "attention"),
 )
-"""What `pretrained` chooses among. A shorter list must win by a standard error."""
+"""What `pretrained` chooses among, by cross-validated log loss. Few, because that measure is noisy."""
 _POOLED_PENALTY = 5.0
 _POOLED_STEPS = 50
 
@@ -91,9 +91,6 @@ def fit_slide_model(
     for choice in choices:
         columns = [i for i, feature in enumerate(features) if feature.block in (*choice, "covariates")]
         tried.append((choice, columns, validate(table[:, columns], study.examples)))
-    best = min((validation for *_, validation in tried), key=lambda validation: validation.log_loss)
-    choice, columns, validation = next(
-        each for each in tried if each[2].log_loss <= best.log_loss + each[2].standard_error(best)
-    )
+    choice, columns, validation = min(tried, key=lambda each: each[2].log_loss)
     regression = final_regression(table[:, columns], validation)
     return SlideModel(choice, covariates, tuple(features[i] for i in columns), regression, validation)

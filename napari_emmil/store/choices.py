@@ -1,4 +1,4 @@
-"""What the user told us about a slide: its scale and its focal plane. Keyed by content, so it survives a move."""
+"""A slide's scale and focal plane, as the user gave them. Keyed by content, so they survive a move."""
 
 from pathlib import Path
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.errors import StoreError
@@ -55,7 +55,7 @@ class Inputs(Record):
     plane: int = 0
     exclusions: str = ""
     """A digest of the reviewer's artefacts and outlines."""
-    covariates: dict[str, str] = {}
+    covariates: dict[str, str] = Field(default_factory=dict)
 
 
 class Summary(Record):
