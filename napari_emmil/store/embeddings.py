@@ -1,4 +1,4 @@
-"""What the networks make of a slide's patches, in the cache and in folders written by `emmil embed`."""
+"""What the networks make of a slide's patches, and its form in the cache."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from napari_emmil.arrays import Floats, Ints
+from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.errors import StoreError
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.quality import Quality
@@ -38,13 +38,16 @@ class Embeddings:
     """(n,) each cell's row of `vectors`."""
     stain_shifts: tuple[Floats, ...]
     """(p, width) how some vectors changed when their patch was restained and turned."""
+    boxes: Ints | None = None
+    """(n, 4) level-0 x, y, width, height of imported patches that do not fill their cells."""
 
     @property
     def is_whole(self) -> bool:
         return len(self.cells) == np.count_nonzero(self.quality == Quality.TISSUE)
 
     def only(self, rows: Ints) -> Self:
-        return replace(self, cells=self.cells[rows], index=tuple(index[rows] for index in self.index))
+        boxes = None if self.boxes is None else self.boxes[rows]
+        return replace(self, cells=self.cells[rows], index=tuple(i[rows] for i in self.index), boxes=boxes)
 
     def within(self, quality: NDArray[np.uint8]) -> Self:
         """The cells that another quality map of the same slide still calls tissue."""
@@ -54,19 +57,24 @@ class Embeddings:
 _BY_SCALE = ("vectors", "index", "stain_shifts")
 
 
-def write_embeddings(path: Path, embeddings: Embeddings) -> None:
+def to_arrays(embeddings: Embeddings) -> Arrays:
     arrays = {f"{name}/{s}": array for name in _BY_SCALE for s, array in enumerate(getattr(embeddings, name))}
-    arrays |= {"quality": embeddings.quality, "cells": embeddings.cells}
-    write_bytes(path, arrays_to_bytes(arrays, embeddings.header.model_dump_json()))
+    return arrays | {"quality": embeddings.quality, "cells": embeddings.cells}
+
+
+def from_arrays(header: Header, arrays: Arrays) -> Embeddings:
+    scales = range(sum(name.startswith("vectors/") for name in arrays))
+    vectors, index, shifts = (tuple(arrays[f"{name}/{scale}"] for scale in scales) for name in _BY_SCALE)
+    return Embeddings(header, arrays["quality"], arrays["cells"], vectors, index, shifts)
+
+
+def write_embeddings(path: Path, embeddings: Embeddings) -> None:
+    write_bytes(path, arrays_to_bytes(to_arrays(embeddings), embeddings.header.model_dump_json()))
 
 
 def read_embeddings(path: Path) -> Embeddings:
     arrays, header = read_arrays(path)
-    scales = range(sum(name.startswith("vectors/") for name in arrays))
     try:
-        vectors, index, shifts = (tuple(arrays[f"{name}/{scale}"] for scale in scales) for name in _BY_SCALE)
-        return Embeddings(
-            Header.model_validate_json(header), arrays["quality"], arrays["cells"], vectors, index, shifts
-        )
+        return from_arrays(Header.model_validate_json(header), arrays)
     except (KeyError, ValidationError):
         raise StoreError(f"{path} is damaged or from a newer napari-emmil. Embed the slide again.") from None

@@ -1,0 +1,31 @@
+import csv
+
+import numpy as np
+
+
+def rows_of(table):
+    with table.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def assert_same_tables(folder, expected):
+    """slides.csv and every patch table of two outputs of `predict`."""
+    tables = [path.relative_to(expected) for path in expected.rglob("*.csv")]
+    assert len(tables) > 1
+    for table in tables:
+        found, wanted = (
+            sorted(rows_of(each / table), key=lambda row: row.get("slide", "")) for each in (folder, expected)
+        )
+        for row, wanted_row in zip(found, wanted, strict=True):
+            for column, cell in wanted_row.items():
+                if column.startswith(("p_", "smoothed_")):
+                    assert abs(float(row[column]) - float(cell)) < 1e-4, (table, column)
+                else:
+                    assert row[column] == cell, (table, column)
+
+
+def assert_same_weights(run, expected):
+    found, wanted = run.weights(), expected.weights()
+    assert found.keys() == wanted.keys()
+    for name, array in wanted.items():
+        np.testing.assert_allclose(found[name], array, atol=1e-5, err_msg=name)
