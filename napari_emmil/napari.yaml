@@ -9,6 +9,7 @@ contributions:
     - {id: napari-emmil.review, title: Review, python_name: "napari_emmil.viewer.review.tab:ReviewTab"}
     - {id: napari-emmil.thresholds, title: Thresholds, python_name: "napari_emmil.viewer.thresholds:ThresholdsTab"}
     - {id: napari-emmil.train, title: Train, python_name: "napari_emmil.viewer.train:TrainTab"}
+    - {id: napari-emmil.evaluate, title: Evaluate, python_name: "napari_emmil.viewer.evaluate.tab:EvaluateTab"}
   readers:
     - command: napari-emmil.read
       accepts_directories: true
@@ -24,3 +25,4 @@ contributions:
     - {command: napari-emmil.review, display_name: Review}
     - {command: napari-emmil.thresholds, display_name: Thresholds}
     - {command: napari-emmil.train, display_name: Train}
+    - {command: napari-emmil.evaluate, display_name: Evaluate}

@@ -28,7 +28,7 @@ FILES = (
 
 
 def write_evaluation(folder: Path, evaluation: Evaluation, answers: Mapping[str, Sequence[Row]]) -> None:
-    """`answers` are further tables, by file name. The record goes first and comes last, and marks it whole."""
+    """`answers` are further tables, by file name. The record comes last, and marks the folder whole."""
     tables = dict(answers)
     for name, rows in (("metrics", _metrics), ("confusion", _confusion), ("comparison", _comparison)):
         if found := [_which(each) | row for each in evaluation.scorings for row in rows(each)]:

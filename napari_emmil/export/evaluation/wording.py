@@ -78,10 +78,9 @@ def summary_lines(evaluation: Evaluation) -> list[str]:
         ]
         if scoring.variants:
             lines.append(f"  {'Compared':<33}Accuracy  AUROC")
-        lines += [
-            f"  {each.name:<33}{value_text(each.figures['accuracy']):<10}{value_text(each.figures.get('auroc'))}"
-            for each in scoring.variants
-        ]
+        for variant in scoring.variants:
+            accuracy, auroc = (value_text(variant.figures.get(name)) for name in ("accuracy", "auroc"))
+            lines.append(f"  {variant.name:<33}{accuracy:<10}{auroc}")
     return lines + [f"Warning: {text}" for text in evaluation.warnings]
 
 

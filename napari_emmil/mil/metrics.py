@@ -1,0 +1,132 @@
+"""How good a set of answers is. Every measure is taken for all the bootstrap's resamples at once.
+
+`weights` is (n, resamples): how often each of the n answers counts. A measure that is undefined is NaN.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_emmil.arrays import Floats, Ints, Mask
+
+RESAMPLES = 1000
+BINS = 10
+"""Equal ranges of confidence, for the calibration error and the reliability plot."""
+
+
+def resample_patients(labels: Ints, patients: Sequence[str], seed: int) -> Floats:
+    """Weights whose first column is the data as they are.
+
+    A patient's slides are drawn together, among the patients with the same labels, so no class goes missing.
+    """
+    names, patient = np.unique(patients, return_inverse=True)
+    has = np.zeros((len(names), labels.max() + 1), bool)
+    has[patient, labels] = True
+    strata = defaultdict(list)
+    for index, row in enumerate(has):
+        strata[row.tobytes()].append(index)
+    rng = np.random.default_rng(seed)
+    counts = np.ones((len(names), 1 + RESAMPLES))
+    for members in strata.values():
+        drawn = rng.integers(len(members), size=(len(members), RESAMPLES)) * RESAMPLES + np.arange(RESAMPLES)
+        counts[members, 1:] = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+    return counts[patient]
+
+
+def interval(values: Floats) -> tuple[float, float, float]:
+    """A measure's value, and the ends of its 95% percentile interval."""
+    low, high = np.percentile(values[1:], [2.5, 97.5])
+    return float(values[0]), float(low), float(high)
+
+
+def measure(
+    labels: Ints, probabilities: Floats, weights: Floats
+) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """The overall measures (resamples,), and those of each class against the rest (classes, resamples).
+
+    Means over classes take those that have a label.
+    """
+    classes = np.arange(probabilities.shape[1])[:, None]
+    truth, said = labels == classes, probabilities.argmax(axis=1) == classes
+    labelled, predicted, right = truth @ weights, said @ weights, (truth & said) @ weights
+    total, present = labelled.sum(axis=0), truth.any(axis=1)
+    ranked = [_ranking(own, scores, weights) for own, scores in zip(truth, probabilities.T, strict=True)]
+    by_class = {
+        "sensitivity": _ratio(right, labelled),
+        "specificity": 1 - _ratio(predicted - right, total - labelled),
+        "auroc": np.stack([auroc for auroc, _ in ranked]),
+        "average_precision": np.stack([precision for _, precision in ranked]),
+    }
+    accuracy, by_luck = right.sum(axis=0) / total, (labelled * predicted).sum(axis=0) / total**2
+    in_bin, gaps = _bins(probabilities), (truth & said).any(axis=0) - probabilities.max(axis=1)
+    overall = {
+        "accuracy": accuracy,
+        "balanced_accuracy": by_class["sensitivity"][present].mean(axis=0),
+        "auroc": by_class["auroc"][present].mean(axis=0),
+        "map": by_class["average_precision"][present].mean(axis=0),
+        "reciprocal_rank": share(1 / _ranks(labels, probabilities), weights),
+        "kappa": _ratio(accuracy - by_luck, (1 - by_luck) * (present.sum() > 1)),
+        "calibration_error": np.abs((in_bin * gaps) @ weights).sum(axis=0) / total,
+    }
+    return overall, by_class
+
+
+def share(values: Floats | Mask, weights: Floats) -> Floats:
+    """The mean of (n,) values."""
+    return _ratio(values @ weights, weights.sum(axis=0))
+
+
+def coverage(labels: Ints, plausible: Mask, weights: Floats) -> Floats:
+    """(classes, resamples): how often a class is in the conformal sets (n, classes) of its own slides."""
+    truth = labels == np.arange(plausible.shape[1])[:, None]
+    return _ratio((truth & plausible.T) @ weights, truth @ weights)
+
+
+def reliability(labels: Ints, probabilities: Floats) -> list[tuple[float, float, int]]:
+    """The mean confidence, the accuracy and the count in each bin that has answers."""
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    return [
+        (float(confidence[rows].mean()), float(right[rows].mean()), int(rows.sum()))
+        for rows in _bins(probabilities)
+        if rows.any()
+    ]
+
+
+def _ranking(positive: Mask, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """AUROC and average precision, from the weight that lies above each positive and level with it."""
+    if positive.all() or not positive.any():
+        return np.full(weights.shape[1], np.nan), np.full(weights.shape[1], np.nan)
+    own = weights[positive]
+    positives_above, positives_from, positives = _weight_above(scores[positive], scores[positive], own)
+    above, from_here, total = _weight_above(scores[positive], scores, weights)
+    outranked = (own * (above - positives_above + from_here - positives_from)).sum(axis=0) / 2
+    precision = positives_from / np.maximum(from_here, 1)
+    return 1 - outranked / (positives * (total - positives)), (own * precision).sum(axis=0) / positives
+
+
+def _weight_above(levels: Floats, scores: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """The weight of the scores over each level, of those at or over it, and of all."""
+    order = np.argsort(-scores)
+    running = np.zeros((len(scores) + 1, weights.shape[1]))
+    for place, row in enumerate(order):  # several times faster than cumsum down the columns
+        np.add(running[place], weights[row], out=running[place + 1])
+    over, at = (np.searchsorted(-scores[order], -levels, side) for side in ("left", "right"))
+    return running[over], running[at], running[-1]
+
+
+def _ranks(labels: Ints, probabilities: Floats) -> Ints:
+    """The label's place among the classes, from 1. A tie goes as it does for the prediction."""
+    places: Ints = (np.argsort(-probabilities, axis=1, kind="stable") == labels[:, None]).argmax(axis=1)
+    return places + 1
+
+
+def _bins(probabilities: Floats) -> Mask:
+    """(BINS, n)"""
+    place = np.minimum(probabilities.max(axis=1) * BINS, BINS - 1).astype(int)
+    return np.equal(place, np.arange(BINS)[:, None])
+
+
+def _ratio(part: Floats, whole: Floats) -> Floats:
+    ratio: Floats = part / np.where(whole > 0, whole, np.nan)
+    return ratio

@@ -1,0 +1,71 @@
+from tests.viewer.gui import click, require_gui, settle, wait_until, words
+
+require_gui()
+
+from qtpy.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QSpinBox
+
+from napari_emmil.store.evaluations import read_evaluation
+
+
+def click_cell(matrix, row, column):
+    centre = matrix.visualItemRect(matrix.item(row, column + 1)).center()
+    click(matrix.viewport(), (centre.x(), centre.y()))
+
+
+def test_from_the_train_tabs_table_to_a_confusion_cells_slide(panel, trained, tmp_path):
+    session, train, tab = panel.session, panel.tab("Train"), panel.show_tab("Evaluate")
+    train.labels.value, train.slides.value = trained.labels, trained.slides
+    wait_until(lambda: train.plan and tab.start.isVisible())
+    tab.form.out.value = tmp_path / "out"
+    click(tab.start)
+    wait_until(lambda: tab.job is None)
+    assert "'mixed' has 4" in session.error
+
+    tab.form.kind.setCurrentIndex(1)
+    assert not tab.start.isEnabled()
+    session.use_run(trained.run)
+    click(tab.start)
+    click(tab.status.stop)
+    wait_until(lambda: tab.job is None)
+    assert (session.error, tab.folder) == ("", None)
+    click(tab.start)
+    wait_until(lambda: tab.job is None)
+    assert not session.error
+
+    evaluation = read_evaluation(tmp_path / "out")
+    scoring, confusion = evaluation.scorings[0], tab.results.confusion
+    assert f"{scoring.groups[0].figures['auroc'].value:.3f}" in words(tab.results)
+    assert "Overlap with the training data" in words(tab.results)
+    cells = scoring.confusion[1]
+    column = max(range(3), key=lambda place: len(cells[place]))
+    click_cell(confusion.matrix, 1, column)
+    listed = [confusion.slides.item(row).text().split(" (")[0] for row in range(confusion.slides.count())]
+    assert sorted(listed) == [item.name for item in cells[column]]
+    assert session.slide.name == listed[0]
+    second = confusion.slides.visualItemRect(confusion.slides.item(1)).center()
+    click(confusion.slides.viewport(), (second.x(), second.y()))
+    assert session.slide.name == listed[1]
+
+    session.blinded = True
+    click_cell(confusion.matrix, 1, column)
+    assert not confusion.slides.isVisible()
+
+    tab.load(tmp_path)
+    wait_until(lambda: "not a finished evaluation" in session.error)
+    tab.folder = None
+    tab.load(tmp_path / "out")
+    wait_until(lambda: tab.folder)
+    train.labels.line_edit.value = train.slides.line_edit.value = ""
+    settle()
+
+
+def test_every_control_has_a_tooltip(panel):
+    tab = panel.show_tab("Evaluate")
+    controls = tab.findChildren((QAbstractButton, QComboBox, QSpinBox, QAbstractItemView))
+    ours = [
+        each
+        for each in controls
+        if not isinstance(each.parent(), QAbstractItemView) and each.window() is tab.window()
+    ]
+    assert len(ours) > 10
+    assert [each for each in ours if not each.toolTip()] == []
