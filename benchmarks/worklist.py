@@ -102,7 +102,10 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
         "blind": each(lambda on: setattr(session, "blinded", on), [True, False]),
         "verdict": [lambda: session.reviews_changed.emit(cohort.entries[0].slide_id)],
     }
-    results = {name: measure(steps, lambda: tab.catalogue.busy) for name, steps in phases.items()}
+    results = {
+        name: measure(steps, lambda: tab.catalogue.busy or not tab.catalogue.items)
+        for name, steps in phases.items()
+    }
     answered = sum(bool(item.finding) for item in tab.catalogue.items.values())
     viewer.close()
     worst = max(result["stall_ms"] for result in results.values())

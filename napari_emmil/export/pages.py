@@ -24,9 +24,9 @@ def data_uri(content: bytes, kind: str) -> str:
 
 def percent(share: float) -> str:
     """Rounding never turns a likely answer into a certain one."""
-    if 0 < share < 0.005:
+    if 0 < share < 0.01:
         return "<1%"
-    return ">99%" if share >= 0.995 else f"{share:.0%}"
+    return ">99%" if share > 0.99 else f"{share:.0%}"
 
 
 _TEMPLATES = Environment(

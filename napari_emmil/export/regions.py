@@ -15,7 +15,7 @@ def merge_cells(cells: Ints, values: Ints) -> tuple[NDArray[np.object_], Ints]:
     places = tuple(cells.T + 1)  # an empty frame around the image closes every outline
     image = np.zeros(cells.max(axis=0) + 3, np.int32)
     image[places] = values + 1
-    regions = label(image, connectivity=1)
+    regions = label(image, connectivity=1)  # type: ignore[no-untyped-call]
     # Tracing borders costs by their length, where a union of squares would cost by the area.
     borders = np.concatenate([_borders(regions), _borders(regions.T)[..., ::-1]])
     faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(borders)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qtpy.QtCore import Qt, QUrl
 from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QInputDialog, QLineEdit, QMenu, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QAction, QInputDialog, QLineEdit, QMenu, QPushButton, QVBoxLayout, QWidget
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.viewer.controls import button, label, row, tooltip
@@ -43,12 +43,14 @@ class ExportButton(QWidget):
         self._written = Path()
         self.menu = QMenu(self)
         self.menu.setToolTipsVisible(True)
-        self.choices = {kind: self.menu.addAction(f"{kind}…") for kind in _KINDS}
+        self.choices = {kind: QAction(f"{kind}…", self) for kind in _KINDS}
+        self.menu.addActions(list(self.choices.values()))
         for kind, action in self.choices.items():
             action.setToolTip(tooltip(_KINDS[kind][2]))
             action.triggered.connect(partial(self._ask_where, kind))
         self.menu.addSeparator()
-        self.pseudonyms = self.menu.addAction("Use pseudonyms…")
+        self.pseudonyms = QAction("Use pseudonyms…", self)
+        self.menu.addAction(self.pseudonyms)
         self.pseudonyms.setCheckable(True)
         self.pseudonyms.setToolTip(
             tooltip("Replace the names of slides and patients with codes that only your key reproduces.")
@@ -85,7 +87,8 @@ class ExportButton(QWidget):
         write, suffix, _ = _KINDS[kind]
         case = self._case() if kind == _CASE else []
         snapshot = Snapshot.of(self._session, self._tab.panel.stage.visible_box(), case, self._key)
-        name = str(self._written.parent / (snapshot.file_stem + suffix))
+        stem = "figure" if write is Snapshot.figure else snapshot.file_stem  # a figure names nobody
+        name = str(self._written.parent / (stem + suffix))
         pick_target(self, kind, name, kind, partial(self._export, partial(write, snapshot)))
 
     def _export(self, write: Callable[[Path], None], path: Path) -> None:

@@ -25,7 +25,10 @@ def pick_target(parent: QWidget, title: str, name: str, kind: str, on_pick: Call
 
 
 def _dialog(parent: QWidget, title: str, on_pick: Callable[[Path], object]) -> QFileDialog:
+    def picked(chosen: str) -> None:
+        on_pick(Path(chosen))
+
     dialog = QFileDialog(parent, title)
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    dialog.fileSelected.connect(lambda chosen: on_pick(Path(chosen)))
+    dialog.fileSelected.connect(picked)
     return dialog

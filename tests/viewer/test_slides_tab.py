@@ -102,18 +102,18 @@ def test_labelling_a_folder_and_saving_the_table(tab, shelf, tmp_path):
     click_line(tab, 0)
     click(tab.labeller.header)
     tab.labeller.label.setFocus()
-    for key in ("N", "P", "Return", "Shift+P", "Return", "X"):  # while typing, N and P are letters
-        press(tab.panel, key)
+    for key in ("n", "p", Qt.Key.Key_Return, "p", Qt.Key.Key_Return, "x"):  # while typing, these are letters
+        QTest.keyClick(tab.labeller.label, key)
     click(tab.next)  # without Enter, and before any pause
-    assert [recall_typed(shelf.ids[f"s{n}.tif"]).label.lower() for n in (1, 2, 3, 4)] == ["np", "p", "x", ""]
+    assert [recall_typed(shelf.ids[f"s{n}.tif"]).label for n in (1, 2, 3, 4)] == ["np", "p", "x", ""]
     click(tab.previous)
-    assert tab.labeller.label.currentText().lower() == "x"
+    assert tab.labeller.label.currentText() == "x"
     assert recall_typed(shelf.ids["s4.tif"]) == Typed()
     click(tab.labeller.save)
     choose_file(tab, tmp_path / "typed")
     wait_until(lambda: "Saved 3 labels to typed.csv" in words(tab), 60)
     cohort = check_cohort(tmp_path / "typed.csv", shelf.slides)
-    assert ([label.lower() for label in cohort.labels], cohort.errors) == (["np", "p", "x"], [])
+    assert (cohort.labels, cohort.errors) == (["np", "p", "x"], [])
 
 
 def test_the_table_in_use_is_not_overwritten(tab, shelf):
@@ -161,6 +161,7 @@ def test_exports_with_pseudonyms_and_none_while_blinded(tab, shelf, tmp_path):
     assert not exports.isVisible()
 
 
+@pytest.mark.slow
 def test_analyse_all_with_a_real_worker(tab, trained):
     paths = sorted(trained.slides.iterdir())[-2:]
     tab.session.paths = tuple(paths)

@@ -49,7 +49,7 @@ class Catalogue:
         for signal in (events.run, events.result_folders):
             listen(signal, self._start_over, 0)
         for signal in (events.blinded, events.reviewer):
-            listen(signal, self._review_all, 0)
+            listen(signal, self._on_blinding, 0)
         listen(events.slide, self._on_opened, 0)
         listen(events.result, self._on_result, 0)
         listen(session.analysed, self._on_analysed, 2)
@@ -77,7 +77,8 @@ class Catalogue:
     def case(self, patient: str) -> CaseFinding | None:
         """None while any of the patient's slides is hidden, since the case label would give it away."""
         found = self._cases.get(patient)
-        return None if not found or any(item.hidden for item in self.patients[patient]) else found
+        hidden = found and self._session.blinded and any(item.hidden for item in self.patients[patient])
+        return None if hidden else found
 
     def hurry(self, items: Iterable[Item]) -> None:
         """Survey these first: they are on screen."""
@@ -123,19 +124,25 @@ class Catalogue:
         self._unsurveyed = {item: None for item in self.items.values() if not item.surveyed}
         self._cases.clear()
         self._judged.clear()
-        self._review_all()
-
-    def _review_all(self) -> None:
         for item in self.items.values():
             self._annotate(item)
         self._regroup()
         self.reset.emit()
         self._continue()
 
+    def _on_blinding(self) -> None:
+        for item in self.items.values():
+            self._hide(item)
+        self.reset.emit()
+
     def _annotate(self, item: Item) -> None:
         session = self._session
         item.trained = session.run.training_slide(item.slide_id) if session.run else None
         item.review = self._reviews.get(item.slide_id, UNREVIEWED)
+        self._hide(item)
+
+    def _hide(self, item: Item) -> None:
+        session = self._session
         item.hidden = session.blinded and session.reviewer not in item.review.verdicts
 
     def _regroup(self) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -116,6 +117,7 @@ def list_items(paths: Sequence[Path], cohort: Cohort | None, old: Mapping[Path, 
     return sorted(items, key=lambda item: natural_key(item.name))
 
 
+@lru_cache(maxsize=1 << 16)
 def natural_key(text: str) -> str:
     """Sorts slide 2 before slide 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold())

@@ -26,12 +26,13 @@ class Labeller(Fold):
 
     def __init__(self, tab: Tab, catalogue: Catalogue, on_enter: Callable[[], object]) -> None:
         self.label, self.patient, self.message = QComboBox(), QLineEdit(), label(style="hint")
-        self.label.setEditable(True)
+        self._diagnosis = QLineEdit()
+        self.label.setLineEdit(self._diagnosis)
         self.label.setCompleter(None)  # "tumour" must not become "tumour, treated" unasked
         self.label.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         self.label.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.label.setMinimumContentsLength(14)
-        self.label.lineEdit().setPlaceholderText("Diagnosis")
+        self._diagnosis.setPlaceholderText("Diagnosis")
         self.label.setToolTip(tooltip("The open slide's label. Enter opens the next unlabelled slide."))
         self.patient.setPlaceholderText("Patient")
         self.patient.setToolTip(tooltip("Slides with the same patient form a case, and are tested together."))
@@ -53,7 +54,7 @@ class Labeller(Fold):
         self._pause.timeout.connect(self.store)
         self.label.editTextChanged.connect(lambda: self._pause.start(_PAUSE_MS))
         self.patient.textEdited.connect(lambda: self._pause.start(_PAUSE_MS))
-        for field in (self.label.lineEdit(), self.patient):
+        for field in (self._diagnosis, self.patient):
             field.returnPressed.connect(self._go_on)
 
     def refresh(self) -> None:
@@ -106,7 +107,7 @@ class Labeller(Fold):
         labels = {each.label for each in self._catalogue.items.values()} - {""}
         fill(self.label, sorted(spellings(labels).values()), -1)
         self.label.setEditText(self._shown.label)
-        self.label.lineEdit().selectAll()
+        self._diagnosis.selectAll()
         self.patient.setText(self._shown.patient)
 
     def _ask(self) -> None:

@@ -44,7 +44,7 @@ class Worklist:
         }
         return arrange(ranks, self.catalogue.patient_of)
 
-    @property
+    @cached_property
     def slides(self) -> list[Item]:
         return [line for line in self.lines if isinstance(line, Item)]
 
@@ -74,5 +74,6 @@ class Worklist:
         self.rearranged.emit()
 
     def _outdate(self) -> None:
-        vars(self).pop("lines", None)
+        for cached in ("lines", "slides"):
+            vars(self).pop(cached, None)
         self.changed.emit()

@@ -44,7 +44,7 @@ class Shelf:
         try:
             identity = item.slide_id or slide_id(item.path)
             summary = self._summary(item, identity)
-            return Facts(identity, recall_typed(identity), summary and Finding.of(summary.answer))
+            return Facts(identity, recall_typed(identity), Finding.of(summary.answer) if summary else None)
         except EmmilError as error:
             return Facts(problem=str(error))
 
@@ -58,8 +58,7 @@ class Shelf:
         if not (self.run and identity):
             return None
         row = item.entry or self.run.training_slide(identity)
-        names = [covariate.name for covariate in self.run.model.covariates]
-        covariates = {name: item.entry.columns.get(name, "") for name in names} if item.entry else None
+        covariates = item.entry.columns if item.entry else None
         return kept_path(
             self.run, identity, folders=self.folders, mpp=row.mpp if row else None, covariates=covariates
         )

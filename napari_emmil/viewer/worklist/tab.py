@@ -1,15 +1,17 @@
 """The Slides tab."""
 
+import gc
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import napari
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QLineEdit
+from qtpy.QtWidgets import QBoxLayout, QLineEdit, QWidget
 
 from napari_emmil.errors import SlideError
 from napari_emmil.slides.files import find_slides
+from napari_emmil.store.runs import Run
 from napari_emmil.viewer.controls import button, column, combo, label, row, tooltip
 from napari_emmil.viewer.pickers import pick_folder
 from napari_emmil.viewer.tab import Tab
@@ -22,6 +24,9 @@ from napari_emmil.viewer.worklist.table import SlideTable
 
 _REDRAW_MS = 250
 _OPEN_TIP = "List every slide in a folder and its subfolders. Nothing is written there."
+
+_LOAD_TIP = "Choose the folder that a training wrote (a run)."
+_ANALYSE_TIP = "Let the model analyse every slide in the background. Results are kept."
 
 
 class SlidesTab(Tab):
@@ -44,6 +49,8 @@ class SlidesTab(Tab):
         self.watch(self._on_opened, "slide")
         self.panel.keys.add("N", "Next slide", partial(self.step, 1))
         self.panel.keys.add("P", "Previous slide", partial(self.step, -1))
+        # A long list sets off full garbage collections. Walking napari's objects would stall the window.
+        gc.freeze()
 
     def open_folder(self, folder: Path) -> None:
         def show(paths: list[Path]) -> None:
@@ -87,36 +94,45 @@ class SlidesTab(Tab):
         self.previous.setEnabled(bool(self.worklist.neighbour(-1)))
         self.next.setEnabled(bool(self.worklist.neighbour(1)))
         self.back.setVisible(bool(self.session.cohort) and not self.catalogue.with_cohort)
+        self._refresh_model()
+
+    def _refresh_model(self) -> None:
+        run, items = self.session.run, self.catalogue.items
+        self._model.setText(
+            f"\nThe model {run.folder.name} is loaded." if run else "\nDo you have a trained model?"
+        )
+        self.analyse.setToolTip(tooltip(_ANALYSE_TIP if run else _LOAD_TIP))
         waiting = sum(item.awaits_analysis for item in items.values())
-        if not self.session.run:
-            text = "Choose a model…"
+        if not run:
+            text = "Load a model…"
         elif self.backlog.analysing_all:
             text = f"Stop ({waiting:,} to go)"
         else:
             text = f"Analyse all ({waiting:,})" if waiting else "Analyse all"
         self.analyse.setText(text)
-        self.analyse.setEnabled(not self.session.run or not all(item.kept for item in items.values()))
+        self.analyse.setEnabled(not run or not all(item.kept for item in items.values()))
 
     def release(self) -> None:
         self.labeller.store()
         self._redraw.stop()
+        gc.unfreeze()
         super().release()
 
-    def _build_welcome(self) -> Any:
-        show = self.panel.show_tab
+    def _build_welcome(self) -> QWidget:
+        self._model = label()
         welcome = column(
             label("Start here", style="title"),
             label("Open a folder of scanned slides to look through them, label them or analyse them."),
             button("Open a folder of slides…", _OPEN_TIP, self._ask_folder, primary=True),
             label("\nIs there a spreadsheet of their diagnoses?"),
-            button("Train a model…", "Go to the Train tab.", partial(show, "Train")),
-            label("\nHave you been given a trained model?"),
-            button("Load a model…", "Go to the Prediction tab.", partial(show, "Prediction")),
+            button("Train a model…", "Go to the Train tab.", partial(self.panel.show_tab, "Train")),
+            self._model,
+            button("Load a model…", _LOAD_TIP, self._ask_run),
         )
-        welcome.layout().addStretch()
+        cast(QBoxLayout, welcome.layout()).addStretch()
         return welcome
 
-    def _build_list(self) -> Any:
+    def _build_list(self) -> QWidget:
         self.order = combo(
             "The order. “Most worth my time” puts uncertain, unusual and disputed slides first, and those "
             "that you have judged last. A patient's slides stay together.",
@@ -129,9 +145,7 @@ class SlidesTab(Tab):
         self.search.setClearButtonEnabled(True)
         self.search.setToolTip(tooltip("Find slides by name, patient, label, prediction or verdict."))
         self.search.textChanged.connect(lambda: self._choose())
-        self.analyse = button(
-            "", "Let the model analyse every slide in the background. Results are kept.", self._analyse
-        )
+        self.analyse = button("", "", self._analyse)
         self.back = button(
             "Add the label table's slides",
             "List the slides of the Train tab's label table too.",
@@ -145,10 +159,13 @@ class SlidesTab(Tab):
         self.position = label()
         self.position.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.labeller = Labeller(self, self.catalogue, partial(self.step, 1, unlabelled=True))
+        choices = row(self.order, self.filter)
+        for index, share in enumerate((5, 4)):
+            cast(QBoxLayout, choices.layout()).setStretch(index, share)
         return column(
             row(button("Open folder…", _OPEN_TIP, self._ask_folder), self.analyse, self.search),
             self.back,
-            row(self.order, self.filter),
+            choices,
             self.table,
             row(self.previous, self.position, self.next),
             self.labeller,
@@ -156,6 +173,12 @@ class SlidesTab(Tab):
 
     def _ask_folder(self) -> None:
         pick_folder(self, "Folder of slides", self.open_folder)
+
+    def _ask_run(self) -> None:
+        def load(folder: Path) -> None:
+            self.session.jobs.in_thread(partial(Run, folder), self.session.use_run)
+
+        pick_folder(self, "Folder of a trained model", load)
 
     def _choose(self) -> None:
         self.worklist.choose(self.order.currentText(), self.filter.currentText(), self.search.text())
@@ -167,7 +190,7 @@ class SlidesTab(Tab):
 
     def _analyse(self) -> None:
         if not self.session.run:
-            self.panel.show_tab("Prediction")
+            self._ask_run()
         elif self.backlog.analysing_all:
             self.backlog.stop()
         else:

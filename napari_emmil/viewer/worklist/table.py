@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt, Signal
+from psygnal import Signal
+from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QImage, QPainter
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, QTableView
 
+from napari_emmil.export.colours import rgb
 from napari_emmil.viewer.controls import ACCENT, WARNING, ink, tooltip
 from napari_emmil.viewer.session import Session
 from napari_emmil.viewer.worklist.arrangement import Heading, Line
@@ -29,7 +31,10 @@ class SlideTable(QTableView):
         self._session, self._catalogue = session, catalogue
         self.lines: list[Line] = []
         self._rows = _Rows(self)
-        self._thumbnails = Thumbnails(session.jobs, self.viewport().update)
+        canvas, across, down = self.viewport(), self.horizontalHeader(), self.verticalHeader()
+        assert canvas and across is not None and down is not None  # noqa: PT018
+        self._canvas, self._down = canvas, down
+        self._thumbnails = Thumbnails(session.jobs, canvas.update)
         self.setModel(self._rows)
         self.setItemDelegate(_Delegate(self))
         self.setToolTip(tooltip("Click a slide to open it. The arrow keys go up and down."))
@@ -39,18 +44,18 @@ class SlideTable(QTableView):
         self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setAutoScroll(False)
-        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        self.horizontalHeader().hide()
-        self.verticalHeader().hide()
+        across.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        across.hide()
+        down.hide()
         self.clicked.connect(self._pick)
 
     def show_lines(self, lines: list[Line]) -> None:
-        self.verticalHeader().setDefaultSectionSize(3 * self.fontMetrics().height() + 3 * _GAP)
+        self._down.setDefaultSectionSize(3 * self.fontMetrics().height() + 3 * _GAP)
         self._rows.replace(lines)
         first = max(self.rowAt(0), 0)
-        on_screen = lines[first : first + self.height() // self.verticalHeader().defaultSectionSize() + 2]
+        on_screen = lines[first : first + self.height() // self._down.defaultSectionSize() + 2]
         self._catalogue.hurry(line for line in on_screen if isinstance(line, Item))
-        self.viewport().update()
+        self._canvas.update()
 
     def reveal(self, item: Item | None) -> None:
         if item and item in self.lines:
@@ -72,7 +77,7 @@ class SlideTable(QTableView):
         if isinstance(line, Heading):
             painter.fillRect(area, ink(self, 30))
         elif line is self._catalogue.current:
-            painter.fillRect(area, QColor(*QColor(ACCENT).getRgb()[:3], 95))
+            painter.fillRect(area, QColor(*rgb(ACCENT), 95))
         painter.fillRect(QRect(area.left(), area.bottom(), area.width(), 1), ink(self, 35))
         area = area.adjusted(_GAP, _GAP, -_GAP, -_GAP)
         if isinstance(line, Item):
@@ -108,10 +113,10 @@ class SlideTable(QTableView):
         )
         painter.setFont(self.font())
         _take_right(painter, first, words.status, ink(self, 210))
-        # Several flags would crowd out the answer, so those after the first go to the title's line.
+        # One flag to a line, or they would crowd out the answer.
         for index, flag in enumerate(words.flags):
-            _take_right(painter, first if index == 1 else third if index else second, flag, None)
-        _write(painter, second, words.answer, ink(self))
+            _take_right(painter, (second, first, third)[index], flag, None)
+        _write(painter, second, words.answer, ink(self), Qt.TextElideMode.ElideMiddle)
         _write(painter, third if words.answer else second, words.details, ink(self, 190))
         painter.setFont(bold)
         _write(painter, first, words.title, ink(self), Qt.TextElideMode.ElideMiddle)

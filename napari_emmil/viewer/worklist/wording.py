@@ -32,14 +32,14 @@ def slide_wording(item: Item, *, has_model: bool, grouped: bool) -> Wording:
     if item.finding:
         answer = f"Model: {item.finding.prediction} {percent(item.finding.confidence)}"
     elif item.problem:
-        cause = item.problem.replace(str(item.path), "It")
-        answer = f"{'No answer' if item.opens else 'Cannot be opened'}. {cause}"
+        answer = "No answer" if item.opens else "Cannot be opened"
     elif item.hidden and item.kept:
         answer = "Hidden until your verdict"
     else:
         answer = "Not analysed yet" if has_model and item.surveyed else ""
     facts = {"Label": item.label, "Verdict": item.verdict, "Patient": "" if grouped else item.patient}
-    details = " · ".join(f"{kind}: {text}" for kind, text in facts.items() if text)
+    parts = [f"{kind}: {text}" for kind, text in facts.items() if text]
+    details = " · ".join(filter(None, [*parts, item.problem.replace(str(item.path), "It")]))
     status = {"reviewed": "✓ reviewed", "started": "in review", "": ""}[item.status]
     return Wording(item.name, status, answer, item.flags, details)
 
