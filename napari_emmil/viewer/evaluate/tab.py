@@ -1,6 +1,7 @@
 """The Evaluate tab: how well a model does on patients whom it has not seen."""
 
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import napari
@@ -85,7 +86,7 @@ class EvaluateTab(Tab):
         others = [heading for heading in columns.values() if heading not in plan.preview.roles.values()]
         self.form.offer_choices(others, run.model.classes if frozen and run else cohort.classes)
         if chosen_path(self.form.out) in (None, self._suggested):
-            self._suggested = suggest_output(plan.request.labels, plan.request.slides, "evaluation", RECORD)
+            self._suggested = _suggest(plan.request.labels, plan.request.slides)
             self.form.out.value = self._suggested
         counts = f"{len(cohort.entries):,} slides of {len(set(cohort.patients)):,} patients"
         if not frozen:
@@ -154,3 +155,10 @@ class EvaluateTab(Tab):
                     f"{slide.name} is no longer at {slide.path}. Choose its new folder in the Train tab."
                 )
             self.session.open_slide(entry.path if entry else slide.path)
+
+
+def _suggest(labels: Path, slides: Path) -> Path:
+    """Where the runs go. The folder of a stopped evaluation is free, so that it is resumed."""
+    parent = suggest_output(labels, slides).parent
+    paths = (parent / f"{labels.stem}-evaluation-{number}" for number in count(1))
+    return next(path for path in paths if not (path / RECORD).exists())
