@@ -1,11 +1,10 @@
 """The model's answer for the open slide, with all that qualifies it."""
 
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_emmil.export.colours import class_colours
 from napari_emmil.store.results import Answer
-from napari_emmil.viewer.controls import button, column, label, percent, row, show_text
+from napari_emmil.viewer.controls import button, column, halves, label, percent, row, show_text
 from napari_emmil.viewer.maps import NOVELTY
 from napari_emmil.viewer.plots import Bar, Bars
 from napari_emmil.viewer.tab import Tab
@@ -28,14 +27,10 @@ class AnswerView(QWidget):
         self.note = label(style="warning")
         self.probabilities = Bars("The slide regression's calibrated probability of each class.")
         self.histogram = Bars("The patch histogram: each class's mean probability over all tissue patches.")
-        sides = row(
+        sides = halves(
             column(label("Whole slide", style="heading"), self.probabilities),
             column(label("Its patches, on average", style="heading"), self.histogram),
         )
-        sides.layout().setSpacing(16)
-        for index in range(2):
-            sides.layout().setStretch(index, 1)
-            sides.layout().itemAt(index).setAlignment(Qt.AlignmentFlag.AlignTop)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (self.prediction, self.role, self.uncertain, self.unfamiliar, self.note, sides):

@@ -39,7 +39,8 @@ def open_viewer(
     panel.dock_all()
     viewer.show()
     window = panel.window
-    window.resize(window.size().expandedTo(_COMFORTABLE).boundedTo(window.screen().availableSize()))
+    if screen := window.screen():
+        window.resize(window.size().expandedTo(_COMFORTABLE).boundedTo(screen.availableSize()))
     panel.show_tab("Prediction" if paths or loaded else "Train")
     window.setFocus()  # not in a text box, where the keys would not work
     train = panel.tab("Train")

@@ -43,6 +43,14 @@ def label(text: str = "", tip: str = "", *, style: str = "") -> QLabel:
     return widget
 
 
+def plain_line(text: str, *, style: str = "") -> QLabel:
+    """A label that takes the width that its text needs."""
+    widget = label(text, style=style)
+    widget.setWordWrap(False)
+    widget.setMinimumWidth(0)
+    return widget
+
+
 _STYLES = {
     "": "",
     "title": "QLabel { font-size: 16pt; font-weight: bold; }",
@@ -58,11 +66,20 @@ def show_text(widget: QLabel, text: str) -> None:
     widget.setVisible(bool(text))
 
 
+def slot(action: Callable[[], object]) -> Callable[[], None]:
+    """`action` for a Qt signal, which would otherwise pass it arguments such as `checked`."""
+
+    def call() -> None:
+        action()
+
+    return call
+
+
 def button(text: str, tip: str, on_click: Callable[[], object], *, primary: bool = False) -> QPushButton:
     """`primary` marks the next step."""
     widget = QPushButton(text.replace("&", "&&"))
     widget.setToolTip(tooltip(tip))
-    widget.clicked.connect(lambda: on_click())
+    widget.clicked.connect(slot(on_click))
     if primary:
         widget.setStyleSheet(
             f"QPushButton {{ padding: 6px; }} QPushButton:enabled {{ background: {ACCENT}; color: white; }}"
@@ -70,7 +87,7 @@ def button(text: str, tip: str, on_click: Callable[[], object], *, primary: bool
     return widget
 
 
-def combo(tip: str, on_pick: Callable[[int], object], items: Sequence[str] = ()) -> QComboBox:
+def combo(tip: str, on_pick: Callable[[int], None], items: Sequence[str] = ()) -> QComboBox:
     """`on_pick` gets the new index, except from `fill`."""
     widget = QComboBox()
     widget.setToolTip(tooltip(tip))
@@ -103,11 +120,14 @@ def table(tip: str, headings: Sequence[str], narrow: Sequence[int] = ()) -> QTab
     widget.setHorizontalHeaderLabels(headings)
     widget.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
     widget.setWordWrap(False)
-    widget.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+    across, down = widget.horizontalHeader(), widget.verticalHeader()
+    assert across is not None
+    assert down is not None
+    across.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
     for index in narrow:
-        widget.horizontalHeader().setSectionResizeMode(index, QHeaderView.ResizeMode.ResizeToContents)
-    widget.verticalHeader().hide()
-    widget.verticalHeader().setDefaultSectionSize(widget.fontMetrics().height() + 6)
+        across.setSectionResizeMode(index, QHeaderView.ResizeMode.ResizeToContents)
+    down.hide()
+    down.setDefaultSectionSize(widget.fontMetrics().height() + 6)
     widget.hide()
     return widget
 
@@ -120,13 +140,24 @@ def fill_table(widget: QTableWidget, rows: Sequence[Sequence[str]]) -> None:
             cell.setFlags(Qt.ItemFlag.ItemIsEnabled)
             cell.setToolTip(tooltip(text))
             widget.setItem(index, place, cell)
-    body = min(len(rows), _TABLE_ROWS) * widget.verticalHeader().defaultSectionSize()
-    widget.setFixedHeight(widget.horizontalHeader().sizeHint().height() + body + 8)
+    across = widget.horizontalHeader()
+    assert across is not None
+    widget.setFixedHeight(across.sizeHint().height() + min(len(rows), _TABLE_ROWS) * widget.rowHeight(0) + 8)
     widget.setVisible(bool(rows))
 
 
 def row(*widgets: QWidget) -> QWidget:
     return _box(QHBoxLayout(), widgets)
+
+
+def halves(left: QWidget, right: QWidget) -> QWidget:
+    box, layout = QWidget(), QHBoxLayout()
+    box.setLayout(layout)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(16)
+    for widget in (left, right):
+        layout.addWidget(widget, 1, Qt.AlignmentFlag.AlignTop)
+    return box
 
 
 def column(*widgets: QWidget) -> QWidget:
@@ -153,11 +184,14 @@ class Form(QWidget):
         self._layout.setVerticalSpacing(4)
         self._layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         for caption, field in fields:
-            self._layout.addRow(*([caption] if caption else []), field)
+            if caption:
+                self._layout.addRow(plain_line(caption), field)
+            else:
+                self._layout.addRow(field)
 
     def offer(self, field: QWidget, offered: bool) -> None:
-        field.setVisible(offered)
-        self._layout.labelForField(field).setVisible(offered)
+        for widget in filter(None, (field, self._layout.labelForField(field))):
+            widget.setVisible(offered)
 
 
 class Fold(QWidget):
@@ -199,7 +233,7 @@ def confirm(parent: QWidget, question: str, action: str, on_yes: Callable[[], ob
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setText(question)
     box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
-    box.addButton(action, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: on_yes())
+    box.addButton(button(action, "", on_yes), QMessageBox.ButtonRole.DestructiveRole)
     box.open()
     return box
 

@@ -15,7 +15,8 @@ from napari_emmil.store.runs import Run, SlideRounds
 from napari_emmil.viewer import maps
 from napari_emmil.viewer.maps import CellMap, Ramp, Swatches, paint
 from napari_emmil.viewer.scores import Cut, Scores, Smoothed
-from napari_emmil.viewer.session import Session, Unfinished
+from napari_emmil.viewer.session import Session
+from napari_emmil.viewer.state import Unfinished
 
 Built = TypeVar("Built")
 CLASS_COLOUR, SLIDE_COLOUR = "#009e73", "#f0e442"
@@ -151,7 +152,7 @@ def _novelty(result: SlideResult) -> CellMap:
 
 def _left_out(source: SlideResult | Unfinished) -> CellMap:
     image = np.full(source.grid.shape, np.nan, np.float32)
-    items = []
+    items: list[tuple[str, str]] = []
     for reason, colour in zip(
         LEFT_OUT, class_colours([each.name for each in LEFT_OUT]).values(), strict=True
     ):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QDialog, QFormLayout, QShortcut, QWidget
 
-from napari_emmil.viewer.controls import label
+from napari_emmil.viewer.controls import plain_line, slot
 
 
 class Keys:
@@ -22,7 +22,7 @@ class Keys:
             old.setEnabled(False)
             old.deleteLater()
         shortcut = QShortcut(QKeySequence(key), self._window)
-        shortcut.activated.connect(lambda: action())
+        shortcut.activated.connect(slot(action))
         self._shortcuts[key], self.descriptions[key] = shortcut, description
 
     def show_list(self) -> QDialog:
@@ -33,10 +33,6 @@ class Keys:
         form.setVerticalSpacing(2)
         for key, description in self.descriptions.items():
             name = QKeySequence(key).toString(QKeySequence.SequenceFormat.NativeText)
-            cells = label(name, style="heading"), label(description)
-            for cell in cells:
-                cell.setWordWrap(False)
-                cell.setMinimumWidth(0)
-            form.addRow(*cells)
+            form.addRow(plain_line(name, style="heading"), plain_line(description))
         dialog.show()
         return dialog

@@ -16,9 +16,8 @@ class MapControls:
         self.map = combo("What to draw on the slide (key M).", self._pick_map)
         self.shown_class = combo("Whose map to draw.", self._pick_class)
         self.scale = combo("The model blends its scales. See what each finds alone.", self._pick_scale)
-        self.opacity = Slider(
-            min=5, max=100, readout=False, tooltip=tooltip("How strongly the map covers the tissue.")
-        )
+        self.opacity = Slider(min=5, max=100, readout=False)
+        self.opacity.native.setToolTip(tooltip("How strongly the map covers the tissue."))
         self.opacity.changed.connect(lambda value: setattr(self._session, "opacity", value / 100))
         tip = "Replay the training (EM) on this slide: what each round trained on, and what it then found."
         self.round = Slider(min=0, max=1)

@@ -1,7 +1,7 @@
 """A microscope's habits around the canvas: objectives, the power, a minimap, and what is under the cursor."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qtpy.QtCore import QEvent, QObject, Qt
@@ -11,7 +11,7 @@ from napari_emmil.arrays import Pixels
 from napari_emmil.viewer.controls import button, label, percent
 from napari_emmil.viewer.legend import Legend
 from napari_emmil.viewer.minimap import SIDE, Minimap
-from napari_emmil.viewer.session import OpenSlide
+from napari_emmil.viewer.state import OpenSlide
 
 if TYPE_CHECKING:
     from napari_emmil.viewer.panel import Panel
@@ -60,7 +60,8 @@ class Microscope(QWidget):
         for widget in (self.use_plane, self.hide_overlays, layers, self.key_list):
             layout.addWidget(widget)
 
-        self._frame = panel.window.centralWidget()
+        frame: Any = panel.window.centralWidget()
+        self._frame = frame
         self._frame.layout().setMenuBar(self)
         self.legend, self.minimap = Legend(), Minimap(stage)
         for corner in (self.legend, self.minimap):

@@ -44,4 +44,5 @@ class Minimap(Plot):
         across, down = event.pos().x() / self.width(), event.pos().y() / self.height()
         self._stage.centre_on(x + min(max(across, 0), 1) * width, y + min(max(down, 0), 1) * height)
 
-    mouseMoveEvent = mousePressEvent
+    def mouseMoveEvent(self, event: QMouseEvent | None) -> None:
+        self.mousePressEvent(event)

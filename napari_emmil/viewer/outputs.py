@@ -4,17 +4,26 @@ import re
 from itertools import count
 from pathlib import Path
 
-from napari_emmil.store.runs import INDEX
+from napari_emmil.errors import StoreError
+from napari_emmil.store.unfinished import require_free
 
 
-def suggest_output(labels: Path, slides: Path, kind: str = "model", finished: str = INDEX) -> Path:
-    """Beside the table, unless that is among the slides. A `finished` folder has that file."""
+def suggest_output(labels: Path, slides: Path) -> Path:
+    """Beside the table, unless that is among the slides."""
     parent = Path.home() / "emmil-models" if labels.is_relative_to(slides) else labels.parent
-    path = parent / f"{labels.stem}-{kind}"
-    return free_folder(path) if (path / finished).exists() else path  # interrupted work is taken up again
+    path = parent / f"{labels.stem}-model"
+    return path if _is_free(path) else free_folder(path)
 
 
 def free_folder(beside: Path) -> Path:
-    """A sibling that does not exist yet: run-2 for run, run-3 for run-2."""
+    """run-2 for run, run-3 for run-2. The folder of a stopped training is free, so that it is resumed."""
     stem = re.sub(r"-\d{1,2}$", "", beside.name)
-    return next(path for number in count(2) if not (path := beside.with_name(f"{stem}-{number}")).exists())
+    return next(path for number in count(2) if _is_free(path := beside.with_name(f"{stem}-{number}")))
+
+
+def _is_free(path: Path) -> bool:
+    try:
+        require_free(path, overwrite=False)
+    except StoreError:
+        return False
+    return True

@@ -9,6 +9,7 @@ import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
 from qtpy.QtCore import QTimer
 
+from napari_emmil.store.placement import as_drawn
 from napari_emmil.viewer.heatmaps import Heatmaps
 from napari_emmil.viewer.maps import GREY, CellMap, Ramp, Swatches
 from napari_emmil.viewer.session import Session
@@ -78,8 +79,12 @@ class Overlays:
         name, grid, legend = cell_map.name, cell_map.grid, cell_map.legend
         old, layer = self._drawn.get(name), self.layers.get(name)
         self._drawn[name] = cell_map
-        if layer and old and (old.grid, old.legend) == (grid, legend):
-            layer.data[:] = cell_map.image
+        image, result = cell_map.image, self._session.result
+        if result and result.grid == grid:
+            image, grid = as_drawn(image, grid, result.cells, result.boxes)
+        alike = old and (old.grid, old.legend) == (cell_map.grid, legend)
+        if layer and alike and layer.data.shape == image.shape:
+            layer.data[:] = image
             layer.refresh(extent=False, thumbnail=False)
             return
         place = self._stage.placement()
@@ -93,12 +98,10 @@ class Overlays:
         }
         if layer:
             layer.visible = False  # so that it is sliced once, when it is shown
-            layer.data = cell_map.image.copy()
+            layer.data = image.copy()
             _set(layer, **look)
         else:
-            layer = napari.layers.Image(
-                cell_map.image.copy(), name=name, units=place["units"], visible=False, **look
-            )
+            layer = napari.layers.Image(image.copy(), name=name, units=place["units"], visible=False, **look)
             layer.events.visible.connect(partial(self._on_eye, name))
             self._add(name, layer, self._viewer.layers.index(self._stage.layer) + 1)
 
@@ -188,7 +191,7 @@ def _timer(milliseconds: int, action: Any) -> QTimer:
     return timer
 
 
-def _set(layer: Any, **values: object) -> None:
+def _set(layer: Any, **values: Any) -> None:
     """napari redraws for every assignment, even of the same value."""
     for name, value in values.items():
         old = getattr(layer, name)

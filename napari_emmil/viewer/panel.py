@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import napari
 from npe2 import PluginManager
-from qtpy.QtCore import QEvent, QObject, Qt, Signal
-from qtpy.QtWidgets import QDockWidget, QMainWindow, QTabWidget
+from qtpy.QtCore import QEvent, QObject, Qt, Signal  # type: ignore[attr-defined]
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabWidget
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.viewer.heatmaps import Heatmaps
@@ -34,7 +34,7 @@ class Panel(QObject):
         super().__init__(window)
         self.viewer, self.window = viewer, window
         self._closing = self._closed = False
-        self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
+        self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         self.session = Session(Jobs(self._post))
         self.keys = Keys(window)
         self.stage = Stage(viewer, self.session)
@@ -46,6 +46,8 @@ class Panel(QObject):
         self._joined: set[Tab] = set()
         window.setTabPosition(Qt.DockWidgetArea.RightDockWidgetArea, QTabWidget.TabPosition.North)
         window.installEventFilter(self)
+        if isinstance(application := QApplication.instance(), QApplication):
+            application.focusChanged.connect(self._free_keys)
         self.stage.adopt_newest()
 
     def tab(self, title: str) -> Any:
@@ -111,10 +113,12 @@ class Panel(QObject):
         for tab in self.tabs.values():
             tab.release()
 
-    def _free_keys(self, shown: bool) -> None:
-        """Qt leaves the focus in a tab that goes behind another, where a text box would swallow the keys."""
-        dock = self.sender()
-        if not shown and isinstance(dock, QDockWidget) and dock.isAncestorOf(self.window.focusWidget()):
+    def _free_keys(self) -> None:
+        """Qt lets a tab behind another hold the focus, and a text box there would swallow the keys."""
+        if self._closed:
+            return
+        focused = self.window.focusWidget()
+        if any(tab.isAncestorOf(focused) and tab.visibleRegion().isEmpty() for tab in self.tabs.values()):
             self.window.setFocus()
 
     def _on_layer_added(self) -> None:

@@ -9,8 +9,8 @@ from qtpy.QtWidgets import QWidget
 
 from napari_emmil.viewer.controls import ACCENT, ink, tooltip
 
-LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
-RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+LEFT = int(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
+RIGHT = int(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
 
 
 class Plot(QWidget):
@@ -36,7 +36,7 @@ class Plot(QWidget):
     def draw(self, painter: QPainter) -> None:
         raise NotImplementedError
 
-    def write(self, painter: QPainter, area: QRectF, text: str, align: Qt.AlignmentFlag = LEFT) -> None:
+    def write(self, painter: QPainter, area: QRectF, text: str, align: int = LEFT) -> None:
         """One line of plain text, shortened to fit."""
         fitted = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(area.width()))
         painter.drawText(area, int(align), fitted)

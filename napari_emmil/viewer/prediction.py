@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QFileDialog
 
 from napari_emmil.export.areas import analysed_mm2, left_out_mm2
 from napari_emmil.slides.files import SLIDE_SUFFIXES
+from napari_emmil.slides.quality import Quality
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.answer import AnswerView
 from napari_emmil.viewer.controls import button, label, row, show_text
@@ -94,7 +95,8 @@ class PredictionTab(Tab):
             return "Blinded: the answer appears once you give your verdict in the Review tab.", ()
         if session.analysis:
             return "Analysing. The map fills in, and the answer appears when it is final.", ()
-        return "", () if session.result else ("analyse",)
+        is_whole = session.result and Quality.UNREADABLE not in session.result.quality  # a drive may be back
+        return "", () if is_whole else ("analyse",)
 
     def _ask_slides(self) -> None:
         kinds = f"Slides ({' '.join(f'*{suffix}' for suffix in SLIDE_SUFFIXES)});;All files (*)"

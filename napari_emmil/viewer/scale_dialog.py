@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from qtpy.QtWidgets import QDialog, QDialogButtonBox, QLineEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDialog, QLineEdit, QVBoxLayout, QWidget
 
 from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.slides.slide import CREDIBLE_MPP
-from napari_emmil.viewer.controls import label, row, tooltip
+from napari_emmil.viewer.controls import button, label, row, slot, tooltip
 
 
 class ScaleDialog(QDialog):
@@ -16,10 +16,9 @@ class ScaleDialog(QDialog):
         self.setMinimumWidth(400)
         self.entry = QLineEdit()
         self.entry.setToolTip(tooltip("The width of one pixel at full resolution, in micrometres."))
-        buttons = QDialogButtonBox(
-            QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel
-        )
-        self.ok = buttons.button(QDialogButtonBox.StandardButton.Ok)
+        self.ok = button("Use this scale", "Remember it for this slide.", self.accept, primary=True)
+        self.ok.setDefault(True)
+        cancel = button("Cancel", "Only view the slide.", self.reject)
         self.ok.setEnabled(False)
         low, high = CREDIBLE_MPP
         layout = QVBoxLayout(self)
@@ -31,11 +30,9 @@ class ScaleDialog(QDialog):
             )
         )
         layout.addWidget(row(self.entry, label(f"µm per pixel ({low:g} to {high:g})")))
-        layout.addWidget(buttons)
+        layout.addWidget(row(cancel, self.ok))
         self.entry.textChanged.connect(lambda: self.ok.setEnabled(low <= self._typed() <= high))
-        buttons.accepted.connect(self.accept)
-        buttons.rejected.connect(self.reject)
-        self.accepted.connect(lambda: on_given(self._typed()))
+        self.accepted.connect(slot(lambda: on_given(self._typed())))
         self.finished.connect(self.deleteLater)
 
     def _typed(self) -> float:

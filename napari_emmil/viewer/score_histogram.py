@@ -38,7 +38,7 @@ class ScoreHistogram(Plot):
         for start, stop, colour in [(0, 1, spans[1][2])] if self.cut.keeps_all else spans:
             painter.setClipRect(QRectF(start * width, 0, (stop - start) * width, self.height()))
             painter.setBrush(colour)
-            painter.drawRects(bars)
+            painter.drawRects(*bars)
         painter.restore()
         axis = QRectF(0, area.bottom() + 2, width, line)
         self.write(painter, axis, "0%")

@@ -1,147 +1,41 @@
-"""What the user is working on. Widgets and layers show this state and call its methods; it knows no Qt."""
+"""What the user can do. Widgets and layers show the state, and call these methods; it knows no Qt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from psygnal import Signal, SignalGroupDescriptor
 
-from napari_emmil.arrays import Floats, Ints
-from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.cohort.text import column_key
 from napari_emmil.errors import EmmilError, StoppedError, StoreError
-from napari_emmil.mil.thresholds import Selection
 from napari_emmil.pipeline.events import CellsScored, RoundFinished, TissueFound
 from napari_emmil.pipeline.lookup import RESULTS_FOLDER, kept_path
 from napari_emmil.progress import Event
 from napari_emmil.slides.files import slide_id
-from napari_emmil.slides.geometry import Grid
-from napari_emmil.slides.slide import Slide, open_slide
+from napari_emmil.slides.slide import open_slide
 from napari_emmil.store.choices import recall, remember
 from napari_emmil.store.corrections import corrections_of
-from napari_emmil.store.model import RoundSummary
 from napari_emmil.store.results import SlideResult, read_result
-from napari_emmil.store.reviews import Reviews
 from napari_emmil.store.runs import Run
-from napari_emmil.viewer.jobs import YIELD_SECONDS, Job, Jobs, Priority
-from napari_emmil.viewer.maps import PROBABILITY, CellMap
+from napari_emmil.viewer.jobs import YIELD_SECONDS, Job, Priority
 from napari_emmil.viewer.outputs import free_folder
+from napari_emmil.viewer.state import OpenSlide, State, Unfinished
 
 
-@dataclass(frozen=True, eq=False)
-class OpenSlide:
-    reader: Slide
-    id: str
-    mpp: float | None
-    """The scale that the user gave, in a table or by hand. None means the file's own."""
-    typed_scale: bool
-    """The file states no scale, and `mpp` stands in."""
-    plane: int
-
-    @property
-    def path(self) -> Path:
-        return self.reader.path
-
-    @property
-    def name(self) -> str:
-        return self.path.name
-
-
-@dataclass(frozen=True, eq=False)
-class Unfinished:
-    """The open slide's analysis so far. A cell's probabilities are NaN until it is scored."""
-
-    grid: Grid
-    quality: NDArray[np.uint8]
-    cells: Ints
-    probabilities: Floats
-
-
-@dataclass(eq=False)
-class Session:
-    """Assigning a field emits `events.<field>`. A result is cleared before its slide or run changes."""
-
-    events: ClassVar[SignalGroupDescriptor] = SignalGroupDescriptor()
-    cells_scored = Signal()
-    """More of `unfinished` is filled in."""
-    analysed = Signal(Path, object)
-    """A slide's path, and its `SlideResult` or `EmmilError` under the present run. Any slide, open or not."""
-
-    reviews_changed = Signal(str)
-    """Emit it with a slide id after each write to the review record."""
-
-    jobs: Jobs
-    slide: OpenSlide | None = None
-    cohort: Cohort | None = None
-    paths: tuple[Path, ...] = ()
-    """Slides that the user asked to see, for the worklist when there is no cohort."""
-    run: Run | None = None
-    previous_run: Run | None = None
-    """The run from which `run` was retrained."""
-    training: Job | None = None
-    history: tuple[RoundSummary, ...] = ()
-    """The EM rounds of the training that is under way, or else of `run`."""
-    result_folders: tuple[Path, ...] = ()
-    """The `results` folders of `emmil predict`, searched before a slide is analysed."""
-    analysis: Job | None = None
-    unfinished: Unfinished | None = None
-    result: SlideResult | None = None
-    no_answer: str = ""
-    """Why the open slide has no result, if its analysis failed."""
-    shown_class: str | None = None
-    shown_map: str | None = PROBABILITY
-    shown_scale: int | None = None
-    """Whose probabilities to draw; None blends the scales, as the model does."""
-    shown_round: int | None = None
-    extra_map: CellMap | None = None
-    selection: Selection | None = None
-    selected_cell: tuple[int, int] | None = None
-    reviewer: str = ""
-    blinded: bool = False
-    hidden: bool = False
-    """`hides` for the open slide, kept up to date. Nothing may then hint at the answer or the label."""
-    overlays: bool = True
-    opacity: float = 0.55
-    error: str = ""
-    _exclusions: str = field(default="", init=False)
-    _picked_class: str | None = field(default=None, init=False)
-    _corrected_scales: dict[str, float] = field(default_factory=dict, init=False)
-    _entries: dict[str, Entry] = field(default_factory=dict, init=False)
-
+class Session(State):
     def __post_init__(self) -> None:
+        super().__post_init__()
+        self._exclusions = ""
+        self._picked_class: str | None = None
+        self._corrected_scales: dict[str, float] = {}
         self.jobs.failed.connect(self.report_error)
-        self.events.cohort.connect(self._index_cohort, priority=1)
-        for signal in (self.events.slide, self.events.blinded, self.events.reviewer, self.reviews_changed):
-            signal.connect(self._update_hidden, priority=3)
         self.reviews_changed.connect(self._follow_exclusions)
+        self.events.cohort.connect(self._follow_cohort, priority=1)
 
     def report_error(self, error: EmmilError) -> None:
         if not isinstance(error, StoppedError):
             self.error = str(error)
-
-    def entry(self, of_slide: str) -> Entry | None:
-        """The cohort's row for a slide id."""
-        return self._entries.get(of_slide)
-
-    def hides(self, of_slide: str) -> bool:
-        """Blinded reading hides a slide's answer until the reviewer has given a verdict."""
-        return self.blinded and self.reviewer not in Reviews().of_slide(of_slide).verdicts
-
-    @property
-    def known_label(self) -> str | None:
-        """The open slide's diagnosis, from the cohort or from the run's training."""
-        if self.slide is None:
-            return None
-        row = self.entry(self.slide.id) or (self.run.training_slide(self.slide.id) if self.run else None)
-        return row.label if row else None
-
-    @property
-    def visible_result(self) -> SlideResult | None:
-        return None if self.hidden else self.result
 
     def open_slide(self, path: Path) -> None:
         """Show a slide, with its kept result; if it has none and a run is loaded, analyse it."""
@@ -324,9 +218,6 @@ class Session:
         row = self.entry(identity)
         return self._corrected_scales.get(identity) or (row.mpp if row else None)
 
-    def _update_hidden(self) -> None:
-        self.hidden = self.hides(self.slide.id) if self.slide else False
-
     def _follow_exclusions(self, of_slide: str) -> None:
         if (
             self.slide
@@ -337,5 +228,16 @@ class Session:
             self.refresh()
             self.selected_cell = cell
 
-    def _index_cohort(self) -> None:
-        self._entries = {entry.slide_id: entry for entry in self.cohort.entries} if self.cohort else {}
+    def _follow_cohort(self) -> None:
+        """A table that arrives after the slide may bring its scale, its covariates or its label."""
+        if not (self.slide and self.entry(self.slide.id)):
+            return
+        try:
+            if self._table_mpp(self.slide.id) not in (None, self.slide.mpp):
+                self.open_slide(self.slide.path)
+            elif self.run and self.run.model.covariates:
+                self.refresh()
+            elif self.result:
+                self._show(self.result)
+        except EmmilError as error:
+            self.report_error(error)

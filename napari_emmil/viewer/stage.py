@@ -44,7 +44,7 @@ class Stage:
         return float(x), float(y)
 
     def world_from_point(self, x: float, y: float) -> Floats:
-        return (np.array([y, x]) - 0.5) * self._scale
+        return np.asarray((np.array([y, x]) - 0.5) * self._scale)
 
     def visible_box(self) -> Box:
         height, width = np.array(self._viewer.canvas.size) / self.camera.zoom / self._scale

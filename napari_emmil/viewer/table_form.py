@@ -1,9 +1,11 @@
 """How to read the label table, with a preview of what that gives."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from psygnal import Signal
 from qtpy.QtCore import Qt
@@ -11,7 +13,7 @@ from qtpy.QtWidgets import QAbstractItemView, QTableWidgetItem
 
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview
-from napari_emmil.cohort.table import ROLES
+from napari_emmil.cohort.table import ROLES, Role
 from napari_emmil.viewer.controls import Form, column, fill_table, keep_narrow, label, table, tooltip
 
 TABLE_FILES = "Tables (*.csv *.tsv *.txt *.xlsx *.xls *.ods);;All files (*)"
@@ -25,7 +27,9 @@ _SHOWN_ROWS = 500
 
 
 def path_box(title: str, tip: str, *, folder: bool = False) -> FileEdit:
-    box = FileEdit(mode="d" if folder else "r", filter=None if folder else TABLE_FILES, label=title)
+    box = FileEdit(
+        mode=FileDialogMode("d" if folder else "r"), filter=None if folder else TABLE_FILES, label=title
+    )
     box.line_edit.value, box.choose_btn.text = "", "Choose…"
     box.line_edit.tooltip = box.choose_btn.tooltip = box.tooltip = tooltip(tip)
     return box
@@ -51,7 +55,7 @@ class TableForm:
         self.fields: dict[str, Any] = {"sheet": ComboBox(label="Tab", choices=self._sheets)}
         for role in ROLES:
             self.fields[f"{role}_column"] = ComboBox(
-                label=_TITLES[role], choices=lambda _, role=role: self._columns(role)
+                label=_TITLES[role], choices=partial(self._columns, role)
             )
         self.fields |= {
             "patient_table": path_box(
@@ -100,7 +104,7 @@ class TableForm:
             self.labels, [(e.text, str(e.rows), e.becomes or self._merge.get(e.text, e.text)) for e in labels]
         )
         for index, each in enumerate(labels):
-            name, becomes = self.labels.item(index, 0), self.labels.item(index, 2)
+            name, becomes = self._label_cells(index)
             name.setFlags(name.flags() | Qt.ItemFlag.ItemIsUserCheckable)
             name.setCheckState(Qt.CheckState.Unchecked if each.becomes is None else Qt.CheckState.Checked)
             becomes.setFlags(becomes.flags() | Qt.ItemFlag.ItemIsEditable)
@@ -110,12 +114,19 @@ class TableForm:
     def _sheets(self, _: object) -> list[tuple[str, str]]:
         return [("automatic", ""), *((name, name) for name in self._preview.sheets)]
 
-    def _columns(self, role: Any) -> list[tuple[str, str]]:
+    def _columns(self, role: Role, _: object) -> list[tuple[str, str]]:
         found = self._preview.roles.get(role, "none")
         return [(f"automatic ({found})", ""), *((name, name) for name in self._preview.columns)]
 
+    def _label_cells(self, row: int) -> tuple[QTableWidgetItem, QTableWidgetItem]:
+        name, becomes = self.labels.item(row, 0), self.labels.item(row, 2)
+        assert name
+        assert becomes
+        return name, becomes
+
     def _edit(self, item: QTableWidgetItem) -> None:
-        name, becomes = self.labels.item(item.row(), 0), self.labels.item(item.row(), 2).text().strip()
+        name, typed = self._label_cells(item.row())
+        becomes = typed.text().strip()
         self._merge.pop(name.text(), None)
         self._left_out.discard(name.text())
         if name.checkState() == Qt.CheckState.Unchecked:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import napari
 from magicgui.widgets import FloatSlider, Slider
@@ -50,7 +51,7 @@ class ThresholdsTab(Tab):
             3 * self.fontMetrics().height() + 4
         )  # or the sliders would move under the mouse
         self._of_slide = column(self.shown_class, self.histogram, self.kept)
-        self.sliders = {
+        self.sliders: dict[str, Any] = {
             "p1": Slider(max=100),
             "p2": Slider(max=100),
             "sigma": FloatSlider(max=SIGMAS[-1], step=SIGMAS[1]),
@@ -62,7 +63,7 @@ class ThresholdsTab(Tab):
             parts += [label(*_SLIDERS[name]), slider.native]
         self.retrain = button(
             "Retrain with these values",
-            "Train a new model beside this one, on the same slides. The present model stays.",
+            "Train a second model on the same slides; this one stays. Not possible for a shared copy.",
             self._retrain,
             primary=True,
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import napari
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication, QPlainTextEdit
+from qtpy.QtWidgets import QPlainTextEdit
 
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.progress import Event
@@ -78,14 +78,16 @@ class TrainTab(Tab):
             ),
         }
         self.notices = label()
-        self._progress = column(row(*self.curves.values()), self.notices)
+        tip = "The trained model is loaded. Go to the list of slides."
+        self.next_step = button(
+            "See what the model says", tip, lambda: self.panel.show_tab("Slides"), primary=True
+        )
+        self._progress = column(row(*self.curves.values()), self.notices, self.next_step)
         self.command = QPlainTextEdit()
         self.command.setReadOnly(True)
         self.command.setFixedHeight(110)
         self.command.setToolTip(tooltip("The same training, for a terminal or a cluster."))
-        copy = button(
-            "Copy", "Copy the command.", lambda: QApplication.clipboard().setText(self.command.toPlainText())
-        )
+        copy = button("Copy", "Copy the command.", self._copy)
         self.folds = (
             Fold(
                 "Columns and labels",
@@ -180,13 +182,20 @@ class TrainTab(Tab):
 
     def _show_history(self) -> None:
         self._progress.setVisible(bool(self.session.history or self.session.training))
+        self.next_step.setVisible(bool(self._started and self.session.run and not self.session.training))
         for name, curve in self.curves.items():
             curve.set_values([getattr(summary, name) for summary in self.session.history])
 
     def _show_notices(self) -> None:
-        """The latest of them; the cohort's problems, which come first, are on show already."""
+        """The cohort's problems, which training repeats, are on show already."""
         self._started = self.session.training or self._started
-        show_text(self.notices, "\n".join(self._started.notices[-3:]) if self._started else "")
+        shown = set(map(str, self._latest.problems)) if self._latest else set()
+        notices = [text for text in self._started.notices if text not in shown] if self._started else []
+        show_text(self.notices, "\n".join(notices[-3:]))
+
+    def _copy(self) -> None:
+        self.command.selectAll()
+        self.command.copy()
 
     def _start(self) -> None:
         out = chosen_path(self.out)

@@ -17,10 +17,12 @@ def require_gui():
 
 def settle():
     """Handle the events that are pending."""
+    from qtpy.QtCore import QEvent
     from qtpy.QtWidgets import QApplication
 
     for _ in range(3):
         QApplication.processEvents()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # as a running event loop would
 
 
 def wait_until(condition, seconds=300, step=settle):

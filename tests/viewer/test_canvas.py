@@ -1,5 +1,7 @@
 """What is drawn on the slide. The runs and results are made up, so that the right picture is known."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import tifffile
 from scipy.ndimage import binary_erosion
 
+from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import NoDiagnosisError
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.pipeline.events import CellsScored, TissueFound
@@ -264,6 +267,23 @@ def test_a_slide_from_the_file_menu_asks_for_its_scale_and_remembers_it(panel, p
     assert tuple(panel.stage.layer.scale) == (0.25, 0.25)
     panel.viewer.layers.remove(panel.stage.layer)
     assert panel.session.slide is None
+
+
+def test_a_table_that_arrives_after_the_slide_brings_its_scale(panel, planted, submitted):
+    entry = Entry("a", planted.path, slide_id(planted.path), "normal", "p", mpp=0.25)
+    panel.session.cohort = Cohort((entry,), ("normal",))
+    assert panel.session.result is None
+    assert submitted[0].options["mpp"] == panel.stage.layer.scale[0] == 0.25
+
+
+def test_slides_that_were_open_are_let_go(panel, planted):
+    panel.session.selected_cell = (6, 9)
+    held = [
+        weakref.ref(each) for each in (panel.session.slide.reader, panel.session.result, panel.stage.layer)
+    ]
+    for _ in range(2):
+        panel.session.open_slide(planted.path)
+    wait_until(lambda: not any(ref() for ref in held), 20, step=lambda: (settle(), gc.collect()))
 
 
 def test_the_plane_in_view_can_become_the_one_that_is_analysed(panel, submitted, tmp_path):

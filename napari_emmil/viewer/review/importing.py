@@ -21,7 +21,7 @@ from napari_emmil.store.reviews import Kind
 from napari_emmil.viewer.controls import combo, label
 from napari_emmil.viewer.review.desk import Desk, counted, known_spelling
 from napari_emmil.viewer.review.latest import Latest
-from napari_emmil.viewer.session import OpenSlide
+from napari_emmil.viewer.state import OpenSlide
 from napari_emmil.viewer.tab import Tab
 
 MOST_CLASSIFICATIONS = 100
