@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -115,5 +116,6 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--slides", type=int, default=10_000)
-    with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(benchmark(Path(scratch), parser.parse_args().slides), indent=1))
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):  # napari prints its notices
+        figures = benchmark(Path(scratch), parser.parse_args().slides)
+    print(json.dumps(figures, indent=1))
