@@ -13,8 +13,9 @@ from napari_emmil.mil.weights import balanced_shares
 
 SETTLED = 0.005
 """EM stops when a smaller share of the instances would change sides."""
-CORRECTION_WEIGHT = 8.0
+CORRECTION_WEIGHT = 3.0
 """How many ordinary instances of its class one corrected instance counts for."""
+_HEARD_AMONG = 1000  # a correction is never less than one part in this many of its class
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +120,13 @@ def lessons(bags: Sequence[Bag], kept: Sequence[Mask]) -> list[Lesson]:
 
 
 def _weigh_corrections(weights: Floats, labels: Ints, corrected: Mask) -> None:
+    """Enough to be heard in a large cohort, but a drawn region must not drown the rest of its class."""
     for label in np.unique(labels[corrected]):
+        ours = (labels == label) & corrected
         ordinary = weights[(labels == label) & ~corrected]
-        weights[(labels == label) & corrected] = CORRECTION_WEIGHT * ordinary.mean() if len(ordinary) else 1
+        count = max(CORRECTION_WEIGHT, len(ordinary) / _HEARD_AMONG)
+        count = max(1, min(count, len(ordinary) / ours.sum()))
+        weights[ours] = count * ordinary.mean() if len(ordinary) else 1
 
 
 def _overrule(bag: Bag, keep: Mask) -> Mask:

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
-from napari_emmil.mil.proposals import review_value
+from napari_emmil.mil.proposals import doubts, review_order
+from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.store.corrections import corrections_of, patch_shape
 from napari_emmil.store.model import Model
@@ -86,44 +87,60 @@ class PatchList:
 NO_PATCHES = PatchList((), (), PatchGeometry(1, (1.0,)), np.empty((0, 4), int), np.empty(0))
 
 
+class _Part(NamedTuple):
+    """One slide's share of a list."""
+
+    source: Source
+    cells: Ints
+    about: Ints
+    scores: Floats
+
+
 def by_score(
     model: Model, source: Source, result: SlideResult, about: int, sigma: float, *, rising: bool
 ) -> PatchList:
     """All of one slide's patches, in the order of their smoothed scores."""
     scores = result.smoothed(sigma)[:, about]
-    patches = PatchList((source,), model.patch_classes, model.geometry, _rows(0, result.cells, about), scores)
+    patches = _joined(model, [_Part(source, result.cells, np.full(len(scores), about), scores)])
     return patches.take(np.argsort(scores if rising else -scores, kind="stable"))
 
 
 def proposed_on_slide(model: Model, source: Source, result: SlideResult, about: int) -> PatchList:
     """One slide's unmarked patches, those most worth a ruling first."""
-    scores = result.probabilities[:, about]
-    patches = PatchList((source,), model.patch_classes, model.geometry, _rows(0, result.cells, about), scores)
-    value = _value(model, source, result.cells, scores)
-    return patches.take(np.argsort(-value)[: _open(value)])
+    part, doubt = _unmarked(
+        model, source, result.cells, result.probabilities, np.full(len(result.cells), about)
+    )
+    return _joined(model, [part]).take(review_order(doubt))
 
 
 def proposed_in_cohort(run: Run, count: int, hidden: Collection[str] = ()) -> PatchList:
     """The unmarked training patches most worth a ruling, leaving out the slides whose ids are `hidden`."""
-    parts = []
-    for source, rounds in _training_slides(run, hidden):
-        if len(rounds.kept):  # no patch model trains on a slide that all of them held out
-            about, scores = _in_question(run.model, source, rounds.probabilities)
-            value = _value(run.model, source, rounds.cells, scores)
-            best = np.argsort(-value)[: min(count, _open(value))]
-            parts.append((source, rounds.cells[best], about[best], scores[best], -value[best]))
-    return _merged(run.model, parts, count)
+    model = run.model
+    found = [
+        _unmarked(
+            model, source, each.cells, each.probabilities, _in_question(model, source, each.probabilities)
+        )
+        for source, each in _training_slides(run, hidden)
+        if len(each.kept)  # no patch model learns from a slide that all of them held out
+    ]
+    if not found:
+        return NO_PATCHES
+    parts, doubt = zip(*found, strict=True)
+    return _joined(model, parts).take(review_order(np.hstack(doubt))[:count])
 
 
 def similar_in_cohort(run: Run, descriptor: Floats, count: int, hidden: Collection[str] = ()) -> PatchList:
     """The training patches that look most like one, a few from each slide at most."""
-    parts = []
+    parts, nearest = [], []
     for source, rounds in _training_slides(run, hidden):
         distances = np.linalg.norm(rounds.descriptors - descriptor.astype(np.float32), axis=1)
         best = np.argsort(distances)[:_SIMILAR_PER_SLIDE]
-        about, scores = _in_question(run.model, source, rounds.probabilities[best])
-        parts.append((source, rounds.cells[best], about, scores, distances[best]))
-    return _merged(run.model, parts, count)
+        about = _in_question(run.model, source, rounds.probabilities[best])
+        parts.append(_Part(source, rounds.cells[best], about, rounds.probabilities[best, about]))
+        nearest.append(distances[best])
+    return (
+        _joined(run.model, parts).take(np.argsort(np.concatenate(nearest))[:count]) if parts else NO_PATCHES
+    )
 
 
 def descriptor_of(run: Run, patch: Patch, result: SlideResult | None) -> Floats | None:
@@ -148,40 +165,31 @@ def _training_slides(run: Run, hidden: Collection[str]) -> Iterator[tuple[Source
             yield source, _rounds_of(run)[slide.slide_id]
 
 
-def _in_question(model: Model, source: Source, probabilities: Floats) -> tuple[Ints, Floats]:
+def _in_question(model: Model, source: Source, probabilities: Floats) -> Ints:
     """The slide's label; or on a background slide, the disease that each patch most resembles."""
     label = model.classes.index(source.label)
-    about = np.full(len(probabilities), label)
-    if label == model.background_index:
-        diseases = np.delete(np.arange(len(model.classes)), label)
-        about = diseases[probabilities[:, diseases].argmax(axis=1)]
-    return about, probabilities[np.arange(len(about)), about].astype(np.float32)
+    if label != model.background_index:
+        return np.full(len(probabilities), label)
+    diseases = np.delete(np.arange(len(model.classes)), label)
+    about: Ints = diseases[probabilities[:, diseases].argmax(axis=1)]
+    return about
 
 
-def _value(model: Model, source: Source, cells: Ints, scores: Floats) -> Floats:
-    """Minus infinity for a patch that has had its ruling."""
-    unmarked = corrections_of(source.slide_id).latest(source.grid, cells) < 0
-    value = np.full(len(cells), -np.inf)
+def _unmarked(
+    model: Model, source: Source, cells: Ints, probabilities: Floats, about: Ints
+) -> tuple[_Part, Floats]:
+    """The patches that have had no ruling yet, and their doubts."""
+    rows = np.flatnonzero(corrections_of(source.slide_id).latest(source.grid, cells) < 0)
+    scores = probabilities[np.arange(len(cells)), about].astype(np.float32)
+    smoothed = Smoother(cells, model.selection.sigma)(scores)
     background = model.background is not None and source.label == model.background
-    value[unmarked] = review_value(scores[unmarked], background=background)
-    return value
+    doubt = doubts(scores[rows], smoothed[rows], background=background)
+    return _Part(source, cells[rows], about[rows], scores[rows]), doubt
 
 
-def _open(value: Floats) -> int:
-    return int(np.isfinite(value).sum())
-
-
-def _rows(source: int, cells: Ints, about: int | Ints) -> Ints:
-    return np.column_stack([np.full(len(cells), source), cells, np.broadcast_to(about, len(cells))])
-
-
-def _merged(
-    model: Model, parts: Sequence[tuple[Source, Ints, Ints, Floats, Floats]], count: int
-) -> PatchList:
-    """From each slide's source, cells, classes, scores and sort keys, the patches with the lowest keys."""
-    if not parts:
-        return NO_PATCHES
-    sources, cells, about, scores, keys = zip(*parts, strict=True)
-    rows = np.concatenate([_rows(index, cells[index], about[index]) for index in range(len(parts))])
-    patches = PatchList(sources, model.patch_classes, model.geometry, rows, np.concatenate(scores))
-    return patches.take(np.argsort(np.concatenate(keys), kind="stable")[:count])
+def _joined(model: Model, parts: Sequence[_Part]) -> PatchList:
+    rows = [
+        np.column_stack([np.full(len(p.cells), index), p.cells, p.about]) for index, p in enumerate(parts)
+    ]
+    sources, scores = tuple(part.source for part in parts), np.concatenate([part.scores for part in parts])
+    return PatchList(sources, model.patch_classes, model.geometry, np.concatenate(rows), scores)

@@ -17,7 +17,7 @@ from napari_emmil.slides.quality import Quality
 from napari_emmil.store.files import digest
 from napari_emmil.store.reviews import Kind, Note, Reviews
 
-_TEACHING = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE, Kind.CLASS)
+TEACHING = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE, Kind.CLASS)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Corrections:
         known = {text_key(name): index for index, name in enumerate(patch_classes)}
         ruled = np.full(grid.shape, Fix.FREE, np.int32)
         for mark in self.marks:
-            if mark.kind not in _TEACHING:
+            if mark.kind not in TEACHING:
                 continue
             where, about = cells_under(mark.shape, grid), known.get(text_key(mark.text), Fix.FREE)
             if mark.kind is not Kind.NOT_DISCRIMINATIVE:
@@ -84,7 +84,7 @@ class Corrections:
         Beyond `most`, large regions are thinned evenly, and single patches are the last to go.
         """
         latest = self.latest(grid, cells)
-        marked = np.flatnonzero(_of_kinds(self.marks, _TEACHING)[latest])
+        marked = np.flatnonzero(_of_kinds(self.marks, TEACHING)[latest])
         marked = marked[np.argsort(latest[marked], kind="stable")]
         sizes = np.unique(latest[marked], return_counts=True)[1]
         turns = np.concatenate([[], *(np.random.default_rng(0).permutation(size) for size in sizes)])

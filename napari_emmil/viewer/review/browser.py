@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_emmil.arrays import Floats
@@ -22,8 +22,8 @@ from napari_emmil.viewer.tab import Tab
 MOST, LEAST, ON_SLIDE, IN_COHORT, SIMILAR = LISTS = (
     "Most discriminative",
     "Least discriminative",
-    "Worth reviewing: this slide",
-    "Worth reviewing: all training slides",
+    "Worth reviewing here",
+    "Worth reviewing in all training slides",
     "Similar training patches",
 )
 _PROPOSED, _ALIKE = 500, 48
@@ -46,6 +46,7 @@ class Browser(QWidget):
             "Similar", "List the training patches most like the chosen one.", self.find_similar
         )
         self.hint = label(style="hint")
+        self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._listing, self._marking = Latest(tab.session.jobs), Latest(tab.session.jobs)
         self._subject: object = None
         self._descriptor: tuple[Run, Floats] | None = None
@@ -54,12 +55,13 @@ class Browser(QWidget):
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self._load)
         self._choices = row(self.lists, self.classes, self.similar)
-        self._choices.layout().setStretch(0, 1)
+        for index, share in enumerate((2, 1)):
+            self._choices.layout().setStretch(index, share)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
         for widget in (self._choices, self.hint, self.gallery):
-            layout.addWidget(widget, int(widget is self.gallery))
+            layout.addWidget(widget, int(widget is not self._choices))
         self.gallery.moved.connect(self._visit)
         self.gallery.chosen.connect(self._enable)
         tab.watch(self._invalidate, "slide", "run", "result", "shown_class", "selection", "hidden", "blinded")
@@ -122,7 +124,7 @@ class Browser(QWidget):
         self.classes.setVisible(bool(names) and not across)
         self._enable()
         if subject != self._subject:
-            self._show(NO_PATCHES, "")
+            self._show(NO_PATCHES, "Finding patches…" if across else "")
         elif across:
             return
         self._subject = subject
@@ -132,8 +134,6 @@ class Browser(QWidget):
     def _load(self) -> None:
         work = self._work()
         if callable(work):
-            if not len(self.gallery.patches):
-                show_text(self.hint, "Finding patches…")
             self._listing.ask(work, partial(self._show, hint="No patch is left to show here."))
         elif not (self._session.analysis and len(self.gallery.patches)):  # keep the place while re-analysing
             self._show(NO_PATCHES, work)
@@ -167,9 +167,10 @@ class Browser(QWidget):
 
     def _show(self, patches: PatchList, hint: str) -> None:
         show_text(self.hint, "" if len(patches) else hint)
+        self.gallery.setVisible(not self.hint.text())
         self._marking.cancel()
         self.gallery.show_patches(patches)
-        if len(patches.sources) == 1 and self.gallery.place is None and self._session.analysis is None:
+        if len(patches.sources) == 1:
             self._follow_slide()
         self._load_marks()
 

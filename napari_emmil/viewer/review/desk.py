@@ -4,10 +4,12 @@ import getpass
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from textwrap import shorten
 
 from psygnal import Signal
 
 from napari_emmil.cohort.text import text_key, tidy
+from napari_emmil.store.corrections import TEACHING
 from napari_emmil.store.files import write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.model import Record
@@ -16,6 +18,7 @@ from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.session import Session
 
 _PREFERENCES = "reviewer.json"
+_UNUSED = ". Retraining learns only from slides in the label table, and this is not one."
 
 
 class _Preferences(Record):
@@ -80,7 +83,8 @@ class Desk:
         blinded = session.hides(first) and not reviews.ever_judged(first, session.reviewer)
         run_id = session.run.model.id if session.run else ""
         self._done.append(reviews.add(notes, session.reviewer, run_id, blinded=blinded))
-        self._announce("Saved", notes)
+        unused = notes[0].kind in TEACHING and session.run and not session.run.training_slide(first)
+        self._announce("Saved", notes, _UNUSED if unused else "")
 
     def undo_last(self) -> None:
         """The last action of this sitting, on any slide; or else the reviewer's last on the open one."""
@@ -98,10 +102,10 @@ class Desk:
         if notes:
             self._announce("Undone", notes)
 
-    def _announce(self, verb: str, notes: Sequence[Note]) -> None:
+    def _announce(self, verb: str, notes: Sequence[Note], remark: str = "") -> None:
         for slide_id in {note.slide_id for note in notes}:
             self.session.reviews_changed.emit(slide_id)
-        self.reported.emit(f"{verb}: {describe_action(notes)}")
+        self.reported.emit(f"{verb}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")
 
     def _show(self, entries: list[Entry]) -> None:
         self._entries = entries
@@ -122,7 +126,7 @@ def describe(note: Note) -> str:
 
 def describe_action(notes: Sequence[Note]) -> str:
     said = ", ".join(dict.fromkeys(map(describe, notes)))
-    return said if notes[0].shape is None else f"{counted(len(notes), 'mark')}, {said}"
+    return said if notes[0].shape is None else f"{counted(len(notes), 'mark')} ({said})"
 
 
 def counted(count: int, noun: str) -> str:

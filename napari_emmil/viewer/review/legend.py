@@ -1,6 +1,6 @@
 """The colour of each kind of mark: on the slide, on a tile and on its button."""
 
-from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 
 from napari_emmil.store.reviews import Kind
 
@@ -15,6 +15,8 @@ COLOURS = {
 
 
 def swatch(kind: Kind) -> QIcon:
-    square = QPixmap(10, 10)
-    square.fill(QColor(COLOURS[kind]))
-    return QIcon(square)
+    picture = QPixmap(16, 10)  # the rest is a gap before the button's text
+    picture.fill(QColor("transparent"))
+    with QPainter(picture) as painter:
+        painter.fillRect(0, 0, 10, 10, QColor(COLOURS[kind]))
+    return QIcon(picture)

@@ -68,7 +68,7 @@ class Marking(QWidget):
         tab.panel.keys.add("R", "Draw a region to mark; again to cancel", self.toggle_lasso)
         tab.panel.keys.add("Ctrl+Z", "Undo the last mark, verdict or comment", self._undo)
         browser.gallery.chosen.connect(self._refresh)
-        browser.gallery.moved.connect(self.lasso.clear)
+        tab.listen(tab.session.events.selected_cell, self._follow_click, max_args=1)
         tab.watch(self.lasso.clear, "slide")
         tab.watch(self._refresh, "selected_cell", "shown_class", "hidden", "result", "cohort")
         tab.watch(self._load_classes, "run", "cohort")
@@ -101,6 +101,7 @@ class Marking(QWidget):
             self.lasso.clear()
         else:
             self._tab.panel.show_tab(self._tab.title)
+            self._session.selected_cell = None
             self.lasso.start()
 
     def _ruling(self, kind: Kind, key: str, name: str, tip: str) -> QPushButton:
@@ -111,6 +112,10 @@ class Marking(QWidget):
             key, f"Mark the chosen patches or region: {name.lower()}", partial(self.mark, kind)
         )
         return widget
+
+    def _follow_click(self, cell: object) -> None:
+        if cell:
+            self.lasso.clear()
 
     def _undo(self) -> None:
         with self._tab.panel.reporting():
@@ -132,7 +137,7 @@ class Marking(QWidget):
         elif not ready:
             question = "To correct the model, choose a patch or draw a region."
         elif len(about) == 1 and None not in about:
-            question = f"{'Do these' if len(patches) > 1 else 'Does'} {what} show {about.copy().pop()}?"
+            question = f"{'Do these' if len(patches) > 1 else 'Does'} {what} show “{next(iter(about))}”?"
         else:
             question = f"Mark {what} as:"
         self.question.setText(question)

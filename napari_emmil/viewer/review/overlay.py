@@ -149,6 +149,7 @@ class Lasso:
             yield
         if not self.active:
             return
+        points.append(self._panel.stage.point_from_world(event.position))
         area = valid_area(shapely.Polygon(points if len(points) > 3 else ()))
         self.lines.show(_segments(np.array([area]))[0], "black")
         if not area.is_empty:

@@ -7,7 +7,7 @@ from qtpy.QtCore import QTimer
 
 from napari_emmil.store.reviews import Reviews
 from napari_emmil.store.runs import Run
-from napari_emmil.viewer.controls import Fold, button, label, show_text
+from napari_emmil.viewer.controls import Fold, button, label
 from napari_emmil.viewer.review.browser import Browser
 from napari_emmil.viewer.review.changes import Changes
 from napari_emmil.viewer.review.desk import Desk, counted
@@ -17,8 +17,6 @@ from napari_emmil.viewer.review.marking import Marking
 from napari_emmil.viewer.review.overlay import MarksOverlay
 from napari_emmil.viewer.review.verdict import Verdict
 from napari_emmil.viewer.tab import Tab
-
-_LONGEST_REPORT = 100
 
 
 class ReviewTab(Tab):
@@ -49,7 +47,7 @@ class ReviewTab(Tab):
             fold.header.toggled.connect(partial(self._reveal, fold))
         self.panel.keys.add(".", "Next patch in the gallery", partial(self._step, 1))
         self.panel.keys.add(",", "Previous patch in the gallery", partial(self._step, -1))
-        self.listen(desk.reported, self._report)
+        self.listen(desk.reported, self.report.setText)
         self.listen(self.session.reviews_changed, self._count, max_args=0)
         self.watch(self._count, "run")
         self.watch(self._enable, "training")
@@ -65,20 +63,6 @@ class ReviewTab(Tab):
     def _step(self, by: int) -> None:
         self.panel.show_tab(self.title)
         self.browser.step(by)
-
-    def _report(self, text: str) -> None:
-        run, slide = self.session.run, self.session.slide
-        if len(text) > _LONGEST_REPORT:
-            text = text[:_LONGEST_REPORT] + "…"
-        if (
-            run
-            and slide
-            and not run.training_slide(slide.id)
-            and text.startswith("Saved")
-            and " mark" in text
-        ):
-            text += ". Retraining uses marks on training slides only; this is not one."
-        show_text(self.report, text)
 
     def _reveal(self, fold: Fold, opened: bool) -> None:
         if opened:  # once the layout has made room for it

@@ -1,0 +1,108 @@
+"""The longest stall of the event loop while the Review gallery holds 100,000 patches. Prints JSON.
+
+    python benchmarks/gallery.py [SLIDE] [--patches N]
+
+Run it on a display. Thumbnails are read from SLIDE, or else from a small synthetic one; the scores are made
+up, since only the gallery is measured. `stall_ms` and `cpu_ms` are as in worklist.py. Going to a patch is
+given apart, because nearly all of it is napari reading and drawing the slide.
+"""
+
+import argparse
+import json
+import math
+import os
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from worklist import measure  # it also makes the tests' helpers importable
+
+from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.quality import Quality
+from napari_emmil.slides.slide import open_slide
+from napari_emmil.store.cache import Cache
+from napari_emmil.store.corrections import patch_shape
+from napari_emmil.store.results import write_result
+from napari_emmil.store.reviews import Kind, Note, Reviews
+from napari_emmil.store.runs import Run
+from napari_emmil.viewer.app import open_viewer
+from napari_emmil.viewer.panel import panel_of
+from tests.export.planted import make_result, make_run
+from tests.slide_files import texture, write_slide
+
+MARKS = 1000
+PATCH_SIZE = 32
+
+
+def prepare(folder: Path, path: Path, count: int) -> Run:
+    """A run whose cells are small enough for the slide to have `count`, its result, and some marks."""
+    with open_slide(path) as slide:
+        spacing, size = slide.require_spacing(), (slide.width, slide.height)
+    mpp = math.sqrt(size[0] * spacing.x * size[1] * spacing.y / count) / PATCH_SIZE
+    run = make_run(folder / "run", sigma=1.0, patch_size=PATCH_SIZE, mpp=(mpp, 4 * mpp))
+    grid, rng, identity = (
+        Grid.covering(*size, spacing, run.model.geometry),
+        np.random.default_rng(0),
+        slide_id(path),
+    )
+    quality = np.zeros(grid.shape, np.uint8)
+    quality.flat[:count] = Quality.TISSUE
+    result = make_result(run.model, grid, quality, rng.dirichlet((1, 1), count), slide_id=identity)
+    write_result(cached_result_path(Cache(), run, identity), result)
+    cells = rng.choice(result.cells, MARKS)
+    Reviews().add(
+        [Note(identity, Kind.CLASS, "normal", patch_shape(grid, cell)) for cell in cells], "benchmark"
+    )
+    return run
+
+
+def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
+    os.environ.update(EMMIL_CACHE=str(folder / "cache"), EMMIL_DATA=str(folder / "data"))
+    path = path or write_slide(folder / "slide.tif", texture(4096, 4096), 2.0, (1, 4, 16), tile=256)
+    run = prepare(folder, path, count)
+    viewer = open_viewer([path])
+    viewer.window.resize(1366, 768)
+    tab = panel_of(viewer).show_tab("Review")
+    session, browser, gallery = tab.session, tab.browser, tab.browser.gallery
+    session.run, session.selection = run, run.model.selection  # use_run would start a worker
+    session.refresh()
+
+    def busy() -> bool:
+        return (
+            browser.busy or gallery.thumbnails.busy or tab.desk.loading.pending or tab.overlay.tracing.pending
+        )
+
+    def scroll(share: float) -> None:
+        gallery.verticalScrollBar().setValue(int(share * gallery.verticalScrollBar().maximum()))
+
+    def smooth(sigma: float) -> None:
+        session.selection = replace(session.selection, sigma=sigma)
+
+    measure([], busy)  # the window's first painting is not the gallery's
+    phases = {
+        "list": [partial(browser.lists.setCurrentIndex, index) for index in (1, 2, 0)],
+        "scroll": [partial(scroll, share) for share in np.linspace(1, 0, 30)],
+        "reorder": [partial(smooth, sigma) for sigma in (0.5, 2.0)],
+        "select all": [gallery.selectAll, partial(gallery.select, 0)],
+        "mark": [partial(tab.desk.save, [gallery.patches[n].note(Kind.CLASS, "normal")]) for n in range(10)],
+        "undo": [tab.desk.undo_last] * 10,
+    }
+    results = {name: measure(steps, busy) for name, steps in phases.items()}
+    going = measure([partial(browser.step, 1)] * 10, busy)
+    listed = len(gallery.patches)
+    viewer.close()
+    worst = max(result["stall_ms"] for result in results.values())
+    return {"patches": listed, "worst_stall_ms": worst, "phases": results, "going to a patch": going}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("slide", nargs="?", type=Path)
+    parser.add_argument("--patches", type=int, default=100_000)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(benchmark(Path(scratch), arguments.slide, arguments.patches), indent=1))
