@@ -3,7 +3,6 @@
 `weights` is (n, resamples): how often each of the n answers counts. A measure that is undefined is NaN.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,28 +14,17 @@ BINS = 10
 """Equal ranges of confidence, for the calibration error and the reliability plot."""
 
 
-def resample_patients(labels: Ints, patients: Sequence[str], seed: int) -> Floats:
-    """Weights whose first column is the data as they are.
-
-    A patient's slides are drawn together, among the patients with the same labels, so no class goes missing.
-    """
+def resample_patients(patients: Sequence[str], seed: int) -> Floats:
+    """Weights whose first column is the data as they are. A patient's slides are drawn together."""
     names, patient = np.unique(patients, return_inverse=True)
-    has = np.zeros((len(names), labels.max() + 1), bool)
-    has[patient, labels] = True
-    strata = defaultdict(list)
-    for index, row in enumerate(has):
-        strata[row.tobytes()].append(index)
-    rng = np.random.default_rng(seed)
-    counts = np.ones((len(names), 1 + RESAMPLES))
-    for members in strata.values():
-        drawn = rng.integers(len(members), size=(len(members), RESAMPLES)) * RESAMPLES + np.arange(RESAMPLES)
-        counts[members, 1:] = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
-    return counts[patient]
+    drawn = np.random.default_rng(seed).integers(len(names), size=(len(names), RESAMPLES))
+    counts = np.bincount((drawn * RESAMPLES + np.arange(RESAMPLES)).ravel(), minlength=drawn.size)
+    return np.column_stack([np.ones(len(names)), counts.reshape(drawn.shape)])[patient]
 
 
 def interval(values: Floats) -> tuple[float, float, float]:
-    """A measure's value, and the ends of its 95% percentile interval."""
-    low, high = np.percentile(values[1:], [2.5, 97.5])
+    """A measure's value, and its 95% percentile interval over the resamples that define it."""
+    low, high = np.nanpercentile(values[1:], [2.5, 97.5])
     return float(values[0]), float(low), float(high)
 
 
@@ -50,7 +38,7 @@ def measure(
     classes = np.arange(probabilities.shape[1])[:, None]
     truth, said = labels == classes, probabilities.argmax(axis=1) == classes
     labelled, predicted, right = truth @ weights, said @ weights, (truth & said) @ weights
-    total, present = labelled.sum(axis=0), truth.any(axis=1)
+    total, varied = labelled.sum(axis=0), np.count_nonzero(labelled, axis=0) > 1
     ranked = [_ranking(own, scores, weights) for own, scores in zip(truth, probabilities.T, strict=True)]
     by_class = {
         "sensitivity": _ratio(right, labelled),
@@ -62,11 +50,11 @@ def measure(
     in_bin, gaps = _bins(probabilities), (truth & said).any(axis=0) - probabilities.max(axis=1)
     overall = {
         "accuracy": accuracy,
-        "balanced_accuracy": by_class["sensitivity"][present].mean(axis=0),
-        "auroc": by_class["auroc"][present].mean(axis=0),
-        "map": by_class["average_precision"][present].mean(axis=0),
+        "balanced_accuracy": _mean_of_known(by_class["sensitivity"]),
+        "auroc": _mean_of_known(by_class["auroc"]),
+        "map": _mean_of_known(by_class["average_precision"]),
         "reciprocal_rank": share(1 / _ranks(labels, probabilities), weights),
-        "kappa": _ratio(accuracy - by_luck, (1 - by_luck) * (present.sum() > 1)),
+        "kappa": _ratio(accuracy - by_luck, (1 - by_luck) * varied),
         "calibration_error": np.abs((in_bin * gaps) @ weights).sum(axis=0) / total,
     }
     return overall, by_class
@@ -95,14 +83,13 @@ def reliability(labels: Ints, probabilities: Floats) -> list[tuple[float, float,
 
 def _ranking(positive: Mask, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """AUROC and average precision, from the weight that lies above each positive and level with it."""
-    if positive.all() or not positive.any():
-        return np.full(weights.shape[1], np.nan), np.full(weights.shape[1], np.nan)
     own = weights[positive]
     positives_above, positives_from, positives = _weight_above(scores[positive], scores[positive], own)
     above, from_here, total = _weight_above(scores[positive], scores, weights)
     outranked = (own * (above - positives_above + from_here - positives_from)).sum(axis=0) / 2
     precision = positives_from / np.maximum(from_here, 1)
-    return 1 - outranked / (positives * (total - positives)), (own * precision).sum(axis=0) / positives
+    auroc = 1 - _ratio(outranked, positives * (total - positives))
+    return auroc, _ratio((own * precision).sum(axis=0), positives * (total > positives))
 
 
 def _weight_above(levels: Floats, scores: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -125,6 +112,10 @@ def _bins(probabilities: Floats) -> Mask:
     """(BINS, n)"""
     place = np.minimum(probabilities.max(axis=1) * BINS, BINS - 1).astype(int)
     return np.equal(place, np.arange(BINS)[:, None])
+
+
+def _mean_of_known(by_class: Floats) -> Floats:
+    return _ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0))
 
 
 def _ratio(part: Floats, whole: Floats) -> Floats:

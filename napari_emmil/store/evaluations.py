@@ -112,7 +112,7 @@ class Evaluation(Record):
     """How the slides were tested, in a sentence."""
     facts: dict[str, str]
     warnings: tuple[str, ...]
-    background: str | None
+    """The gravest first."""
     slides: tuple[TestedSlide, ...]
     scorings: tuple[Scoring, ...]
 

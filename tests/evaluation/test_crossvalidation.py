@@ -93,6 +93,14 @@ def test_patients_blank_slides_and_odd_names_on_the_page(cohort, evaluated, tmp_
     assert all(link.startswith("data:") for link in page.links)
 
 
+def test_a_blank_slide_that_leaves_a_fold_short_is_found_before_any_fit(cohort, evaluated, tmp_path):
+    slides = shutil.copytree(cohort.slides, tmp_path / "slides")
+    write_slide(slides / cohort.rows[0]["slide"], np.full((512, 512, 3), 245, np.uint8), mpp=1.0)
+    with pytest.raises(EmmilError, match="fold south and the slides with no usable tissue, 'mixed' has 1"):
+        evaluated(slides=slides, fold_column="site")
+    assert not list(tmp_path.glob("out/*/*.json"))
+
+
 def test_a_stopped_evaluation_goes_on_from_its_finished_folds(evaluated, tmp_path):
     stages = set()
 

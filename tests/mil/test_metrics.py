@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
@@ -22,11 +22,12 @@ def answers(seed, classes, count, levels=4):
 @given(st.integers(0, 1000), st.integers(2, 4), st.integers(8, 30))
 def test_a_resample_scores_as_scikit_learn_scores_the_repeated_slides(seed, classes, count):
     labels, probabilities = answers(seed, classes, count)
-    weights = metrics.resample_patients(labels, [str(row // 2) for row in range(count)], seed)[:, :2]
+    weights = metrics.resample_patients([str(row // 2) for row in range(count)], seed)[:, :2]
     overall, by_class = metrics.measure(labels, probabilities, weights)
     column = seed % 2
     rows = np.repeat(np.arange(count), weights[:, column].astype(int))
     truth, scores = labels[rows], probabilities[rows]
+    assume(len(set(truth)) == classes)
     said, hot = scores.argmax(axis=1), np.eye(classes)[truth]
     (negatives, false_alarms), _ = reference.multilabel_confusion_matrix(truth, said).transpose(1, 2, 0)
     expected = {
@@ -70,16 +71,26 @@ def test_chance_gives_the_papers_accuracy_and_its_map_as_reciprocal_rank():
 
 
 def test_an_interval_has_the_binomial_width_and_copies_of_a_slide_do_not_narrow_it():
-    labels, right = np.arange(400) % 2, np.arange(400) % 5 > 0
+    right = np.arange(400) % 5 > 0
 
     def accuracy(copies):
         patients = np.repeat(np.arange(400), copies).astype(str)
-        weights = metrics.resample_patients(labels.repeat(copies), patients, 0)
+        weights = metrics.resample_patients(patients, 0)
         return metrics.interval(metrics.share(right.repeat(copies), weights))
 
     reach = 1.96 * np.sqrt(0.8 * 0.2 / 400)
     assert accuracy(1) == pytest.approx((0.8, 0.8 - reach, 0.8 + reach), abs=0.006)
     assert accuracy(5) == pytest.approx(accuracy(1))
+
+
+def test_a_resample_that_misses_a_rare_class_does_not_spoil_an_interval():
+    labels, probabilities = answers(0, 2, 20)
+    labels[1:], labels[0] = 0, 1
+    overall, _ = metrics.measure(
+        labels, probabilities, metrics.resample_patients(list(map(str, range(20))), 0)
+    )
+    assert np.isnan(overall["auroc"]).mean() == pytest.approx(0.95**20, abs=0.05)
+    assert np.isfinite([metrics.interval(values) for values in overall.values()]).all()
 
 
 def test_what_one_class_cannot_show_is_nan():

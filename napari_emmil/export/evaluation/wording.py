@@ -85,4 +85,5 @@ def summary_lines(evaluation: Evaluation) -> list[str]:
 
 
 def _number(value: float, digits: int, signed: bool) -> str:
-    return f"{value:{'+' if signed else ''}z.{digits}f}".replace("-", "−")
+    sign = "+" if signed and round(value, digits) else ""
+    return f"{value:{sign}z.{digits}f}".replace("-", "−")

@@ -16,6 +16,7 @@ from napari_emmil.nets.device import Device
 from napari_emmil.pipeline.checkpoints import load_history, save_history
 from napari_emmil.pipeline.cluster import map_slides
 from napari_emmil.pipeline.evaluation.answers import Fold
+from napari_emmil.pipeline.evaluation.folds import require_trainable
 from napari_emmil.pipeline.evaluation.output import Output
 from napari_emmil.pipeline.evaluation.readings import Reader, Reading
 from napari_emmil.pipeline.evaluation.variants import Subject, Variants
@@ -57,6 +58,8 @@ class CrossValidation:
     """Slides are read when the first unfinished fold needs them, and then serve every fold."""
 
     cohort: Cohort
+    plan: Mapping[str, set[str]]
+    """The ids of the slides that each fold tests."""
     settings: Settings
     compare: bool
     encoder: EncoderRef | None
@@ -65,10 +68,10 @@ class CrossValidation:
     scheduler: str | None
     report: Reporter
 
-    def run(self, plan: Mapping[str, set[str]], output: Output) -> list[Fold]:
+    def run(self, output: Output) -> list[Fold]:
         folds = []
-        for number, (name, tested) in enumerate(plan.items()):
-            title = f"Fold {number + 1} of {len(plan)}"
+        for number, (name, tested) in enumerate(self.plan.items()):
+            title = f"Fold {number + 1} of {len(self.plan)}"
             if fold := output.finished_fold(number):
                 self.report(Notice(f"{title} was finished before."))
             else:
@@ -80,7 +83,13 @@ class CrossValidation:
     @cached_property
     def _samples(self) -> list[Sample]:
         entries, settings = self.cohort.entries, self.settings
-        return sample_slides(entries, settings, self.encoder, self.device, self.scheduler, self.report)
+        samples = sample_slides(entries, settings, self.encoder, self.device, self.scheduler, self.report)
+        for name, tested in self.plan.items():
+            rest = tuple(sample.entry for sample in samples if sample.entry.slide_id not in tested)
+            require_trainable(
+                replace(self.cohort, entries=rest), name, " and the slides with no usable tissue"
+            )
+        return samples
 
     @cached_property
     def _morphology(self) -> dict[str, Floats]:
@@ -167,7 +176,7 @@ def _judge(test: _Test, report: Reporter) -> tuple[Prediction, dict[str, Reading
         return embeddings
 
     own, judge = embed(test.task.network), test.judge
-    result = judge.result(own, test.inputs, judge.standpoint())
+    result = judge.result(own, test.inputs, replace(judge.standpoint(), role="held out", out_of_fold=True))
     readings = {
         name: reader.read(own if reader.network == test.task.network else embed(reader.network))
         for name, reader in test.readers.items()

@@ -58,14 +58,13 @@ def evaluate(
     cohort.require_valid()
     ways = scored_classes(run.model.classes if run else cohort.classes, chosen.score_as, cohort.labels)
     columns = {name: _groups(cohort, name) for name in chosen.by}
-    warnings = [str(problem) for problem in cohort.problems if problem.severity == "warning"]
     inputs = (labels, table.patient_table)
 
     if run:
-        kinds, overlap = external.overlap(run, cohort)
-        for text in overlap:
+        kinds, warnings = external.overlap(run, cohort)
+        for text in warnings:
             report(Notice(text))
-        protocol, warnings = "A frozen model on this cohort; nothing was fitted.", overlap + warnings
+        protocol = "A frozen model on this cohort; nothing was fitted."
         request = digest(request_digest(cohort, run.model.settings, None), run.model.id)
         with claim(out, request, overwrite, inputs) as output:
             encoder_folder = external.encoder_folder(settings)
@@ -75,6 +74,7 @@ def evaluate(
 
     plan, protocol = plan_folds(cohort, chosen, settings.seed)
     hardware, encoder = begin(cohort, settings, device, report, scheduler)
+    warnings = []
     if chosen.compare and is_stored(cohort.entries[0].path):
         warnings.append(
             "The baseline NM-LBP is left out: it reads pixels, and this cohort has only features."
@@ -83,9 +83,9 @@ def evaluate(
     request = digest(request_digest(cohort, settings, encoder), how, version("napari-emmil"))
     with claim(out, request, overwrite, inputs) as output:
         validation = CrossValidation(
-            cohort, settings, chosen.compare, encoder, hardware, device, scheduler, report
+            cohort, plan, settings, chosen.compare, encoder, hardware, device, scheduler, report
         )
-        findings = Findings(cohort, validation.run(plan, output), columns, {}, protocol, warnings)
+        findings = Findings(cohort, validation.run(output), columns, {}, protocol, warnings)
         return findings.publish(output, ways, settings.seed, report)
 
 

@@ -50,12 +50,13 @@ class Findings:
                     f"{by_patient.title} leaves out the patients whose slides have different diagnoses "
                     f"({len(mixed)}): {listing(mixed)}. Their slides count by slide."
                 )
+        warnings += _flawless(scorings[0], [entry.patient for entry in self._entries])
+        warnings += (str(problem) for problem in self.cohort.problems if problem.severity == "warning")
         evaluation = Evaluation(
             request=output.request,
             protocol=self.protocol,
             facts=self._facts(),
             warnings=tuple(warnings),
-            background=self.folds[0].model.background,
             slides=tuple(map(self._tested, self._entries)),
             scorings=tuple(scorings),
         )
@@ -122,3 +123,14 @@ class Findings:
                 label = "; ".join(sorted(own - {fold.model.background} or own))
                 rows.append({"patient": row["patient"], "label": label, "fold": fold.name} | row)
         return sorted(rows, key=lambda row: str(row["patient"]))
+
+
+def _flawless(by_slide: Scoring, patients: Sequence[str]) -> Iterator[str]:
+    """Resampling cannot make an error appear, so give the exact binomial bound."""
+    accuracy = by_slide.groups[0].figures.get("accuracy")
+    if accuracy and accuracy.value == 1:
+        count = len({patients[item.slides[0]] for item in by_slide.items if item.probabilities})
+        yield (
+            f"No answer was wrong, so some intervals have no width. With {count:,} patients, the true "
+            f"accuracy may still be as low as {0.025 ** (1 / count):.3f}."
+        )

@@ -7,6 +7,7 @@ from napari_emmil.cohort.splits import (
     patients_per_class,
     require_enough_patients,
 )
+from napari_emmil.cohort.text import listing
 from napari_emmil.errors import CohortError
 from napari_emmil.pipeline.checking import LEAST_PATIENTS
 from napari_emmil.settings import EvaluateOptions
@@ -29,17 +30,17 @@ def plan_folds(cohort: Cohort, options: EvaluateOptions, seed: int) -> tuple[dic
         raise CohortError(f"--test-folds is {count}, but there are only {len(names)} folds.")
     plan = {}
     for number, name in enumerate(names[:count]):
-        _require_trainable(cohort.subset((numbers != number).nonzero()[0]), name)
+        require_trainable(cohort.subset((numbers != number).nonzero()[0]), name)
         plan[name] = {entry.slide_id for entry in cohort.subset((numbers == number).nonzero()[0]).entries}
-    partly = f"; only {', '.join(f'fold {name}' for name in plan)} tested" if count < len(names) else ""
+    partly = f". Folds tested: {listing(plan)}" if count < len(names) else ""
     return plan, f"{protocol}{partly}."
 
 
-def _require_trainable(rest: Cohort, fold: str) -> None:
+def require_trainable(rest: Cohort, fold: str, also_without: str = "") -> None:
     left = patients_per_class(rest.labels, rest.patients)
     if small := [f"'{name}' has {left[name]}" for name in rest.classes if left[name] < LEAST_PATIENTS]:
         raise CohortError(
-            f"Training needs {LEAST_PATIENTS} patients of each class, but without fold {fold}, "
+            f"Training needs {LEAST_PATIENTS} patients of each class, but without fold {fold}{also_without}, "
             f"{', '.join(small)}. Add patients, use other folds, merge classes (--merge) or leave one out "
             "(--leave-out)."
         )

@@ -149,7 +149,7 @@ class Tally:
 
     def _weights(self, answered: Sequence[Item]) -> Floats:
         patients = [self.entries[item.slides[0]].patient for item in answered]
-        return metrics.resample_patients(np.array([item.label for item in answered]), patients, self.seed)
+        return metrics.resample_patients(patients, self.seed)
 
 
 def _figures(measures: Mapping[str, Floats]) -> Figures:

@@ -12,6 +12,7 @@ from napari_emmil.viewer.evaluate.tables import figure_table, fill_figures
 
 _WRONG = "#d55e00"
 _LISTED_ROWS = 5
+_HEADINGS_WIDTH = 230  # pixels; beyond it the classes go by number
 
 
 class Confusion(QWidget):
@@ -37,7 +38,8 @@ class Confusion(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
-        for widget in (self.matrix, self.caption, self.slides):
+        heading = label("Labels (rows) and predictions (columns)", "The confusion matrix.", style="heading")
+        for widget in (heading, self.matrix, self.caption, self.slides):
             layout.addWidget(widget)
         self._blinded = False
 
@@ -45,8 +47,14 @@ class Confusion(QWidget):
         self._shown = evaluation, scoring
         self.matrix.clearSelection()
         counts = [[len(items) for items in cells] for cells in scoring.confusion]
-        rows = [[name, *map(str, row)] for name, row in zip(scoring.classes, counts, strict=True)]
-        fill_figures(self.matrix, ["Label ↓  Prediction →", *scoring.columns], rows)
+        names, headings = list(scoring.classes), list(scoring.columns)
+        if sum(self.fontMetrics().horizontalAdvance(f" {name} ") for name in headings) > _HEADINGS_WIDTH:
+            names = [f"{number}. {name}" for number, name in enumerate(names, start=1)]
+            headings = [*(f"{number + 1}." for number in range(len(names))), "none"][: len(headings)]
+        rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
+        fill_figures(self.matrix, ["Label", *headings], rows)
+        for column, name in enumerate(scoring.columns, start=1):
+            self.matrix.horizontalHeaderItem(column).setToolTip(tooltip(f"Prediction: {name}"))
         for row, numbers in enumerate(counts):
             for column, count in enumerate(numbers):
                 colour = QColor(ACCENT if row == column else _WRONG)

@@ -31,7 +31,7 @@ class MainFigures(QWidget):
                 (label(title, meaning), self.values[name], self._intervals[name])
             ):
                 grid.addWidget(widget, place, column)
-        for column, stretch in enumerate((3, 2, 4)):
+        for column, stretch in enumerate((5, 2, 5)):
             grid.setColumnStretch(column, stretch)
 
     def set_figures(self, figures: Figures) -> None:

@@ -23,10 +23,8 @@ class Results(QWidget):
     def __init__(self, on_open: Callable[[TestedSlide], object]) -> None:
         super().__init__()
         self.evaluation: Evaluation | None = None
-        self.protocol, self.warnings = label(), label(style="warning")
-        self.warning_fold = Fold(
-            "", "What to know before trusting these figures.", self.warnings, opened=True
-        )
+        self.protocol, self.warning, self.warnings = label(), label(style="warning"), label(style="warning")
+        self.warning_fold = Fold("", "What to know before trusting these figures.", self.warnings)
         self.scoring = combo("Count each slide, or each patient once.", lambda _: self._draw())
         self.figures, self.confusion = MainFigures(), Confusion(on_open)
         self.roc = SquarePlot(
@@ -39,7 +37,7 @@ class Results(QWidget):
         self.reliability = SquarePlot(
             "Reliability",
             "Confidence",
-            "Share that is right",
+            "Accuracy",
             "How often answers of a given confidence were right. On the dotted line, confidence is honest.",
             dots=True,
         )
@@ -49,7 +47,7 @@ class Results(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(6)
-        top = (self.protocol, self.warning_fold, self.scoring, self.figures, self.confusion)
+        top = (self.protocol, self.warning, self.warning_fold, self.scoring, self.figures, self.confusion)
         for widget in (
             *top,
             row(self.roc, self.reliability),
@@ -61,11 +59,13 @@ class Results(QWidget):
         self.hide()
 
     def set_evaluation(self, evaluation: Evaluation) -> None:
-        self.evaluation, count = evaluation, len(evaluation.warnings)
+        self.evaluation = evaluation
+        gravest, *others = evaluation.warnings or [""]
         self.protocol.setText(evaluation.protocol)
-        show_text(self.warnings, "\n".join(evaluation.warnings))
-        self.warning_fold.set_title(f"{count} warning{'s' * (count > 1)}")
-        self.warning_fold.setVisible(bool(count))
+        show_text(self.warning, gravest)
+        self.warnings.setText("\n\n".join(others))
+        self.warning_fold.set_title(f"{len(others)} more warning{'s' * (len(others) > 1)}")
+        self.warning_fold.setVisible(bool(others))
         titles = [
             f"{each.title} ({count_text(each, each.groups[0])})" for each in evaluation.distinct_scorings
         ]

@@ -7,14 +7,15 @@ from qtpy.QtWidgets import QHeaderView, QTableWidget
 
 from napari_emmil.viewer.controls import fill_table, table, tooltip
 
-_NAME_WIDTH = 135
+_LEAST_WIDTH = 30
+_SHOWN_ROWS = 20
 
 
 def figure_table(tip: str) -> QTableWidget:
     widget = table(tip, [])
     header = widget.horizontalHeader()
-    header.setTextElideMode(Qt.TextElideMode.ElideRight)
-    header.setMinimumSectionSize(16)
+    header.setMinimumSectionSize(_LEAST_WIDTH)
+    header.setHighlightSections(False)
     return widget
 
 
@@ -27,11 +28,12 @@ def fill_figures(
     """`tips` are laid out like `rows`."""
     widget.setColumnCount(len(headings))
     widget.setHorizontalHeaderLabels(headings)
-    widget.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Fixed)
-    widget.setColumnWidth(0, _NAME_WIDTH)
     fill_table(widget, rows)
-    for column, heading in enumerate(headings):
-        widget.horizontalHeaderItem(column).setToolTip(tooltip(heading))
+    header = widget.horizontalHeader()
+    header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+    header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+    widget.setFixedHeight(header.sizeHint().height() + min(len(rows), _SHOWN_ROWS) * widget.rowHeight(0) + 8)
+    for column in range(len(headings)):
         for row in range(len(rows)):
             if column:
                 widget.item(row, column).setTextAlignment(Qt.AlignmentFlag.AlignCenter)
