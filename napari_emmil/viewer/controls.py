@@ -3,10 +3,12 @@
 import html
 from collections.abc import Callable, Iterable, Sequence
 
+from magicgui.widgets import FloatSlider
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QComboBox,
+    QDoubleSpinBox,
     QFormLayout,
     QHBoxLayout,
     QHeaderView,
@@ -111,6 +113,19 @@ def fill(widget: QComboBox, items: Sequence[str], current: int = 0) -> None:
         widget.addItems(items)
     widget.setCurrentIndex(current)
     widget.blockSignals(False)
+
+
+def slider(tip: str, on_move: Callable[[float], None], high: float, step: float = 1) -> FloatSlider:
+    """From 0 to `high`; `on_move` gets multiples of `step`. Its `native` is the widget."""
+    # Not magicgui's integer slider, whose number takes the focus, and so the keys, whenever it changes.
+    widget = FloatSlider(min=0, max=high, step=step)
+    widget.native.setToolTip(tooltip(tip))
+    number = widget.native.findChild(QDoubleSpinBox)
+    number.setDecimals(0 if step >= 1 else 2)
+    number.setFixedWidth(44)
+    number.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+    widget.changed.connect(lambda value: on_move(round(value / step) * step))
+    return widget
 
 
 def table(tip: str, headings: Sequence[str], narrow: Sequence[int] = ()) -> QTableWidget:

@@ -1,9 +1,7 @@
 """Choosing what is drawn on the slide."""
 
-from magicgui.widgets import Slider
-
 from napari_emmil.viewer import maps
-from napari_emmil.viewer.controls import Form, combo, fill, tooltip
+from napari_emmil.viewer.controls import Form, combo, fill, slider
 from napari_emmil.viewer.tab import Tab
 
 _BY_CLASS = (maps.PROBABILITY, maps.SMOOTHED, maps.REGION)
@@ -16,13 +14,9 @@ class MapControls:
         self.map = combo("What to draw on the slide (key M).", self._pick_map)
         self.shown_class = combo("Whose map to draw.", self._pick_class)
         self.scale = combo("The model blends its scales. See what each finds alone.", self._pick_scale)
-        self.opacity = Slider(min=5, max=100, readout=False)
-        self.opacity.native.setToolTip(tooltip("How strongly the map covers the tissue."))
-        self.opacity.changed.connect(lambda value: setattr(self._session, "opacity", value / 100))
+        self.opacity = slider("How strongly the map covers the tissue, in percent.", self._fade, 100)
         tip = "Replay the training (EM) on this slide: what each round trained on, and what it then found."
-        self.round = Slider(min=0, max=1)
-        self.round.native.setToolTip(tooltip(tip))
-        self.round.changed.connect(self._replay)
+        self.round = slider(tip, self._replay, 1)
         fields = {"Map": self.map, "Class": self.shown_class, "Scale": self.scale}
         sliders = {"Opacity": self.opacity.native, "EM round": self.round.native}
         self.native = Form((fields | sliders).items())
@@ -47,7 +41,7 @@ class MapControls:
         with self.opacity.changed.blocked(), self.round.changed.blocked():
             self.opacity.value = round(100 * session.opacity)
             if rounds:
-                self.round.max = last = len(rounds.maps) - 1
+                self.round.max = last = max(1, len(rounds.maps) - 1)
                 self.round.value = last if session.shown_round is None else session.shown_round
 
     def _pick_map(self, index: int) -> None:
@@ -59,6 +53,9 @@ class MapControls:
     def _pick_scale(self, index: int) -> None:
         self._session.shown_scale = index - 1 if index else None
 
-    def _replay(self, index: int) -> None:
-        self._session.shown_round = index
+    def _fade(self, percent: float) -> None:
+        self._session.opacity = percent / 100
+
+    def _replay(self, index: float) -> None:
+        self._session.shown_round = int(index)
         self._session.show_map(maps.REPLAY)

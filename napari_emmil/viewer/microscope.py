@@ -85,6 +85,7 @@ class Microscope(QWidget):
         show = all(dock.isHidden() for dock in docks)
         for dock in docks:
             dock.setVisible(show)
+        window.resizeDocks(docks, [window.height()] * len(docks), Qt.Orientation.Vertical)  # in equal parts
 
     def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
         if event and event.type() == QEvent.Type.Resize:

@@ -82,6 +82,7 @@ class Curve(Plot):
     def __init__(self, title: str, tip: str, *, share: bool) -> None:
         super().__init__(tip, 96)
         self.title, self._share = title, share
+        self.setMinimumWidth(self.fontMetrics().horizontalAdvance(title) + 12)
         self.values: Sequence[float] = ()
 
     def set_values(self, values: Sequence[float]) -> None:

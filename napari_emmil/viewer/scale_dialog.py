@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QDialog, QLineEdit, QVBoxLayout, QWidget
 
 from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.slides.slide import CREDIBLE_MPP
-from napari_emmil.viewer.controls import button, label, row, slot, tooltip
+from napari_emmil.viewer.controls import button, label, plain_line, row, slot, tooltip
 
 
 class ScaleDialog(QDialog):
@@ -29,7 +29,7 @@ class ScaleDialog(QDialog):
                 "A wrong scale gives a wrong answer. It is remembered for this slide."
             )
         )
-        layout.addWidget(row(self.entry, label(f"µm per pixel ({low:g} to {high:g})")))
+        layout.addWidget(row(self.entry, plain_line(f"µm per pixel ({low:g} to {high:g})")))
         layout.addWidget(row(cancel, self.ok))
         self.entry.textChanged.connect(lambda: self.ok.setEnabled(low <= self._typed() <= high))
         self.accepted.connect(slot(lambda: on_given(self._typed())))

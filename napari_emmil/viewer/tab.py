@@ -5,11 +5,30 @@ from typing import ClassVar
 
 import napari
 from psygnal import SignalInstance
-from qtpy.QtCore import QEvent, Qt, QTimer
-from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtWidgets import (
+    QAbstractSpinBox,
+    QComboBox,
+    QFrame,
+    QScrollArea,
+    QSizePolicy,
+    QSlider,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_emmil.viewer.panel import panel_of
 from napari_emmil.viewer.status import Status
+
+
+class _WheelGuard(QObject):
+    """Scrolling a tab must not change the setting that passes under the mouse."""
+
+    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
+        if event and event.type() == QEvent.Type.Wheel:
+            event.ignore()  # so that it goes on to the scroll area
+            return True
+        return False
 
 
 class Tab(QWidget):
@@ -32,6 +51,7 @@ class Tab(QWidget):
         self.scroller.setFrameShape(QFrame.Shape.NoFrame)
         self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.scroller.setWidget(content)
+        self._wheel_guard = _WheelGuard(self)
         self.status = Status(self.session)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 6, 0, 0)  # napari's title bar reaches this far into its dock
@@ -72,3 +92,6 @@ class Tab(QWidget):
 
     def _join(self) -> None:
         self.panel.join(self)
+        for kind in (QComboBox, QAbstractSpinBox, QSlider):
+            for control in self.findChildren(kind):
+                control.installEventFilter(self._wheel_guard)

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import napari
-from magicgui.widgets import FloatSlider, Slider
 from qtpy.QtWidgets import QTableWidget
 
 from napari_emmil.mil.thresholds import SIGMAS
@@ -19,8 +17,8 @@ from napari_emmil.viewer.controls import (
     label,
     row,
     show_text,
+    slider,
     table,
-    tooltip,
 )
 from napari_emmil.viewer.maps import REGION, SMOOTHED
 from napari_emmil.viewer.score_histogram import ScoreHistogram
@@ -28,12 +26,24 @@ from napari_emmil.viewer.scores import Cut, Scores
 from napari_emmil.viewer.tab import Tab
 
 _SLIDERS = {
-    "p1": ("P1: slide-level percentile", "Patches above this percentile of their own slide are always kept."),
+    "p1": (
+        "P1: slide-level percentile",
+        "Patches above this percentile of their own slide are always kept.",
+        100,
+        1,
+    ),
     "p2": (
         "P2: class-level percentile",
         "Patches above this percentile of all held-out slides of the class are kept too.",
+        100,
+        1,
     ),
-    "sigma": ("σ: smoothing, in patches", "The width of the Gaussian that smooths the scores. 0 is none."),
+    "sigma": (
+        "σ: smoothing, in patches",
+        "The width of the Gaussian that smooths the scores. 0 is none.",
+        SIGMAS[-1],
+        SIGMAS[1],
+    ),
 }
 
 
@@ -51,16 +61,10 @@ class ThresholdsTab(Tab):
             3 * self.fontMetrics().height() + 4
         )  # or the sliders would move under the mouse
         self._of_slide = column(self.shown_class, self.histogram, self.kept)
-        self.sliders: dict[str, Any] = {
-            "p1": Slider(max=100),
-            "p2": Slider(max=100),
-            "sigma": FloatSlider(max=SIGMAS[-1], step=SIGMAS[1]),
-        }
-        parts = []
-        for name, slider in self.sliders.items():
-            slider.native.setToolTip(tooltip(_SLIDERS[name][1]))
-            slider.changed.connect(partial(self._move, name))
-            parts += [label(*_SLIDERS[name]), slider.native]
+        self.sliders, parts = {}, []
+        for name, (title, tip, high, step) in _SLIDERS.items():
+            self.sliders[name] = slider(tip, partial(self._move, name), high, step)
+            parts += [label(title, tip), self.sliders[name].native]
         self.retrain = button(
             "Retrain with these values",
             "Train a second model on the same slides; this one stays. Not possible for a shared copy.",
@@ -110,10 +114,9 @@ class ThresholdsTab(Tab):
         self._of_run.setVisible(run is not None)
         if not (run and selection):
             return
-        for name, slider in self.sliders.items():
-            value = getattr(selection, name)
-            with slider.changed.blocked():
-                slider.value = value if name == "sigma" else round(value)
+        for name, control in self.sliders.items():
+            with control.changed.blocked():
+                control.value = getattr(selection, name)
         self.reset.setEnabled(selection != run.model.selection)
         self.retrain.setEnabled(run.training is not None and self.session.training is None)
 
@@ -135,7 +138,6 @@ class ThresholdsTab(Tab):
 
     def _move(self, name: str, value: float) -> None:
         if name == "sigma":
-            value = round(value / SIGMAS[1]) * SIGMAS[1]  # the run has class thresholds for these
             self._prepare_sigmas()
         self._choose(**{name: float(value)})
         self._show_selection()

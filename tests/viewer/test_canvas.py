@@ -158,6 +158,8 @@ def test_sliders_redraw_the_region_as_a_direct_calculation_does(panel, planted, 
         assert f"{kept.mean():.0%} of the tissue is kept" in words(tab)
         assert f"The {'slide' if of_slide < CLASS_THRESHOLD else 'class'} threshold binds" in words(tab)
     assert not submitted
+    press(panel, "3")  # moving a slider leaves the keys to the microscope
+    assert panel.stage.power == pytest.approx(5)
     click(tab.retrain)
     (job,) = submitted
     assert (job.options, job.arguments[1].name) == ({"p1": 99, "p2": 80, "sigma": 0}, "run-2")
@@ -306,6 +308,25 @@ def test_results_made_elsewhere_open_without_an_analysis(panel, submitted, tmp_p
     panel.session.open_slide(planted.path)
     assert panel.session.result.summary == result.summary
     assert not submitted
+
+
+def test_the_sample_shows_a_slide_at_once_and_trains_behind_it(panel, submitted):
+    panel.viewer.open_sample("napari-emmil", "demo")
+    settle()
+    assert panel.session.slide.name.startswith("synthetic")
+    (job,) = submitted
+    assert job.function == "napari_emmil.pipeline.demo:demo"
+
+
+def test_a_tab_that_was_closed_comes_back_in_its_place(panel, planted):
+    old = panel.tab("Thresholds")
+    panel.viewer.window.remove_dock_widget(old)
+    new = panel.show_tab("Thresholds")
+    settle()
+    assert new is not old
+    assert new.parentWidget() in panel.window.tabifiedDockWidgets(panel.tab("Train").parentWidget())
+    new.sliders["p1"].value = 10
+    assert (panel.session.selection.p1, old.sliders["p1"].value) == (10, 80)
 
 
 def test_text_stays_text_nothing_is_clipped_and_every_control_has_a_tooltip(panel, submitted, tmp_path):

@@ -1,0 +1,83 @@
+"""Dragging P1, P2 and σ on 100,000 locations, against napari redrawing that layer unchanged. Prints JSON.
+
+Run it from the repository root, on a display: python benchmarks/slider.py
+Each step lasts until the window is painted. Steps of the two kinds alternate, and the medians are compared.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from qtpy.QtWidgets import QApplication
+from scipy.ndimage import gaussian_filter
+from scipy.special import expit
+
+from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS
+from napari_emmil.slides.geometry import Grid, Spacing
+from napari_emmil.store.runs import CLASS_SCORES, Run, write_run
+from napari_emmil.viewer.maps import REGION
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.export.planted import make_result, make_run
+from tests.slide_files import texture, write_slide
+
+LOCATIONS, SIDE = 100_000, 450
+DRAGS = {"p1": range(20, 80), "p2": range(20, 80), "sigma": (*SIGMAS[1:], *SIGMAS[-2::-1])}
+
+
+def milliseconds(step: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    step()
+    for _ in range(2):  # the paint event is posted while the first pass runs
+        QApplication.processEvents()
+    return 1000 * (time.perf_counter() - start)
+
+
+def main(folder: Path) -> None:
+    os.environ |= {
+        "EMMIL_CACHE": str(folder),
+        "EMMIL_DATA": str(folder),
+        "NAPARI_CONFIG": str(folder / "s.yaml"),
+    }
+    from napari_emmil.viewer.app import open_viewer
+    from napari_emmil.viewer.panel import panel_of
+
+    rng = np.random.default_rng(0)
+    blobs = gaussian_filter(rng.normal(size=(SIDE, SIDE)), 12)
+    tissue = blobs > np.sort(blobs, axis=None)[-LOCATIONS - 1]
+    tumour = expit(40 * blobs[tissue] - 2 + rng.normal(size=LOCATIONS))
+    class_scores = np.broadcast_to(np.percentile(tumour, PERCENTILES), (2, len(SIGMAS), len(PERCENTILES)))
+    write_run(folder / "run", make_run(folder / "plain").model, {CLASS_SCORES: class_scores}, None)
+    run = Run(folder / "run")
+    grid = Grid(SIDE, SIDE, 4, 4, Spacing(8, 8))
+    result = make_result(run.model, grid, tissue.astype(np.uint8), np.stack([1 - tumour, tumour], axis=1))
+    viewer = open_viewer([write_slide(folder / "slide.tif", texture(4 * SIDE, 4 * SIDE), 8)])
+    panel = panel_of(viewer)
+    session, tab = panel.session, panel.show_tab("Thresholds")
+    session.run, session.selection, session.shown_class = run, run.model.selection, "tumour"
+    session.result = result
+    session.show_map(REGION)
+    layer = viewer.layers[REGION]
+    for _ in range(20):
+        milliseconds(layer.refresh)
+
+    figures: dict[str, object] = {"locations": len(result.cells)}
+    for name, values in DRAGS.items():
+        drag = partial(setattr, tab.sliders[name], "value")
+        pairs = [(milliseconds(partial(drag, value)), milliseconds(layer.refresh)) for value in values]
+        dragged, unchanged = np.median(pairs, axis=0)
+        times = {"drag_ms": dragged, "redraw_ms": unchanged, "ratio": dragged / unchanged}
+        figures[name] = {key: round(value, 2) for key, value in times.items()}
+    viewer.close()
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
