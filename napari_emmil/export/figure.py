@@ -46,7 +46,7 @@ def draw_figure(picture: Picture, result: SlideResult, label: int, name: str, si
     title = textwrap.fill(f"Resembles slides labelled {name}", int(_LETTERS_PER_INCH * wide))
     figure = new_figure(2 * wide + 0.9, tall + 0.65 + 0.15 * title.count("\n"))
     panels = figure.subplots(1, 2)
-    heatmap = picture.heatmap(result.cells, result.smoothed(sigma)[:, label])
+    heatmap = picture.heatmap(result, result.smoothed(sigma)[:, label])
     share, length = scale_bar(picture.width_um)
     for axes, pixels, heading in zip(panels, (picture.pixels, heatmap), ("H&E", title), strict=True):
         axes.imshow(pixels, interpolation="nearest")

@@ -24,7 +24,9 @@ def slide_outputs(folder: Path, name: str) -> list[Path]:
     return [folder / "patches" / f"{name}.csv", *(export_path(each, folder, name) for each in FORMATS)]
 
 
-def export_slide(format: str, folder: Path, name: str, run: Run, result: SlideResult, slide: Slide) -> Path:
+def export_slide(
+    format: str, folder: Path, name: str, run: Run, result: SlideResult, slide: Slide | None
+) -> Path:
     """Write folder/<format>/<name>.<suffix>, and return that path."""
     path = export_path(format, folder, name)
     # Imported here: each writer brings a heavy library.
@@ -36,6 +38,8 @@ def export_slide(format: str, folder: Path, name: str, run: Run, result: SlideRe
         from napari_emmil.export.ometiff import write_ome_tiff
 
         write_ome_tiff(path, run, result)
+    elif slide is None:
+        raise EmmilError(f"The format {format} shows the slide, and {name} has only features.")
     elif format == "html":
         from napari_emmil.export.report import Section, write_report
 

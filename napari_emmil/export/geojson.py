@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from napari_emmil.arrays import Floats, Ints
+from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.export.colours import class_colours, rgb
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.regions import merge_cells
 from napari_emmil.store.files import write_bytes
-from napari_emmil.store.results import SlideResult, Summary
+from napari_emmil.store.results import SlideResult
 from napari_emmil.store.runs import Run
 
 _COLON_LOOKALIKE = "\u2236"  # QuPath would read a real colon as "class: subclass"
@@ -28,7 +28,7 @@ def write_geojson(path: Path, run: Run, result: SlideResult, maps: Maps | None =
     }
     likeliest = maps.smoothed.argmax(axis=1)
     kinds = list(class_colours(model.patch_classes).items())
-    features = list(_features(result.summary, result.cells, likeliest, kinds, scores))
+    features = list(_features(result, np.ones(len(likeliest), bool), likeliest, kinds, scores))
     if maps.label != model.background_index:
         name, kept = model.classes[maps.label], maps.discriminative
         kinds = [
@@ -37,25 +37,29 @@ def write_geojson(path: Path, run: Run, result: SlideResult, maps: Maps | None =
         ]
         passes = maps.passes_class_threshold[kept].astype(int)
         scores = {heading: column[kept] for heading, column in scores.items()}
-        features += _features(result.summary, result.cells[kept], passes, kinds, scores)
+        features += _features(result, kept, passes, kinds, scores)
     text = '{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n"
     write_bytes(path, text.encode())
 
 
 def _features(
-    summary: Summary,
-    cells: Ints,
+    result: SlideResult,
+    chosen: Mask,
     kind_of_cell: Ints,
     kinds: Sequence[tuple[str, str]],
     scores: Mapping[str, Floats],
 ) -> Iterator[str]:
     """Each region as JSON text, the largest first. `kinds` are names and colours."""
-    grid = summary.grid
-    polygons, region = merge_cells(cells, kind_of_cell)
-    cell_size = np.array([grid.cell_width, grid.cell_height])
-    outlines = shapely.to_geojson(
-        shapely.transform(polygons, lambda corners: np.rint(corners * cell_size) - summary.bounds_origin)
-    )
+    grid, origin = result.grid, result.summary.bounds_origin
+    polygons, region = merge_cells(result.cells[chosen], kind_of_cell)
+    if result.boxes is None:
+        cell_size = np.array([grid.cell_width, grid.cell_height])
+        polygons = shapely.transform(polygons, lambda corners: np.rint(corners * cell_size))
+    else:
+        x, y, width, height = result.boxes[chosen].T
+        squares = shapely.box(x, y, x + width, y + height)
+        polygons[:] = [shapely.union_all(squares[region == index]) for index in range(len(polygons))]
+    outlines = shapely.to_geojson(shapely.transform(polygons, lambda corners: corners - origin))
     sizes = np.bincount(region)
     kind_of_region = np.empty(len(sizes), int)
     kind_of_region[region] = kind_of_cell

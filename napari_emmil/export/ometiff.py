@@ -11,6 +11,7 @@ from PIL import Image
 from napari_emmil.arrays import Floats
 from napari_emmil.export.maps import Maps
 from napari_emmil.store.files import replacing
+from napari_emmil.store.placement import as_drawn
 from napari_emmil.store.results import SlideResult
 from napari_emmil.store.runs import Run
 
@@ -23,6 +24,8 @@ def write_ome_tiff(path: Path, run: Run, result: SlideResult) -> None:
     channels = maps.columns(run.model, result)
     image = np.full((len(channels), *grid.shape), np.nan, np.float32)
     image[:, *result.cells.T] = list(channels.values())
+    drawn, grid = as_drawn(np.moveaxis(image, 0, -1), grid, result.cells, result.boxes)
+    image = np.moveaxis(drawn, -1, 0)
     halvings = max(1, math.ceil(math.log2(max(grid.shape) / _SMALLEST_SIDE)))
     pixel_um = np.array([grid.cell_width, grid.cell_height]) * grid.spacing
     metadata = {

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.arrays import Floats, Pixels
 from napari_emmil.export.colours import PROBABILITY_COLORMAP
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.slide import Slide
+from napari_emmil.store.placement import as_drawn
 from napari_emmil.store.results import SlideResult
 
 _OPACITY = 0.8
@@ -34,14 +35,15 @@ class Picture:
     def width_um(self) -> float:
         return self.box.width * self.grid.spacing.x
 
-    def heatmap(self, cells: Ints, probabilities: Floats) -> Pixels:
-        return self.paint(cells, colormaps[PROBABILITY_COLORMAP](probabilities, bytes=True)[:, :3])
+    def heatmap(self, result: SlideResult, probabilities: Floats) -> Pixels:
+        return self.paint(result, colormaps[PROBABILITY_COLORMAP](probabilities, bytes=True)[:, :3])
 
-    def paint(self, cells: Ints, colours: Pixels) -> Pixels:
-        """The picture in grey, with (n, 3) colours over (n, 2) cells."""
+    def paint(self, result: SlideResult, colours: Pixels) -> Pixels:
+        """The picture in grey, with (n, 3) colours over the result's locations."""
         grid, box, (height, width, _) = self.grid, self.box, self.pixels.shape
         layer = np.zeros((*grid.shape, 4), np.uint8)
-        layer[*cells.T] = np.insert(colours, 3, round(255 * _OPACITY), axis=1)
+        layer[*result.cells.T] = np.insert(colours, 3, round(255 * _OPACITY), axis=1)
+        layer, grid = as_drawn(layer, grid, result.cells, result.boxes)
         across, down = box.width / width / grid.cell_width, box.height / height / grid.cell_height
         cell_from_pixel = (across, 0, box.x / grid.cell_width, 0, down, box.y / grid.cell_height)
         overlay = Image.fromarray(layer).transform((width, height), Image.Transform.AFFINE, cell_from_pixel)

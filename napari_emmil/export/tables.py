@@ -52,7 +52,8 @@ def slide_row(
 def write_patches(path: Path, run: Run, result: SlideResult) -> None:
     """One row for each analysed location, with its cell in level-0 pixels."""
     scores = Maps.of(run, result).columns(run.model, result)
-    columns = [*result.grid.boxes_from_cells(result.cells).T, *scores.values()]
+    boxes = result.grid.boxes_from_cells(result.cells) if result.boxes is None else result.boxes
+    columns = [*boxes.T, *scores.values()]
     # Eight digits keep apart the float32 values just below 1, which decide how confident patches rank.
     line = "%d,%d,%d,%d" + ",%.8g" * len(scores) + "\r\n"
     with _table(path, ["x", "y", "width", "height", *scores]) as file:

@@ -90,6 +90,8 @@ class SlideResult:
     """(n, classes) each location's part of the logits. The sum is that of the image's terms."""
     descriptors: Floats
     """(n, d) appearance: near in Euclidean distance means similar."""
+    boxes: Ints | None = None
+    """(n, 4) level-0 x, y, width, height of imported patches that do not fill their cells."""
 
     @property
     def grid(self) -> Grid:
@@ -131,7 +133,8 @@ def discriminative(run: Run, scores: Floats, label: int, selection: Selection) -
 
 
 def write_result(path: Path, result: SlideResult) -> None:
-    arrays = {name: getattr(result, name) for name in result.__dataclass_fields__ if name != "summary"}
+    fields = {name: getattr(result, name) for name in result.__dataclass_fields__}
+    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     write_bytes(path, arrays_to_bytes(arrays, result.summary.model_dump_json()))
 
 

@@ -46,7 +46,8 @@ class Overlays:
         heatmaps.changed.connect(self.draw)
         session.cells_scored.connect(self._on_cells_scored)
         session.events.slide.connect(self._on_slide, priority=4)
-        session.events.selected_cell.connect(self._outline, max_args=0)
+        for field in ("selected_cell", "unfinished", "result"):
+            session.events[field].connect(self._outline, max_args=0)
         session.events.overlays.connect(self._on_toggled)
         for field in ("shown_map", "opacity"):
             session.events[field].connect(self.draw, max_args=0)
