@@ -55,7 +55,7 @@ def check_cohort(
             entries.append(_entry(slide, probe, slide.match.mpp or known_mpp(probe.slide_id)))
         else:
             problems.append(Problem("error", slide.match.row, probe))
-    problems += [*_scale_problems(entries), *_copies(entries)]
+    problems += [*_scale_problems(entries if source.needs_scale else ()), *_copies(entries)]
 
     usable = tuple(entry for entry in entries if entry.label)
     cohort = Cohort(usable, tuple(sorted({entry.label for entry in usable})), table=labels)

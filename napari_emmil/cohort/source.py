@@ -27,6 +27,8 @@ class Source:
 
     find: Callable[[Path], Sequence[Path]]
     probe: Callable[[Path], Probe]
+    needs_scale: bool = True
+    """False where the caller judges whether each file's scale is known well enough."""
 
     def list_files(self, folder: Path) -> Sequence[Path]:
         if not folder.is_dir():

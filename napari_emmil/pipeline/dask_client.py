@@ -1,5 +1,6 @@
 """Our side of a dask.distributed cluster. It only connects out, and opens no port."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import distributed
+from distributed.utils import silence_logging_cmgr
 
 from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.pipeline.dask_worker import VERSION, perform
@@ -42,13 +44,14 @@ def run_remotely(
                     # As bytes, or the scheduler would unpickle the job, and import torch to do so.
                     running[client.submit(perform, cloudpickle.dumps(job), VERSION, pure=False)] = index
                 with suppress(TimeoutError), client.as_current():
-                    distributed.wait(list(running), _PULSE_SECONDS, return_when="FIRST_COMPLETED")
+                    distributed.wait(list(running), _PULSE_SECONDS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
                 report(Event())  # a chance to stop
             yield running.pop(finished), _outcome(finished)
     except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
         raise EmmilError(f"The dask scheduler at {address} was lost. Start it again. {_RESUME}") from error
     finally:
-        client.close()
+        with silence_logging_cmgr(logging.CRITICAL):  # or a lost scheduler is logged as a traceback
+            client.close()
 
 
 def _connect(address: str) -> Any:
@@ -56,7 +59,7 @@ def _connect(address: str) -> Any:
     if not address.strip():
         raise EmmilError(f"--scheduler is empty. {remedy}")
     try:
-        return distributed.Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
+        return distributed.Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:
         raise EmmilError(f"No dask scheduler answers at {address} ({error}). {remedy}") from error
 

@@ -1,6 +1,7 @@
 """Only the encoder's work, into a folder from which another computer trains and predicts."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from napari_emmil.pipeline.networks import EncoderRef, pin_encoder
 from napari_emmil.pipeline.scales import scale_for
 from napari_emmil.pipeline.scoring import SlideTask, embed_slide
 from napari_emmil.pipeline.stored import find_stored, is_embedded
+from napari_emmil.pipeline.subjects import listed
 from napari_emmil.pipeline.training import copy_encoder
 from napari_emmil.progress import Notice, Progress, Reporter, silent
 from napari_emmil.settings import PredictOptions, Settings, split_options, take_options
@@ -53,7 +55,7 @@ class _Job:
 
 
 def embed(
-    slides: PathLike | list[PathLike] | tuple[PathLike, ...],
+    slides: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
     shard: str | None = None,
@@ -72,12 +74,12 @@ def embed(
         raise EmmilError(f"embed has no option {', '.join(sorted(unknown))}. Give it when you train.")
     settings = take_options(Settings, options)
     chosen, table_options = split_options(options, PredictOptions, TableOptions)
-    paths = expand_slides([Path(each) for each in (slides if isinstance(slides, list | tuple) else [slides])])
+    paths = expand_slides(listed(slides))
     if not paths:
         raise EmmilError(f"No slides were found in {slides}. Give slide files, or a folder that holds some.")
     rows = read_slide_columns(chosen.table, paths, table_options) if chosen.table else [None] * len(paths)
     # Named and sorted before they are shared out, so that every shard agrees on both.
-    listed = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
+    ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
 
     geometry = PatchGeometry(settings.patch_size, settings.mpp)
     hardware = choose_device("cpu" if scheduler else device)
@@ -89,7 +91,7 @@ def embed(
 
     outcomes: dict[str, str | SlideError] = {}
     jobs = []
-    for done, (name, path, row) in enumerate(listed, start=1):
+    for done, (name, path, row) in enumerate(ours, start=1):
         try:
             identity = slide_id(path)
             mpp = scale_for(path, identity, row.mpp if row else None, chosen.slide_mpp)
@@ -98,7 +100,7 @@ def embed(
             jobs.append(_Job(name, task, recipe, out))
         except SlideError as error:
             outcomes[name] = error
-        report(Progress("Checking slides", done, len(listed)))
+        report(Progress("Checking slides", done, len(ours)))
     for index, outcome in map_slides(_embed, jobs, "Embedding", scheduler, report):
         outcomes[jobs[index].name] = outcome
 

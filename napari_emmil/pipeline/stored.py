@@ -163,7 +163,7 @@ def read_stored(
     found = np.argwhere(np.isin(whole.quality, (Quality.TISSUE, Quality.BLUR)))
     drawn = np.zeros(whole.quality.shape, bool)
     drawn[*found[sample_cells(found, sample)].T] = True
-    return whole.only(np.flatnonzero(drawn[*whole.cells.T]))
+    return whole.only(np.flatnonzero(drawn[*whole.cells.T])).compact()
 
 
 def require_same_scale(path: Path, given: float | None, embedded_at: Spacing) -> None:

@@ -1,10 +1,12 @@
 """What a run is asked to judge: slides, embedded slides, or feature files and the slides behind them."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.errors import SlideError
 from napari_emmil.pipeline.scales import scale_for
@@ -43,11 +45,15 @@ class Subject:
     pairing: Pairing | None = None
 
 
+def listed(slides: PathLike | Sequence[PathLike]) -> list[Path]:
+    return [Path(slides)] if isinstance(slides, str | os.PathLike) else list(map(Path, slides))
+
+
 def find_subjects(run: Run, given: Sequence[Path]) -> dict[Path, Sequence[Path]]:
     """The files to judge, each with the given slides of its name if it is another program's features."""
     if not _is_imported(run):
-        listed = [each for path in given for each in (path.is_dir() and stored_instead(path)) or [path]]
-        return dict.fromkeys(expand_slides(listed), ())
+        files = [each for path in given for each in (path.is_dir() and stored_instead(path)) or [path]]
+        return dict.fromkeys(expand_slides(files), ())
     features = [each for path in given for each in (find_stored(path) if path.is_dir() else [path])]
     slides = expand_slides(path for path in given if not is_foreign(path))
     # A picture in a folder is the thumbnail that those programs leave beside their features.

@@ -49,6 +49,12 @@ class Embeddings:
         boxes = None if self.boxes is None else self.boxes[rows]
         return replace(self, cells=self.cells[rows], index=tuple(i[rows] for i in self.index), boxes=boxes)
 
+    def compact(self) -> Self:
+        """Without the vectors that no cell uses."""
+        used = [np.unique(index, return_inverse=True) for index in self.index]
+        vectors = tuple(each[rows] for each, (rows, _) in zip(self.vectors, used, strict=True))
+        return replace(self, vectors=vectors, index=tuple(index.astype(np.int32) for _, index in used))
+
     def within(self, quality: NDArray[np.uint8]) -> Self:
         """The cells that another quality map of the same slide still calls tissue."""
         return replace(self, quality=quality).only(np.flatnonzero(quality[*self.cells.T] == Quality.TISSUE))

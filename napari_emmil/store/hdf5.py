@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,12 +19,14 @@ import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.errors import SlideError
+from napari_emmil.store.isolation import call_apart
 
 SUFFIXES = (".h5", ".hdf5")
 MOST_PATCHES = 2_000_000
 MOST_WIDTH = 8192
 _MOST_VALUES = 2**30
 _UM_AT_1X = 10.0
+_LAYOUT_SECONDS, _VECTORS_SECONDS = 20, 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,22 @@ class _Fault(Exception):
 
 
 def read_layout(path: Path) -> FeatureFile:
+    return call_apart(partial(_read_layout, path.absolute()), _LAYOUT_SECONDS, _damaged(path))
+
+
+def read_vectors(path: Path, rows: Ints) -> Floats:
+    """(len(rows), width), for rows in rising order. Half precision stays as it is."""
+    return call_apart(partial(_read_vectors, path.absolute(), rows), _VECTORS_SECONDS, _damaged(path))
+
+
+def _damaged(path: Path) -> SlideError:
+    return SlideError(
+        f"{path} cannot be read: it is damaged, incomplete or not HDF5, or its drive does not answer. "
+        "Copy or extract it again."
+    )
+
+
+def _read_layout(path: Path) -> FeatureFile:
     with _opened(path) as (file, features, coords):
         corners = np.asarray(coords[:], np.float64)
         if not (np.abs(corners) < 2**31).all():
@@ -66,17 +85,16 @@ def read_layout(path: Path) -> FeatureFile:
         encoder, size = _text(features.attrs, "encoder"), _number(coords.attrs, "patch_size")
         if level0_side := _number(coords.attrs, "patch_size_level0"):
             target, own = (_number(coords.attrs, f"{each}_magnification") for each in ("target", "level0"))
-            scales = {"patch_mpp": target and _UM_AT_1X / target, "nominal_mpp": own and _UM_AT_1X / own}
+            common |= {"patch_mpp": target and _UM_AT_1X / target, "nominal_mpp": own and _UM_AT_1X / own}
             return FeatureFile(
-                program="TRIDENT", encoder=encoder, side=level0_side, patch_size=size, **scales, **common
+                program="TRIDENT", encoder=encoder, side=level0_side, patch_size=size, **common
             )
         zoom = _number(coords.attrs, "downsample")
         stated = size * round(zoom) if size and zoom else None
         return FeatureFile(program="CLAM", encoder=encoder, side=stated, patch_size=size, **common)
 
 
-def read_vectors(path: Path, rows: Ints) -> Floats:
-    """(len(rows), width), for rows in rising order. Half precision stays as it is."""
+def _read_vectors(path: Path, rows: Ints) -> Floats:
     with _opened(path) as (_, features, _):
         vectors: Floats = features[:] if len(rows) == len(features) else features[rows]
         vectors = vectors.astype(np.float16 if vectors.itemsize == 2 else np.float32, copy=False)
@@ -112,9 +130,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any, Any]]:
     except _Fault as fault:
         raise SlideError(f"{path} cannot be used: {fault}.") from None
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, IndexError, OverflowError, MemoryError):
-        raise SlideError(
-            f"{path} cannot be read: it is damaged, incomplete or not HDF5. Copy or extract it again."
-        ) from None
+        raise _damaged(path) from None
 
 
 def _own_dataset(file: Any, name: str) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from distributed import Future
 from filelock import FileLock
 
 import napari_emmil
@@ -19,7 +20,8 @@ from napari_emmil.pipeline.cluster import map_slides, require_shared
 from napari_emmil.pipeline.lookup import RESULTS_FOLDER, kept_path
 from napari_emmil.progress import Notice, Progress, silent
 from napari_emmil.slides.files import slide_id
-from napari_emmil.store.results import read_result
+from napari_emmil.slides.synthetic import draw_demo_slide
+from napari_emmil.store.results import SlideResult, read_result
 from tests.archive.dask_processes import running_cluster, wait_until
 from tests.archive.outputs import assert_same_tables, assert_same_weights, rows_of
 
@@ -170,16 +172,17 @@ def test_workers_on_one_computer_take_a_gpu_each(tmp_path, monkeypatch, visible,
 
 @pytest.mark.slow
 def test_a_thousand_slides_with_flat_memory_on_the_client(local, tmp_path):
-    content = local.cohort.unseen[0].read_bytes()
+    content = draw_demo_slide(tmp_path / "small.tiff", side=5).read_bytes()
     (tmp_path / "slides").mkdir()
     for number in range(1000):  # other bytes at the end make another slide, so that nothing is cached
         (tmp_path / "slides" / f"{number}.tiff").write_bytes(content + number.to_bytes(2))
-    traced = {}
+    traced, held = {}, {}
 
     def measure(event):
         if isinstance(event, Progress) and event.stage == "Predicting" and event.done in (100, 1000):
             tracemalloc.start()
             gc.collect()
+            held[event.done] = sum(type(each) in (Future, SlideResult) for each in gc.get_objects())
             traced[event.done] = tracemalloc.get_traced_memory()[0], psutil.Process().memory_info().rss
 
     with running_cluster(tmp_path, workers=2) as cluster:
@@ -193,5 +196,6 @@ def test_a_thousand_slides_with_flat_memory_on_the_client(local, tmp_path):
     assert len(list((tmp_path / "out" / "patches").iterdir())) == 1000
     heap, resident = np.subtract(traced[1000], traced[100]) / 900
     print(f"For each slide: {heap:.0f} bytes of heap, {resident:.0f} resident")
-    assert heap < 12_000  # its row of slides.csv and its summary; one result alone is larger
+    assert held[1000] <= held[100] < 20
+    assert heap < 20_000  # its row of slides.csv and its summary
     assert resident < 50_000

@@ -38,6 +38,7 @@ CORNERS = {
     "TRIDENT": ALIGNED,
     "STAMP": ALIGNED,
     "CLAM": np.vstack([lattice(37, 301, 5, 5), lattice(851, 90, 4, 5)]),  # two contours
+    "touching": np.vstack([lattice(37, 301, 7, 4), lattice(811, 290, 3, 4)]),  # CLAM, two to a cell
     "overlap": lattice(300, 50, 12, 5, step=96),
 }
 
@@ -66,7 +67,7 @@ def write_features(path, layout, corners, tumour=False, seed=0, encoder="uni_v1"
 
 def write_cohort(folder, layout):
     """Only CLAM needs a scale to train."""
-    scale = MPP if layout == "CLAM" else ""
+    scale = MPP if layout in ("CLAM", "touching") else ""
     rows = [f"s{n}.svs,{'tumour' if n % 2 else 'normal'},{scale}\n" for n in range(8)]
     for n in range(8):
         write_features(folder / "features" / f"s{n}.h5", layout, CORNERS[layout], bool(n % 2), seed=n)
@@ -75,7 +76,7 @@ def write_cohort(folder, layout):
 
 
 def train(folder, layout):
-    cut = CUT if layout == "CLAM" else {}
+    cut = CUT if layout in ("CLAM", "touching") else {}
     return napari_emmil.train(*write_cohort(folder, layout), folder / "run", **QUICK, **cut)
 
 
@@ -230,6 +231,18 @@ def test_files_that_cannot_be_used(tmp_path, spoil, words):
         spoil(file, str(write_features(tmp_path / "other.h5", "CLAM", ALIGNED)))
     with pytest.raises(SlideError, match=f"bad.h5 cannot be used: .*{words}"):
         complete(read_layout(tmp_path / "bad.h5"), MPP, 64, 0.5).embeddings("0" * 8, None)
+
+
+def test_damage_that_would_hang_the_hdf5_library(tmp_path, monkeypatch):
+    good = write_features(tmp_path / "good.h5", "TRIDENT", ALIGNED)
+    content = good.read_bytes()
+    texts = content.index(b"GCOL") + 16  # the heap of text attributes
+    (tmp_path / "bad.h5").write_bytes(content[:texts] + bytes(64) + content[texts + 64 :])
+    with monkeypatch.context() as patch:
+        patch.setattr("napari_emmil.store.hdf5._LAYOUT_SECONDS", 1)
+        with pytest.raises(SlideError, match="damaged"):
+            read_layout(tmp_path / "bad.h5")
+    assert read_layout(good).encoder == "uni_v1"
 
 
 def test_truncated_files(tmp_path):
