@@ -3,8 +3,9 @@
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_emmil.export.colours import class_colours
+from napari_emmil.export.pages import percent
 from napari_emmil.store.results import Answer
-from napari_emmil.viewer.controls import button, column, halves, label, percent, row, show_text
+from napari_emmil.viewer.controls import button, column, halves, label, row, show_text
 from napari_emmil.viewer.maps import NOVELTY
 from napari_emmil.viewer.plots import Bar, Bars
 from napari_emmil.viewer.tab import Tab

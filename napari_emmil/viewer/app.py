@@ -41,7 +41,7 @@ def open_viewer(
     window = panel.window
     if screen := window.screen():
         window.resize(window.size().expandedTo(_COMFORTABLE).boundedTo(screen.availableSize()))
-    panel.show_tab("Prediction" if paths or loaded else "Train")
+    panel.show_tab("Prediction" if paths else "Train" if labels and not loaded else "Slides")
     window.setFocus()  # not in a text box, where the keys would not work
     train = panel.tab("Train")
     for box, path in ((train.labels, labels), (train.slides, slides_folder)):

@@ -8,7 +8,8 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QWidget
 
 from napari_emmil.arrays import Pixels
-from napari_emmil.viewer.controls import button, label, percent
+from napari_emmil.export.pages import percent
+from napari_emmil.viewer.controls import button, label
 from napari_emmil.viewer.legend import Legend
 from napari_emmil.viewer.minimap import SIDE, Minimap
 from napari_emmil.viewer.state import OpenSlide

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -310,12 +311,19 @@ def test_results_made_elsewhere_open_without_an_analysis(panel, submitted, tmp_p
     assert not submitted
 
 
-def test_the_sample_shows_a_slide_at_once_and_trains_behind_it(panel, submitted):
+def test_the_sample_shows_a_slide_at_once_and_trains_behind_it(panel, submitted, tmp_path):
     panel.viewer.open_sample("napari-emmil", "demo")
     settle()
     assert panel.session.slide.name.startswith("synthetic")
     (job,) = submitted
     assert job.function == "napari_emmil.pipeline.demo:demo"
+    job.on_done(
+        SimpleNamespace(run=make_run(tmp_path / "run").folder, labels=tmp_path / "t.csv", slides=tmp_path)
+    )
+    train = panel.tab("Train")
+    assert train.labels.value == tmp_path / "t.csv"
+    train.labels.line_edit.value = train.slides.line_edit.value = ""
+    assert submitted[1].title.startswith("Analysing synthetic")
 
 
 def test_a_tab_that_was_closed_comes_back_in_its_place(panel, planted):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from napari.components import ViewerModel
-from npe2 import PluginManifest
+from npe2 import PluginManager, PluginManifest
 
 from napari_emmil.errors import SlideError
 from napari_emmil.slides.files import SLIDE_SUFFIXES, slide_id
@@ -16,6 +16,7 @@ from tests.slide_files import texture, write_slide
 
 
 def opened(path):
+    PluginManager.instance().discover()  # as opening a window would
     (layer,) = ViewerModel().open(str(path), plugin="napari-emmil")
     return layer
 

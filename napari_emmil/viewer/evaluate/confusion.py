@@ -6,9 +6,10 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QListWidget, QListWidgetItem, QTableWidget, QVBoxLayout, QWidget
 
+from napari_emmil.export.pages import percent
 from napari_emmil.store.evaluations import Evaluation, Scoring, TestedSlide
-from napari_emmil.viewer.controls import ACCENT, label, percent, show_text, tooltip
-from napari_emmil.viewer.evaluate.tables import figure_table, fill_figures
+from napari_emmil.viewer.controls import ACCENT, label, show_text, tooltip
+from napari_emmil.viewer.evaluate.tables import cell_at, figure_table, fill_figures
 
 _WRONG = "#d55e00"
 _LISTED_ROWS = 5
@@ -34,14 +35,14 @@ class Confusion(QWidget):
         self.slides.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.slides.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.slides.setToolTip(tooltip("Click a slide to open it."))
-        self.slides.currentRowChanged.connect(lambda row: row >= 0 and on_open(self._listed[row]))
+        self.slides.currentRowChanged.connect(self._open)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
         heading = label("Labels (rows) and predictions (columns)", "The confusion matrix.", style="heading")
         for widget in (heading, self.matrix, self.caption, self.slides):
             layout.addWidget(widget)
-        self._blinded = False
+        self._on_open, self._blinded = on_open, False
 
     def set_scoring(self, evaluation: Evaluation, scoring: Scoring) -> None:
         self._shown = evaluation, scoring
@@ -54,14 +55,14 @@ class Confusion(QWidget):
         rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
         fill_figures(self.matrix, ["Label", *headings], rows)
         for column, name in enumerate(scoring.columns, start=1):
-            self.matrix.horizontalHeaderItem(column).setToolTip(tooltip(f"Prediction: {name}"))
+            cell_at(self.matrix, -1, column).setToolTip(tooltip(f"Prediction: {name}"))
         for row, numbers in enumerate(counts):
             for column, count in enumerate(numbers):
                 colour = QColor(ACCENT if row == column else _WRONG)
                 colour.setAlphaF(0.15 + 0.55 * count / sum(numbers) if count else 0)
-                cell = self.matrix.item(row, column + 1)
+                cell = cell_at(self.matrix, row, column + 1)
                 cell.setBackground(colour)
-                cell.setFlags(Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable)
+                cell.setFlags(cell.flags() | Qt.ItemFlag.ItemIsSelectable)
                 cell.setToolTip(
                     tooltip(f"{_describe(scoring, row, column, count)}. Click to see the slides.")
                 )
@@ -72,10 +73,13 @@ class Confusion(QWidget):
         self.matrix.clearSelection()
         self._list()
 
+    def _open(self, row: int) -> None:
+        if row >= 0:
+            self._on_open(self._listed[row])
+
     def _list(self) -> None:
-        self.slides.blockSignals(True)
+        self.slides.setCurrentRow(-1)
         self.slides.clear()
-        self.slides.blockSignals(False)
         self._listed = []
         chosen = self.matrix.selectedItems()
         if self._blinded:

@@ -7,11 +7,12 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QListWidget
 
 from napari_emmil.export.colours import class_colours
+from napari_emmil.export.pages import percent
 from napari_emmil.pipeline.comparison import Comparison, changed_cells, compare_runs
 from napari_emmil.pipeline.lookup import kept_path
 from napari_emmil.store.results import SlideResult, read_result
 from napari_emmil.store.runs import Run
-from napari_emmil.viewer.controls import Fold, button, label, percent, row, show_text, tooltip
+from napari_emmil.viewer.controls import Fold, button, label, row, show_text, tooltip
 from napari_emmil.viewer.jobs import Job
 from napari_emmil.viewer.maps import CellMap, Swatches, paint
 from napari_emmil.viewer.review.desk import counted

@@ -1,15 +1,26 @@
 """Patches as tiles, each at both scales. A table, because Qt's list view visits every row to lay it out."""
 
-from typing import Any
+from typing import Any, cast
 
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, QRect, QRectF, Qt, Signal
+from psygnal import Signal
+from qtpy.QtCore import QAbstractTableModel, QItemSelectionModel, QModelIndex, QRect, QRectF, Qt
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPen, QResizeEvent
-from qtpy.QtWidgets import QAbstractItemView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QHeaderView,
+    QScrollBar,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+    QWidget,
+)
 
+from napari_emmil.export.pages import percent
 from napari_emmil.pipeline.patch_lists import NO_PATCHES, Patch, PatchList
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.store.reviews import Note
-from napari_emmil.viewer.controls import ACCENT, ink, percent, tooltip
+from napari_emmil.viewer.controls import ACCENT, ink, tooltip
 from napari_emmil.viewer.jobs import Jobs
 from napari_emmil.viewer.plots import LEFT, RIGHT
 from napari_emmil.viewer.review.desk import describe
@@ -31,12 +42,15 @@ class Gallery(QTableView):
         self.patches = NO_PATCHES
         self.marks: dict[int, Note] = {}
         self.columns = 1
-        self.thumbnails = Thumbnails(jobs, self.viewport().update)
         self._tiles = _Tiles(self)
         self._by_program = False
         self.setModel(self._tiles)
         self.setItemDelegate(_Painter(self))
-        for header in (self.horizontalHeader(), self.verticalHeader()):
+        self._canvas, self.bar = cast(QWidget, self.viewport()), cast(QScrollBar, self.verticalScrollBar())
+        self._headers = [cast(QHeaderView, each) for each in (self.horizontalHeader(), self.verticalHeader())]
+        self._selection = cast(QItemSelectionModel, self.selectionModel())
+        self.thumbnails = Thumbnails(jobs, self._canvas.update)
+        for header in self._headers:
             header.hide()
         self.setShowGrid(False)
         self.setTabKeyNavigation(False)
@@ -46,9 +60,9 @@ class Gallery(QTableView):
         self.setStyleSheet("QTableView { background: transparent; border: none; }")
         self.setMinimumHeight(150)
         self.setToolTip(tooltip("Click a patch to see it on the slide. Ctrl or Shift selects several."))
-        self.verticalScrollBar().valueChanged.connect(lambda: self._scrolled())
-        self.selectionModel().currentChanged.connect(lambda: self._by_program or self.moved.emit())
-        self.selectionModel().selectionChanged.connect(lambda: self.chosen.emit())
+        self.bar.valueChanged.connect(lambda: self._scrolled())
+        self._selection.currentChanged.connect(lambda: None if self._by_program else self.moved.emit())
+        self._selection.selectionChanged.connect(lambda: self.chosen.emit())
 
     def show_patches(self, patches: PatchList) -> None:
         self.thumbnails.start_afresh()
@@ -58,7 +72,7 @@ class Gallery(QTableView):
 
     def show_marks(self, marks: dict[int, Note]) -> None:
         self.marks = marks
-        self.viewport().update()
+        self._canvas.update()
 
     @property
     def place(self) -> int | None:
@@ -75,7 +89,7 @@ class Gallery(QTableView):
     def selected(self, most: int) -> list[int]:
         """Positions in the list; no more than `most`, so that selecting everything stays cheap."""
         places: set[int] = set()
-        for area in self.selectionModel().selection():
+        for area in self._selection.selection():
             rows = range(area.top(), area.bottom() + 1)[: most + 1]
             places.update(r * self.columns + c for r in rows for c in range(area.left(), area.right() + 1))
         return sorted(place for place in places if place < len(self.patches))[:most]
@@ -83,7 +97,7 @@ class Gallery(QTableView):
     def select(self, place: int | None) -> None:
         """Without announcing a move."""
         self._by_program = True
-        model = self.selectionModel()
+        model = self._selection
         model.clear()
         if place is not None:
             model.setCurrentIndex(self.index_of(place), model.SelectionFlag.ClearAndSelect)
@@ -103,7 +117,7 @@ class Gallery(QTableView):
         self._size_tiles()
 
     def _columns_for(self, patches: PatchList) -> int:
-        return max(1, int(self.viewport().width()) // (len(patches.geometry.mpp) * _LEAST_SIDE + 2 * _PAD))
+        return max(1, int(self._canvas.width()) // (len(patches.geometry.mpp) * _LEAST_SIDE + 2 * _PAD))
 
     def _lay_out(self, patches: PatchList, place: int | None) -> None:
         self._tiles.beginResetModel()
@@ -114,14 +128,14 @@ class Gallery(QTableView):
         self.chosen.emit()
 
     def _size_tiles(self) -> None:
-        width = self.viewport().width() // self.columns
+        width = self._canvas.width() // self.columns
         side = (width - 2 * _PAD) // len(self.patches.geometry.mpp)
-        self.horizontalHeader().setDefaultSectionSize(width)
-        self.verticalHeader().setDefaultSectionSize(side + self.fontMetrics().height() + 2 * _PAD)
+        self._headers[0].setDefaultSectionSize(width)
+        self._headers[1].setDefaultSectionSize(side + self.fontMetrics().height() + 2 * _PAD)
 
     def _scrolled(self) -> None:
         self.thumbnails.drop_requests()
-        self.viewport().update()
+        self._canvas.update()
 
 
 class _Tiles(QAbstractTableModel):
@@ -186,7 +200,9 @@ class _Painter(QStyledItemDelegate):
         pictures = self._gallery.thumbnails.get(patch, geometry)
         if not isinstance(pictures, tuple):
             painter.fillRect(area, ink(self._gallery, 25))
-            self._write(painter, area, "Cannot be read" if pictures else "", Qt.AlignmentFlag.AlignCenter)
+            self._write(
+                painter, area, "Cannot be read" if pictures else "", int(Qt.AlignmentFlag.AlignCenter)
+            )
             return
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
         side = area.height()
@@ -201,6 +217,6 @@ class _Painter(QStyledItemDelegate):
                 painter.setPen(QPen(QColor("black"), 1))
                 painter.drawRect(QRectF(left + x, area.top() + y, size, size))
 
-    def _write(self, painter: QPainter, area: QRect, text: str, align: Qt.AlignmentFlag) -> None:
+    def _write(self, painter: QPainter, area: QRect, text: str, align: int) -> None:
         fitted = self._gallery.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, area.width())
-        painter.drawText(area, int(align), fitted)
+        painter.drawText(area, align, fitted)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from napari_emmil.viewer.controls import percent
+from napari_emmil.export.pages import percent
 from napari_emmil.viewer.worklist.catalogue import Catalogue
 from napari_emmil.viewer.worklist.items import Item
 
