@@ -19,7 +19,7 @@ def resample_patients(patients: Sequence[str], seed: int) -> Floats:
     names, patient = np.unique(patients, return_inverse=True)
     drawn = np.random.default_rng(seed).integers(len(names), size=(len(names), RESAMPLES))
     counts = np.bincount((drawn * RESAMPLES + np.arange(RESAMPLES)).ravel(), minlength=drawn.size)
-    return np.column_stack([np.ones(len(names)), counts.reshape(drawn.shape)])[patient]
+    return np.insert(counts.reshape(drawn.shape), 0, 1, axis=1)[patient].astype(np.float64)
 
 
 def interval(values: Floats) -> tuple[float, float, float]:
@@ -111,7 +111,8 @@ def _ranks(labels: Ints, probabilities: Floats) -> Ints:
 def _bins(probabilities: Floats) -> Mask:
     """(BINS, n)"""
     place = np.minimum(probabilities.max(axis=1) * BINS, BINS - 1).astype(int)
-    return np.equal(place, np.arange(BINS)[:, None])
+    bins: Mask = place == np.arange(BINS)[:, None]
+    return bins
 
 
 def _mean_of_known(by_class: Floats) -> Floats:

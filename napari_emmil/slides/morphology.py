@@ -1,5 +1,7 @@
 """Hand-made descriptions of H&E patches, for the paper's baseline without a network (NM-LBP)."""
 
+# mypy: allow-untyped-calls
+
 import numpy as np
 from scipy import ndimage
 from skimage.color import hed_from_rgb, rgb2gray
@@ -41,7 +43,8 @@ def nuclear_morphology(patch: Pixels, mpp: float) -> Floats:
     nuclei = nuclei[(nuclei[:, 0] >= _NUCLEUS_UM2[0]) & (nuclei[:, 0] <= _NUCLEUS_UM2[1])]
     if not len(nuclei):
         return np.zeros(1 + 2 * nuclei.shape[1])
-    return np.r_[len(nuclei) / (haematoxylin.size * mpp**2 / 1e6), nuclei.mean(axis=0), nuclei.std(axis=0)]
+    per_mm2 = len(nuclei) / (haematoxylin.size * mpp**2 / 1e6)
+    return np.concatenate([[per_mm2], nuclei.mean(axis=0), nuclei.std(axis=0)])
 
 
 def measure_nuclei(labels: Ints, stain: Floats, mpp: float) -> Floats:

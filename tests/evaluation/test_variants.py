@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from napari_emmil.export.evaluation.wording import VARIANTS
+from napari_emmil.pipeline import scoring
 from napari_emmil.pipeline.evaluation.answers import Fold
+from tests.archive.dask_processes import running_cluster
 from tests.evaluation.cohorts import read_rows
 
 NORTH = {"fold_column": "site", "test_folds": 1, "evidence": ["histogram"], "p1": 60, "p2": 60}
@@ -56,3 +58,14 @@ def test_under_the_papers_preset_the_model_is_em_cnn_lr(evaluated, tmp_path):
     assert [each.name for each in evaluation.scorings[0].variants] == [*VARIANTS, "This model"]
     assert answers(tmp_path / "out", "EM-CNN-LR") == pytest.approx(answers(tmp_path / "out"))
     assert answers(tmp_path / "out", "CNN-LR") != pytest.approx(answers(tmp_path / "out"))
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_local_answers(evaluated, tmp_path, fresh_folders):
+    (tmp_path / "cluster").mkdir()
+    with running_cluster(tmp_path / "cluster", workers=1) as cluster, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scoring, "_compute", lambda *_: pytest.fail("the client read a slide's patches"))
+        evaluated(out=tmp_path / "spread", scheduler=cluster.address, compare=True, **NORTH)
+    evaluated(compare=True, **NORTH)
+    for name in (None, *list(VARIANTS)[1:]):
+        assert answers(tmp_path / "spread", name) == pytest.approx(answers(tmp_path / "out", name), abs=1e-5)

@@ -18,16 +18,16 @@ def test_from_the_train_tabs_table_to_a_confusion_cells_slide(panel, trained, tm
     wait_until(lambda: train.plan and tab.start.isVisible())
     tab.form.out.value = tmp_path / "out"
     click(tab.start)
+    click(tab.status.stop)
+    wait_until(lambda: tab.job is None)
+    assert (session.error, tab.folder) == ("", None)
+    click(tab.start)
     wait_until(lambda: tab.job is None)
     assert "'mixed' has 4" in session.error
 
     tab.form.kind.setCurrentIndex(1)
     assert not tab.start.isEnabled()
     session.use_run(trained.run)
-    click(tab.start)
-    click(tab.status.stop)
-    wait_until(lambda: tab.job is None)
-    assert (session.error, tab.folder) == ("", None)
     click(tab.start)
     wait_until(lambda: tab.job is None)
     assert not session.error

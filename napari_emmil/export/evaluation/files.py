@@ -33,7 +33,8 @@ def write_evaluation(folder: Path, evaluation: Evaluation, answers: Mapping[str,
     for name, rows in (("metrics", _metrics), ("confusion", _confusion), ("comparison", _comparison)):
         if found := [_which(each) | row for each in evaluation.scorings for row in rows(each)]:
             tables[f"{name}.csv"] = found
-    plots, sections = {}, []
+    plots: dict[str, bytes] = {}
+    sections = []
     for scoring in evaluation.distinct_scorings:
         drawn = {kind: plot_svg(kind, scoring) for kind in PLOTS}
         plots |= {f"{kind}{_SUFFIXES[scoring.level, scoring.merged]}.svg": svg for kind, svg in drawn.items()}

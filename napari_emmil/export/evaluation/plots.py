@@ -1,6 +1,7 @@
 """The confusion matrix, the ROC curves and the reliability plot of one scoring, as SVG."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ def _confusion(axes: Axes, scoring: Scoring) -> None:
         size = min(13, 55 / len(scoring.columns))
         axes.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", color=ink, size=size)
     slanted = sum(map(len, scoring.columns)) > 24
-    turn = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    turn: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(range(len(scoring.columns)), list(map(_name, scoring.columns)), **turn)
     axes.set_yticks(range(len(scoring.classes)), list(map(_name, scoring.classes)))
     axes.tick_params(length=0, labelsize=8 if small else 10)

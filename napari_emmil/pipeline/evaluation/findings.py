@@ -60,8 +60,8 @@ class Findings:
             slides=tuple(map(self._tested, self._entries)),
             scorings=tuple(scorings),
         )
+        report(Progress(_STAGE, 1, 1))  # the last chance to stop: what is written is finished
         output.publish(evaluation, {"slides.csv": list(self._slide_rows()), "cases.csv": self._case_rows()})
-        report(Progress(_STAGE, 1, 1))
         return evaluation
 
     @cached_property

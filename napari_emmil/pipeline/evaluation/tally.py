@@ -35,7 +35,8 @@ class Tally:
         items = []
         for row, entry in enumerate(self.entries):
             summary = self._summary(row)
-            items.append(self._item(entry.name, [row], entry.label, summary and summary.answer.probabilities))
+            probabilities = summary.answer.probabilities if summary else None
+            items.append(self._item(entry.name, [row], entry.label, probabilities))
         return self._scoring("slide", items)
 
     def by_patient(self) -> tuple[Scoring, list[str]]:

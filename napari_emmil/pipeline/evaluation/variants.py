@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import attrgetter
 
 import numpy as np
@@ -90,7 +91,7 @@ class Variants:
 
         held_out, seed = ensemble.held_out(last), study.settings.seed
         self._add_fusion("EM-CNN-SVM", "EM-CNN", fit_svm, held_out)
-        self._add_fusion("EM-CNN-RF", "EM-CNN", lambda *data: fit_forest(*data, seed=seed), held_out)
+        self._add_fusion("EM-CNN-RF", "EM-CNN", partial(fit_forest, seed=seed), held_out)
         self._add("Gated attention", "EM-CNN", attrgetter("attention"))
 
     def _add_attention_weights(self) -> None:

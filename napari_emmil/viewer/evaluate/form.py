@@ -77,8 +77,8 @@ class EvaluateForm(Form):
     def options(self) -> dict[str, Any]:
         """Keywords for `evaluate`."""
         options: dict[str, Any] = {"by": [self.by.currentText()] if self.by.currentIndex() else []}
-        states = (self.merged.item(row).checkState() for row in range(len(self._classes)))
-        ticked = [name for name, s in zip(self._classes, states, strict=True) if s == Qt.CheckState.Checked]
+        items = filter(None, map(self.merged.item, range(self.merged.count())))
+        ticked = [item.text() for item in items if item.checkState() == Qt.CheckState.Checked]
         if len(ticked) > 1:
             options["score_as"] = {" or ".join(ticked): ticked}
         if self.frozen:

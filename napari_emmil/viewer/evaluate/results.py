@@ -12,7 +12,7 @@ from napari_emmil.store.evaluations import Evaluation, Figures, Scoring, TestedS
 from napari_emmil.viewer.controls import Fold, combo, fill, label, row, show_text
 from napari_emmil.viewer.evaluate.confusion import Confusion
 from napari_emmil.viewer.evaluate.plots import MainFigures, SquarePlot
-from napari_emmil.viewer.evaluate.tables import figure_table, fill_figures
+from napari_emmil.viewer.evaluate.tables import cell_at, figure_table, fill_figures
 
 _HOVER = "Point at a figure to see its 95% interval."
 Line = tuple[str, str, Figures]
@@ -84,7 +84,7 @@ class Results(QWidget):
         by_class = [(name, name, figures) for name, figures in scoring.groups[0].by_class.items()]
         _tabulate(self.classes, "Class", by_class, ("sensitivity", "specificity", "auroc"))
         for place, colour in enumerate(colours.values()):
-            self.classes.item(place, 0).setData(Qt.ItemDataRole.DecorationRole, QColor(colour))
+            cell_at(self.classes, place, 0).setData(Qt.ItemDataRole.DecorationRole, QColor(colour))
         _tabulate(self.groups, "Group", _group_lines(scoring), ("accuracy", "auroc"))
         variants = [
             (v.name, f"{v.name}\n{VARIANTS.get(v.name, '')}".strip(), v.figures) for v in scoring.variants
