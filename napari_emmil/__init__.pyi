@@ -3,9 +3,11 @@ from .pipeline.analysis import analyse as analyse
 from .pipeline.checking import check as check
 from .pipeline.checking import info as info
 from .pipeline.demo import demo as demo
+from .pipeline.embedding import embed as embed
+from .pipeline.evaluation.evaluating import evaluate as evaluate
+from .pipeline.forgetting import forget as forget
 from .pipeline.prediction import predict as predict
-from .pipeline.privacy import forget as forget
-from .pipeline.privacy import share as share
+from .pipeline.sharing import share as share
 from .pipeline.training import retrain as retrain
 from .pipeline.training import train as train
 from .store.runs import Run as Run

@@ -1,7 +1,7 @@
 """The options of training and prediction, with each default written once."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -95,6 +95,21 @@ class PredictOptions(BaseModel):
     )
 
 
+class EvaluateOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    folds: int = Field(default=5, ge=2, description="folds of the cross-validation, by patient")
+    fold_column: str | None = Field(
+        default=None, description="take the folds from this column, as to leave one site out"
+    )
+    test_folds: int | None = Field(default=None, ge=1, description="test only the first N folds")
+    by: tuple[str, ...] = Field(default=(), description="also score each value of these columns apart")
+    score_as: dict[str, tuple[str, ...]] = Field(
+        default={}, description="also score with these classes merged under one name"
+    )
+    compare: bool = Field(default=False, description="also test the paper's variants and other baselines")
+
+
 Options = TypeVar("Options", bound=BaseModel)
 Other = TypeVar("Other", bound=BaseModel)
 
@@ -111,9 +126,16 @@ def split_options(
 
 
 def take_options(model: type[Options], options: dict[str, Any]) -> Options:
-    """Remove the model's fields from `options` and validate them, failing with one readable message."""
+    """Remove the model's fields from `options` and validate them, failing with one readable message.
+
+    A list may be given as on the command line: one value, or several with commas between them.
+    """
+    given = {name: options.pop(name) for name in model.model_fields if name in options}
+    for name, value in given.items():
+        if get_origin(model.model_fields[name].annotation) is tuple and isinstance(value, str | float | int):
+            given[name] = [part.strip() for part in str(value).split(",") if part.strip()]
     try:
-        return model(**{name: options.pop(name) for name in model.model_fields if name in options})
+        return model(**given)
     except ValidationError as error:
         faults = (
             f"{fault['loc'][0]} = {fault['input']!r}: {fault['msg']}"

@@ -89,6 +89,28 @@ def predict(**arguments: Any) -> int:
     return 0
 
 
+def evaluate(**arguments: Any) -> int:
+    from napari_emmil.export.evaluation.wording import summary_lines
+    from napari_emmil.store.evaluations import PAGE
+
+    with progress_bars() as report:
+        evaluation = api.evaluate(report=report, **arguments)
+    print(*summary_lines(evaluation), f"All the results: {Path(arguments['out']) / PAGE}", sep="\n")
+    if failed := [each.name for each in evaluation.slides if each.failed]:
+        raise EmmilError(f"{len(failed)} could not be analysed, such as {failed[0]}. See the column 'note'.")
+    return 0
+
+
+def embed(**arguments: Any) -> int:
+    with progress_bars() as report:
+        slides = api.embed(report=report, **arguments)
+    failed = [each.slide for each in slides if each.path is None]
+    print(f"{len(slides) - len(failed)} of {len(slides)} slides are embedded in {arguments['out']}.")
+    if failed:
+        raise EmmilError(f"{len(failed)} failed, such as {failed[0]}. Mend them, and repeat the command.")
+    return 0
+
+
 def share(**arguments: Any) -> int:
     print(f"The copy and its model card are in {api.share(**arguments).folder}.")
     return 0

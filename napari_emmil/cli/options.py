@@ -1,6 +1,7 @@
 """Command-line options made from the fields of a settings model, so that each is described once."""
 
 import argparse
+import csv
 from collections.abc import Collection
 from typing import Any, Literal, get_args, get_origin
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 
 from napari_emmil.settings import DeviceName
 
-_REPEATED = {"leave_out": "LABEL", "merge": "LABEL=CLASS"}
+_REPEATED = {"leave_out": "LABEL", "merge": "LABEL=CLASS", "score_as": "NAME=A,B"}
 """Labels may hold commas, so these options are given once for each."""
 
 
@@ -20,8 +21,16 @@ class _Merge(argparse.Action):
         setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | {label: merged})
 
 
-def comma_separated(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
+class _ScoreAs(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, option: Any = None) -> None:
+        name, equals, listed = text.partition("=")
+        if not equals:
+            raise argparse.ArgumentError(self, f"write NAME=A,B, not {text!r}")
+        classes = next(csv.reader([" ".join(listed.split())], skipinitialspace=True))  # "A, NOS" in quotes
+        vars(namespace).setdefault(self.dest, {}).setdefault(name, []).extend(filter(None, classes))
+
+
+_ACTIONS = {"merge": _Merge, "score_as": _ScoreAs}
 
 
 def add_fields(
@@ -35,7 +44,7 @@ def add_fields(
         kind, default, text = field.annotation, field.default, (field.description or "").rstrip(".")
         how: dict[str, Any] = {"metavar": "N" if _is_number(kind) else name.split("_")[-1].upper()}
         if name in _REPEATED:
-            how = {"action": _Merge if name == "merge" else "append", "metavar": _REPEATED[name]}
+            how = {"action": _ACTIONS.get(name, "append"), "metavar": _REPEATED[name]}
             text += "; repeat it for more"
         elif kind is bool:
             how = {"action": argparse.BooleanOptionalAction if default else "store_true"}
@@ -44,7 +53,7 @@ def add_fields(
         elif get_origin(kind) is tuple:
             item = get_args(kind)[0]
             choices = get_args(item) if get_origin(item) is Literal else ()
-            how = {"type": comma_separated, "metavar": ",".join(choices) or "A,B"}
+            how = {"metavar": ",".join(choices) or "A,B"}
             default = ",".join(map(str, default))
         if isinstance(default, str | int | float) and default != "" and kind is not bool:
             text += f" (default: {default})"

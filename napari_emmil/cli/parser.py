@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from napari_emmil.cli.options import add_cohort, add_device, add_fields
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.settings import PredictOptions, Settings
+from napari_emmil.settings import EvaluateOptions, PredictOptions, Settings
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     check = command("check", "list every problem of a label table and its slides")
     add_cohort(check)
     check.add_argument("--json", action="store_true", help="print JSON")
-    add_fields(check, "model", Settings, only=["covariates"])
+    add_fields(check, "model", Settings, only=["covariates", "patch_size", "mpp"])
     add_fields(check, "label table", TableOptions)
 
     train = command("train", "train a model; repeat the command to resume it")
@@ -58,6 +58,25 @@ def build_parser() -> argparse.ArgumentParser:
     add_fields(predict, "slides and exports", PredictOptions)
     about_rows = set(TableOptions.model_fields) - {"label_column", "merge", "leave_out"}
     add_fields(predict, "how to read --table", TableOptions, only=about_rows)
+
+    evaluate = command("evaluate", "cross-validate on a cohort, or test a trained run on it")
+    add_cohort(evaluate)
+    evaluate.add_argument("--out", required=True, metavar="DIR", help="folder for the tables, plots and page")
+    evaluate.add_argument("--run", metavar="RUN", help="test this run as it is, and train nothing")
+    evaluate.add_argument("--overwrite", action="store_true", help="replace the evaluation that is there")
+    add_device(evaluate)
+    add_fields(evaluate, "evaluation", EvaluateOptions)
+    add_fields(evaluate, "model", Settings)
+    add_fields(evaluate, "label table", TableOptions)
+
+    embed = command("embed", "run only the encoder, into a folder that stands in for the slides")
+    embed.add_argument("slides", nargs="+", metavar="SLIDE", help="slides, or folders of them")
+    embed.add_argument("--out", required=True, metavar="DIR", help="folder for the embeddings")
+    embed.add_argument("--shard", metavar="I/N", help="take every Nth slide, as job I of an array of N")
+    add_device(embed)
+    add_fields(embed, "model", Settings, only=["encoder", "patch_size", "mpp", "keep", "locations"])
+    add_fields(embed, "scales", PredictOptions, only=["slide_mpp", "table"])
+    add_fields(embed, "how to read --table", TableOptions, only=about_rows)
 
     share = command("share", "copy a run without any slide name, path, patient or patch")
     share.add_argument("run", metavar="RUN")

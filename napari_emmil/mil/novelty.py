@@ -7,7 +7,7 @@ import numpy as np
 from napari_emmil.arrays import Floats
 
 _USUAL_SHARE = 0.95
-_LEAST_VARIANCE = 1e-3  # the components' mean variance is 1
+_LEAST_VARIANCE = 0.1  # the components' mean variance is 1
 _DEVIATIONS = 3
 
 

@@ -6,7 +6,7 @@ from scipy.linalg import eigh
 from napari_emmil.arrays import Floats
 
 WIDTH = 256
-STAIN_PENALTY = 3.0
+STAIN_PENALTY = 10.0
 """How strongly a direction is shrunk for each unit of variance that restaining gives it."""
 _PART = 8192
 _FLOOR = 0.05  # of the typical spread, so that a nearly dead channel is not blown up
@@ -15,8 +15,8 @@ _FLOOR = 0.05  # of the typical spread, so that a nearly dead channel is not blo
 def fit_projection(rows: Floats, stain_shifts: Floats) -> Floats:
     """An affine map (width + 1, k) onto principal components, strongest first, of mean variance 1.
 
-    `stain_shifts` are the changes of some embeddings when their patch was restained and turned. Shrinking
-    those directions does for a linear head what training on augmented copies would, at no further cost.
+    `stain_shifts` are the changes of some embeddings when their patch was restained, turned and rescanned.
+    Shrinking those directions does for a linear head what training on augmented copies would.
     """
     rows = rows.astype(np.float32)
     centre, spread = rows.mean(axis=0), rows.std(axis=0)

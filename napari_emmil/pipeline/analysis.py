@@ -133,4 +133,7 @@ def load_run(folder: Path, run_id: str, encoder_folder: Path | None) -> tuple[Ru
     run = Run(folder)
     if run.model.id != run_id:
         raise StoreError(f"The run {folder} was replaced while it was in use. Open it again.")
-    return run, Judge(run.model, run.weights()), network_of(run, encoder_folder)
+    judge = Judge(run.model, run.weights())
+    if not judge.is_complete():
+        raise StoreError(f"The run {folder} is damaged: its weights do not fit its model. Copy it again.")
+    return run, judge, network_of(run, encoder_folder)

@@ -7,6 +7,7 @@ from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.pipeline.stored import source_for, with_recipes_checked
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.settings import Settings, split_options
 from napari_emmil.slides.files import slide_id
@@ -48,7 +49,8 @@ def checked_cohort(
     least_patients: int | None = LEAST_PATIENTS,
 ) -> Cohort:
     """`least_patients` of each class are needed; None is for a cohort that nothing is trained on."""
-    return check_cohort(
+    source = source_for(slides)
+    cohort = check_cohort(
         labels,
         slides,
         table,
@@ -56,5 +58,7 @@ def checked_cohort(
         covariates=settings.covariates,
         folds=least_patients,
         training=least_patients is not None,
+        source=source,
         report=report,
     )
+    return with_recipes_checked(cohort, source, settings)

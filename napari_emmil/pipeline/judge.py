@@ -15,6 +15,7 @@ from napari_emmil.slides.quality import Quality
 from napari_emmil.store.embeddings import Embeddings
 from napari_emmil.store.model import Model, Training, TrainingSlide
 from napari_emmil.store.results import Answer, Inputs, Role, SlideResult, Summary, blend_scales
+from napari_emmil.store.runs import CLASS_SCORES
 
 DESCRIPTOR_WIDTH = 32
 
@@ -45,6 +46,15 @@ class Judge:
             model.background_index,
             model.selection.sigma,
         )
+
+    def is_complete(self) -> bool:
+        """Whether the weights hold every part that the model names."""
+        model = self.model
+        parts = [block for block in model.evidence if block in ("pooled", "attention")]
+        parts += ["heads"] if model.encoder_checksum else []
+        needed = {f"{member}/{part}" for member in range(model.members) for part in parts}
+        needed |= {"novelty", CLASS_SCORES, *(f"projection/{s}" for s in range(len(model.scale_weights)))}
+        return needed <= {"/".join(name.split("/")[:2]) for name in self.weights}
 
     def standpoint(self, training: Training | None = None, slide: TrainingSlide | None = None) -> Standpoint:
         """A training slide is judged by the models that never saw its patient, where there are such."""

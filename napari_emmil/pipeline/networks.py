@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from threading import Lock
 
@@ -50,7 +51,21 @@ class CnnRef:
         return list(cnn_scorers(self.weights, geometry, self.classes, device))
 
 
-NetworkRef = EncoderRef | CnnRef
+@dataclass(frozen=True)
+class MorphologyRef:
+    """The hand-made features of the baseline NM-LBP. Nuclei are measured at the fine scale alone."""
+
+    checksum = "nm-lbp-1"  # a new number whenever slides/morphology.py would give other values
+    dtype = np.float32
+
+    def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
+        from napari_emmil.slides.morphology import describe  # scikit-image is slow to import
+
+        fine = partial(describe, nuclei_at=geometry.mpp[0])
+        return [fine, describe] if len(geometry.mpp) > 1 else [fine]
+
+
+NetworkRef = EncoderRef | CnnRef | MorphologyRef
 
 _loaded: dict[tuple[str, PatchGeometry, Device], list[PatchNetwork]] = {}
 _loading = Lock()

@@ -10,7 +10,8 @@ from napari_emmil.cohort.cohort import Entry
 from napari_emmil.errors import CohortError, NoDiagnosisError, SlideError
 from napari_emmil.pipeline.cluster import map_slides
 from napari_emmil.pipeline.networks import EncoderRef, NetworkRef
-from napari_emmil.pipeline.scoring import SlideTask, embed_slide
+from napari_emmil.pipeline.scoring import SlideTask, cache_embeddings, embed_slide
+from napari_emmil.pipeline.stored import is_stored
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
@@ -49,22 +50,10 @@ def sample_slides(
     report: Reporter,
 ) -> list[Sample]:
     """Slides with nothing to judge are left out, with a notice. Unreadable ones stop the training."""
-    geometry = PatchGeometry(settings.patch_size, settings.mpp)
     jobs = [
         (
             entry,
-            SlideTask(
-                entry.path.absolute(),
-                entry.slide_id,
-                entry.mpp,
-                recall(entry.slide_id).plane,
-                geometry,
-                settings.filters,
-                encoder,
-                settings.locations,
-                whole=False,
-                device=device,
-            ),
+            sample_task(entry, settings, encoder, device),
             corrections_of(entry.slide_id) if settings.corrections else Corrections(),
         )
         for entry in entries
@@ -76,17 +65,41 @@ def sample_slides(
         elif isinstance(outcome, SlideError):
             faults.append(f"\n  Row {entries[index].row}: {outcome}")
         else:
-            samples[index] = outcome
+            samples[index] = _shelved(outcome, remote=scheduler is not None)
     if faults:
         raise CohortError(f"Some slides cannot be used. Mend them or remove their rows:{''.join(faults)}")
     return [samples[index] for index in sorted(samples)]
 
 
+def sample_task(entry: Entry, settings: Settings, network: NetworkRef | None, device: str) -> SlideTask:
+    return SlideTask(
+        entry.path.absolute(),
+        entry.slide_id,
+        entry.mpp,
+        recall(entry.slide_id).plane,
+        PatchGeometry(settings.patch_size, settings.mpp),
+        settings.filters,
+        network,
+        settings.locations,
+        whole=False,
+        device=device,
+    )
+
+
 def _sample(job: tuple[Entry, SlideTask, Corrections], report: Reporter) -> Sample:
     entry, task, corrections = job
     embeddings = _select(task, corrections, report)
-    held = None if task.cache_path.exists() else embeddings
+    held = None if is_stored(task.path) else embeddings
     return Sample(entry, task, corrections, embeddings.header.grid, embeddings.cells, held)
+
+
+def _shelved(sample: Sample, remote: bool) -> Sample:
+    """Let go of embeddings that can be read from disk. A worker's cache need not be ours."""
+    if remote and sample.corrections.marks:
+        return sample
+    if remote and sample.held and not sample.task.cache_path.exists():
+        cache_embeddings(sample.task, sample.held)
+    return replace(sample, held=None) if sample.task.cache_path.exists() else sample
 
 
 def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> Embeddings:

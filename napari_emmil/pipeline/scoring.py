@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_emmil.arrays import Floats, Ints, Pixels
 from napari_emmil.errors import NoDiagnosisError, SlideError, StoreError
+from napari_emmil.mil.threads import serial_blas
 from napari_emmil.nets.augment import augment
 from napari_emmil.nets.batches import PatchNetwork
 from napari_emmil.nets.device import choose_device
@@ -17,16 +19,20 @@ from napari_emmil.nets.streams import run_streams
 from napari_emmil.pipeline.events import READING_PATCHES, TissueFound
 from napari_emmil.pipeline.networks import EncoderRef, NetworkRef, load_networks
 from napari_emmil.pipeline.ordering import Focus, block_order, unfocused
+from napari_emmil.pipeline.stored import is_stored, read_stored
 from napari_emmil.progress import Progress, Reporter, silent
+from napari_emmil.settings import Filter
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.patches import READING_VERSION, PatchReader, split_blocks
 from napari_emmil.slides.quality import Quality, screen_patches
+from napari_emmil.slides.rescanning import rescan
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue import TISSUE_VERSION, find_tissue
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.embeddings import Embeddings, Header, read_embeddings, write_embeddings
 from napari_emmil.store.files import digest
+from napari_emmil.store.recipes import Recipe
 
 MOST_UNREADABLE = 0.1
 """A slide with a larger share of its tissue unreadable gets no answer."""
@@ -49,7 +55,13 @@ class SlideTask:
     whole: bool
     """Whether to take every cell instead."""
     device: str
-    cache: Cache = field(default_factory=Cache)
+    portable: bool = False
+    """For `emmil embed`: whole, with the stain shifts of the sample too, and not cached."""
+
+    @property
+    def cache(self) -> Cache:
+        """That of the process which asks, since a worker may have another."""
+        return Cache()
 
     @property
     def cache_path(self) -> Path:
@@ -90,9 +102,12 @@ def embed_slide(
     on_block: Callable[[Block], None] = lambda _: None,
 ) -> Embeddings:
     """From the cache, or else from the pixels. The result does not depend on the order of the blocks."""
-    if embeddings := cached_embeddings(task):
+    if is_stored(task.path):
+        return _stored(task)
+    if not task.portable and (embeddings := cached_embeddings(task)):
         return embeddings
-    embeddings = _compute(task, report, focus, on_block)
+    with serial_blas():
+        embeddings = _compute(task, report, focus, on_block)
     unreadable = np.count_nonzero(embeddings.quality == Quality.UNREADABLE)
     share = unreadable / max(1, unreadable + np.count_nonzero(embeddings.quality == Quality.TISSUE))
     if share > MOST_UNREADABLE:
@@ -102,10 +117,28 @@ def embed_slide(
         )
     if not len(embeddings.cells):
         raise NoDiagnosisError(f"{task.path.name} is out of focus throughout. Scan it again.")
-    if not unreadable:  # a drive may come back
+    if not task.portable:
+        cache_embeddings(task, embeddings)
+    return embeddings
+
+
+def cache_embeddings(task: SlideTask, embeddings: Embeddings) -> None:
+    if Quality.UNREADABLE not in embeddings.quality:  # a drive may come back
         write_embeddings(task.cache_path, embeddings)
         task.cache.added(task.cache_path)
-    return embeddings
+
+
+def _stored(task: SlideTask) -> Embeddings:
+    if not isinstance(task.network, EncoderRef):
+        raise SlideError(f"{task.path} holds features, and this model reads pixels. Give the slide itself.")
+    wanted = Recipe(
+        encoder=task.network.name,
+        checksum=task.network.checksum,
+        patch_size=task.geometry.size,
+        mpp=task.geometry.mpp,
+        keep=tuple(name for name in get_args(Filter) if name not in task.filters),
+    )
+    return read_stored(task.path, task.slide_id, task.mpp, wanted, None if task.whole else task.sample)
 
 
 def _compute(
@@ -119,7 +152,7 @@ def _compute(
         report(TissueFound(tissue.grid, tissue.quality, cells))
         networks = load_networks(task.network, task.geometry, device) if task.network else []
         blocks = split_blocks(cells)
-        restain_every = -(-len(blocks) // _RESTAINED_BLOCKS)
+        restained = _restained_blocks(task, cells, blocks)
 
         def score(number: int) -> Block:
             patches = reader.read(cells[blocks[number]], scales=None if networks else [0])
@@ -127,8 +160,8 @@ def _compute(
             quality[patches.unreadable] = Quality.UNREADABLE
             if task.network is None:
                 return Block(blocks[number], quality, (), (), ())
-            restain = not task.whole and isinstance(task.network, EncoderRef) and number % restain_every == 0
-            rng = np.random.default_rng([int(task.slide_id[:8], 16), number])
+            restain = number in restained
+            rng = np.random.default_rng([int(task.slide_id[:8], 16), restained.get(number, 0)])
             outputs = [
                 _embed(network, pixels, count if restain else 0, rng)
                 for network, pixels, count in zip(networks, patches.pixels, _RESTAINED_PATCHES, strict=False)
@@ -148,15 +181,25 @@ def _compute(
     return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
 
 
+def _restained_blocks(task: SlideTask, cells: Ints, blocks: list[Ints]) -> dict[int, int]:
+    """The blocks that get restained patches, each with its place among the blocks of the training sample."""
+    if not isinstance(task.network, EncoderRef) or (task.whole and not task.portable):
+        return {}
+    sampled = set(sample_cells(cells, task.sample).tolist() if task.whole else range(len(cells)))
+    numbers = [number for number, block in enumerate(blocks) if block[0] in sampled]
+    every = -(-len(numbers) // _RESTAINED_BLOCKS)
+    return {number: place for place, number in enumerate(numbers) if place % every == 0}
+
+
 def _embed(
     network: PatchNetwork, pixels: Pixels, restained: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """The patches' vectors, and how restaining moves those of a few."""
+    """The patches' vectors, and how restaining and rescanning move those of a few."""
     if not restained:
         vectors = network(pixels)
         return vectors, vectors[:0]
     chosen = rng.permutation(len(pixels))[:restained]
-    both = network(np.concatenate([pixels, augment(pixels[chosen], pixels.shape[1], rng)]))
+    both = network(np.concatenate([pixels, rescan(augment(pixels[chosen], pixels.shape[1], rng), rng)]))
     return both[: len(pixels)], both[len(pixels) :] - both[chosen]
 
 

@@ -23,13 +23,15 @@ from napari_emmil.pipeline.networks import EncoderRef, pin_encoder
 from napari_emmil.pipeline.provenance import slide_rounds, training_slides
 from napari_emmil.pipeline.samples import sample_slides
 from napari_emmil.pipeline.scales import scale_for
+from napari_emmil.pipeline.stored import encoder_beside, is_stored, recipe_of, settings_for
 from napari_emmil.pipeline.study import Study
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings, split_options
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.choices import recall
 from napari_emmil.store.corrections import corrections_of
-from napari_emmil.store.files import digest, writing
+from napari_emmil.store.files import digest, replacing
+from napari_emmil.store.ledger import note_output
 from napari_emmil.store.model import Training
 from napari_emmil.store.runs import ENCODER_FOLDER, Run, write_run
 from napari_emmil.store.unfinished import tidy, workshop
@@ -55,8 +57,9 @@ def train(
     labels, slides, out = (Path(path).absolute() for path in (labels, slides, out))
     settings, table = split_options(options, Settings, TableOptions)
     cohort = checked_cohort(labels, slides, settings, table, report)
-    hardware, encoder = begin(cohort, settings, device, report)
-    request = _request(cohort, settings, encoder)
+    settings = settings_for(cohort, settings)
+    hardware, encoder = begin(cohort, settings, device, report, scheduler)
+    request = request_digest(cohort, settings, encoder)
     with suppress(StoreError):
         if not overwrite and (finished := Run(out)).training and finished.training.request == request:
             tidy(out)
@@ -88,6 +91,7 @@ def train(
         write_run(shop.staging, fitted.model, fitted.weights, (training, slide_rounds(study, fitted)))
         if encoder and encoder.folder:
             copy_encoder(encoder.folder, shop.staging / ENCODER_FOLDER)
+        note_output(out)
         shop.publish()
     return Run(out)
 
@@ -95,7 +99,7 @@ def train(
 def retrain(
     run: Run | PathLike, out: PathLike, *, device: str = "auto", report: Reporter = silent, **changed: Any
 ) -> Run:
-    """A new run from the same table, slides, P1 and P2, with today's corrections and the `changed` options."""
+    """A new run from the same table, slides, P1 and P2, with today's corrections and `changed` options."""
     run = run if isinstance(run, Run) else Run(run)
     if run.training is None:
         raise EmmilError(f"{run.folder} is a shared copy, which does not name its slides. Train a new run.")
@@ -106,7 +110,7 @@ def retrain(
 
 
 def begin(
-    cohort: Cohort, settings: Settings, device: str, report: Reporter
+    cohort: Cohort, settings: Settings, device: str, report: Reporter, scheduler: str | None = None
 ) -> tuple[Device, EncoderRef | None]:
     """Refuse what cannot work before any slide is read, and say what was chosen."""
     cohort.require_valid()
@@ -115,24 +119,27 @@ def begin(
     if background := background_class(cohort.classes, settings.background_class):
         report(Notice(f"'{background}' is the background class: all of its tissue is kept."))
     for entry in cohort.entries:
-        if entry.file_mpp is None:
+        if entry.file_mpp is None and not is_stored(entry.path):
             scale_for(entry.path, entry.slide_id, entry.mpp)
-    hardware = choose_device(device)
-    report(Notice(f"Device: {hardware.description}."))
+    on_workers = scheduler is not None and settings.preset != "paper"  # this computer then needs no GPU
+    hardware = choose_device("cpu" if on_workers else device)
+    report(Notice(f"Device{' of this computer' * on_workers}: {hardware.description}."))
+    if is_stored(first := cohort.entries[0].path):
+        recipe = recipe_of(cohort, settings)
+        return hardware, EncoderRef(recipe.encoder, recipe.checksum, encoder_beside(first))
     if settings.preset == "paper":
         return hardware, None
     return hardware, pin_encoder(settings.encoder, PatchGeometry(settings.patch_size, settings.mpp), hardware)
 
 
 def copy_encoder(source: Path, target: Path) -> None:
-    with writing(target):
-        target.mkdir(parents=True)
-        for name in _ENCODER_FILES:
-            if (source / name).is_file():
-                shutil.copyfile(source / name, target / name)
+    for name in _ENCODER_FILES:
+        if (source / name).is_file():
+            with replacing(target / name) as copy:
+                shutil.copyfile(source / name, copy)
 
 
-def _request(cohort: Cohort, settings: Settings, encoder: EncoderRef | None) -> str:
+def request_digest(cohort: Cohort, settings: Settings, encoder: EncoderRef | None) -> str:
     slides = [
         (
             (entry.name, entry.slide_id, entry.label, entry.patient, entry.mpp, recall(entry.slide_id).plane),

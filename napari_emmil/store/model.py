@@ -1,5 +1,6 @@
 """What a run says about its model (model.json) and about its training (training.json)."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -78,6 +79,8 @@ class Model(Record):
             or any(len(values) != classes for values in by_class)
         ):
             raise ValueError("its classes, scales and regression do not fit together")
+        if re.match(r"[/\\~.]|[A-Za-z]:", self.settings.encoder):
+            raise ValueError("its encoder is a path")
         return self
 
     @property
