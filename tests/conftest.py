@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.cohorts import PAPER, PRETRAINED, Tiny
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -31,3 +33,23 @@ def shared():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set EMMIL_SHARED to the folder of real slides and tiles")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, private_folders):
+    return Tiny.draw(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def pretrained_run(tiny, tmp_path_factory):
+    return tiny.train(tmp_path_factory.mktemp("pretrained") / "run", **PRETRAINED)
+
+
+@pytest.fixture(scope="session")
+def paper_run(tiny, tmp_path_factory):
+    return tiny.train(tmp_path_factory.mktemp("paper") / "run", **PAPER)
+
+
+@pytest.fixture(params=["pretrained", "paper"])
+def any_run(request):
+    return request.getfixturevalue(f"{request.param}_run")

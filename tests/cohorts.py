@@ -1,0 +1,51 @@
+"""A tiny synthetic cohort and runs trained on it, made once for all the tests that use them."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from napari_emmil.slides.synthetic import draw_demo_cohort
+
+PAPER = {"preset": "paper", "rounds": 2, "epochs": 1, "inner_folds": 2}
+PRETRAINED = {"p1": 30, "p2": 30, "rounds": 2, "inner_folds": 3}
+
+
+@dataclass(frozen=True)
+class Tiny:
+    labels: Path
+    slides: Path
+    unseen: list[Path]
+    encoder: Path
+
+    @classmethod
+    def draw(cls, folder):
+        from tests.tiny_encoder import write_tiny_encoder
+
+        drawn = draw_demo_cohort(folder, per_class=6, side=8, unseen_side=12)
+        return cls(drawn.labels, drawn.slides, drawn.unseen, write_tiny_encoder(folder / "encoder"))
+
+    def options(self, **changed):
+        return {"patch_size": 64, "mpp": (1.0, 4.0), "encoder": str(self.encoder), "device": "cpu", **changed}
+
+    def train(self, out, labels=None, **changed):
+        import napari_emmil
+
+        return napari_emmil.train(labels or self.labels, self.slides, out, **self.options(**changed))
+
+    def arguments(self, out, **changed):
+        """The same training, for the command line."""
+        arguments = ["train", str(self.labels), "--slides", str(self.slides), "--out", str(out)]
+        for name, value in self.options(**changed).items():
+            arguments += [f"--{name.replace('_', '-')}", ",".join(map(str, np.atleast_1d(value)))]
+        return arguments
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
