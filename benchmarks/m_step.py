@@ -19,6 +19,7 @@ import numpy as np
 import openslide
 import torch
 from PIL import Image
+from plain_rate import CLASSES, plain_cnn
 from skimage.color import hed_from_rgb, rgb_from_hed
 from torch import nn
 
@@ -35,7 +36,6 @@ from napari_emmil.slides.tissue import find_tissue
 
 GEOMETRY = PatchGeometry(400, (0.5,))
 WITH_MARGIN = 500
-CLASSES = 6
 WARM_UP = 8
 
 Epoch = Callable[[Ints], object]
@@ -85,14 +85,7 @@ class PlainPatches(torch.utils.data.Dataset):
 
 
 def plain_epoch(path: Path, grid: Grid, device: Device) -> Epoch:
-    network = nn.Sequential(
-        nn.Conv2d(3, 80, 10, 2), nn.ReLU(True), nn.LocalResponseNorm(5), nn.MaxPool2d(6, 4, ceil_mode=True),
-        nn.Conv2d(80, 120, 5), nn.ReLU(True), nn.LocalResponseNorm(5), nn.MaxPool2d(3, 2, ceil_mode=True),
-        nn.Conv2d(120, 160, 3), nn.ReLU(True), nn.Conv2d(160, 200, 3), nn.ReLU(True),
-        nn.MaxPool2d(3, 2, ceil_mode=True), nn.Flatten(),
-        nn.Linear(9 * 9 * 200, 320), nn.ReLU(True), nn.Dropout(),
-        nn.Linear(320, 320), nn.ReLU(True), nn.Dropout(), nn.Linear(320, CLASSES),
-    ).to(device.torch)  # fmt: skip
+    network = plain_cnn().to(device.torch)
     optimiser = torch.optim.AdamW(network.parameters(), 3e-4)
 
     def epoch(cells: Ints) -> float:

@@ -41,7 +41,7 @@ def transformers_backbone(name: str, files: EncoderFiles, patch_size: int) -> Ba
         import transformers
     except ImportError as error:
         raise EmmilError(
-            f"The encoder {name} needs the transformers library: pip install 'napari-emmil[transformers]'"
+            f"The encoder {name} needs the transformers library: pip install 'transformers>=5'"
         ) from error
 
     # Only the architecture's own settings pass. The general ones can name kernels to download and run.

@@ -254,7 +254,7 @@ def test_covariates_come_from_a_table_and_may_be_missing(tiny, tmp_path):
         "sex = F",
         "sex = M",
     ]
-    with pytest.raises(EmmilError, match="age, sex. Give them with --table"):
+    with pytest.raises(EmmilError, match=r"age, sex\. Give them with --table"):
         napari_emmil.predict(run, tiny.unseen[0], tmp_path / "out")
     rows = {}
     for age in ("20", "90", ""):

@@ -1,0 +1,23 @@
+"""Patches per second of one `predict`, from slide file to written scores, with a cold cache. Prints JSON.
+
+    python benchmarks/predict_rate.py RUN SLIDE
+
+As for the peers, imports are outside the clock. Loading the run and its network is inside.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+
+import napari_emmil.nets.encoders  # noqa: F401 (imported on first use, which would be inside the clock)
+from napari_emmil.pipeline.prediction import predict
+
+with tempfile.TemporaryDirectory() as work:
+    os.environ.update(EMMIL_CACHE=f"{work}/cache", EMMIL_DATA=f"{work}/data")
+    start = time.perf_counter()
+    (prediction,) = predict(sys.argv[1], sys.argv[2], f"{work}/out", device="cpu")
+    seconds = time.perf_counter() - start
+patches = prediction.summary.locations
+print(json.dumps({"patches": patches, "seconds": seconds, "patches_per_s": patches / seconds}))

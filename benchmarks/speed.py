@@ -1,0 +1,131 @@
+"""Speed beside the peers, side by side in one run. Prints the main tables of docs/speed.md.
+
+    xvfb-run -a -s "-screen 0 1920x1080x24" python benchmarks/speed.py WORK \\
+        --wsinfer PYTHON --tiatoolbox PYTHON --napari-wsi PYTHON [--parts predict ...]
+
+Each PYTHON is that of an environment with the peer. Run nothing else meanwhile.
+"""
+
+import argparse
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+from reference import print_table, run, run_json, tools
+
+import napari_emmil
+
+HERE = Path(__file__).parent
+SLIDES = {
+    "40X JPEG": ("--width", 30720, "--height", 23040),
+    "40X JPEG 2000": ("--width", 30720, "--height", 23040, "--codec", "jpeg2000"),
+    "20X JPEG": ("--width", 19200, "--height", 11520, "--mpp", 0.5),
+}
+NETWORKS = {"Table 1 CNN": ("paper", "paper"), "ResNet-18": ("pretrained", "resnet18")}
+REPEATS = 3
+
+
+def slide(name: str, *options: object) -> Path:
+    path = WORK / f"{name.replace(' ', '-')}.svs"
+    if not path.exists():
+        run(tools() / "make_big_slide.py", path, *options)
+    return path
+
+
+def trained(network: str, scales: int) -> Path:
+    """A real run of the full network. Its labels mean nothing, which does not change its speed."""
+    preset, labels = NETWORKS[network][0], WORK / "labels.csv"
+    (WORK / "training").mkdir(exist_ok=True)
+    paths = [slide(f"training/{i}", "--width", 3840 * (2 + i), "--height", 7680) for i in range(4)]
+    labels.write_text(
+        "slide,label\n" + "".join(f"{path.name},{'ab'[i % 2]}\n" for i, path in enumerate(paths))
+    )
+    out = WORK / f"{preset}-{scales}"
+    if not (out / "run.json").exists():
+        options = {"preset": preset, "mpp": (0.5, 2.0)[:scales], "locations": 16, "rounds": 1, "epochs": 1}
+        napari_emmil.train(labels, WORK / "training", out, **options)
+    return out
+
+
+@cache
+def our_rate(network: str, kind: str, scales: int = 1, repeats: int = REPEATS, **environment: str) -> float:
+    command = (HERE / "predict_rate.py", trained(network, scales), slide(kind, *SLIDES[kind]))
+    return median(run_json(*command, **environment)["patches_per_s"] for _ in range(repeats))
+
+
+def predict() -> None:
+    rows = []
+    for kind, options in SLIDES.items():
+        for network, (_, theirs) in NETWORKS.items():
+            peers = [
+                run_json(
+                    tools() / "peer_speed.py",
+                    peer,
+                    theirs,
+                    slide(kind, *options),
+                    python=getattr(ARGUMENTS, peer),
+                )["patches_per_s"]
+                for peer in ("wsinfer", "tiatoolbox")
+            ]
+            ours = our_rate(network, kind)
+            rows.append([network, kind, *peers, f"{ours:.0f}", f"{ours / max(peers):.1f}×"])
+    print_table(["Patches/s, one scale", "Slide", "WSInfer", "TIAToolbox", "Ours", "Ratio"], rows)
+
+
+def scales() -> None:
+    rows = [[each, f"{our_rate(each, '40X JPEG') / our_rate(each, '40X JPEG', 2):.2f}×"] for each in NETWORKS]
+    print_table(["Network", "Time of two scales over one"], rows)
+
+
+def older_cpus() -> None:
+    rows = []
+    for cap in ("AVX512_CORE", "AVX2"):
+        for network in NETWORKS:
+            plain = run_json(HERE / "plain_rate.py", NETWORKS[network][1], ONEDNN_MAX_CPU_ISA=cap)
+            ours = our_rate(network, "40X JPEG", repeats=1, ONEDNN_MAX_CPU_ISA=cap)
+            rows.append([cap, network, f"{plain['patches_per_s']:.0f}", f"{ours:.0f}"])
+    print_table(["Instruction cap", "Network", "Plain float32, network alone", "Ours, from the file"], rows)
+
+
+def m_step() -> None:
+    found = run_json(HERE / "m_step.py", slide("40X JPEG", *SLIDES["40X JPEG"]))
+    row = [
+        found["device"],
+        found["plain_patches_per_s"],
+        found["emmil_patches_per_s"],
+        f"{found['ratio']:.1f}×",
+    ]
+    print_table(["M step, patches/s", "Plain PyTorch", "Ours", "Ratio"], [row])
+
+
+def viewer() -> None:
+    command, big = tools() / "viewer_speed.py", slide("5 gigapixels")
+    times = {"napari-wsi": [], "napari-emmil": [], "floor": []}
+    for _ in range(REPEATS):
+        for reader, found in times.items():
+            python = {"python": ARGUMENTS.napari_wsi} if reader == "napari-wsi" else {}
+            found.append(run_json(command, reader, big, **python))
+    rows = []
+    for key in times["floor"][0]:
+        peer, ours, floor = (median(each[key] for each in found) for found in times.values())
+        rows.append([key, peer, ours, floor, f"{peer / ours:.1f}×", f"{ours / floor:.1f}×"])
+    print_table(["Viewer, ms", *times, "Faster than napari-wsi", "Over the floor"], rows)
+
+
+def slider() -> None:
+    print(run(HERE / "slider.py"), end="\n\n")
+
+
+PARTS = {part.__name__: part for part in (predict, scales, older_cpus, m_step, viewer, slider)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", type=Path)
+    for peer in ("wsinfer", "tiatoolbox", "napari-wsi"):
+        parser.add_argument(f"--{peer}", metavar="PYTHON", required=True)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    ARGUMENTS = parser.parse_args()
+    WORK = ARGUMENTS.work.absolute()
+    WORK.mkdir(parents=True, exist_ok=True)
+    for part in ARGUMENTS.parts:
+        PARTS[part]()
