@@ -20,7 +20,6 @@ from napari_emmil.pipeline.evaluation.folds import require_trainable
 from napari_emmil.pipeline.evaluation.output import Output
 from napari_emmil.pipeline.evaluation.readings import Reader, Reading
 from napari_emmil.pipeline.evaluation.variants import Subject, Variants
-from napari_emmil.pipeline.events import RoundFinished
 from napari_emmil.pipeline.fitting import Fitted, History, fit
 from napari_emmil.pipeline.judge import Judge
 from napari_emmil.pipeline.networks import EncoderRef, MorphologyRef, NetworkRef
@@ -86,9 +85,8 @@ class CrossValidation:
         samples = sample_slides(entries, settings, self.encoder, self.device, self.scheduler, self.report)
         for name, tested in self.plan.items():
             rest = tuple(sample.entry for sample in samples if sample.entry.slide_id not in tested)
-            require_trainable(
-                replace(self.cohort, entries=rest), name, " and the slides with no usable tissue"
-            )
+            usable = replace(self.cohort, entries=rest)
+            require_trainable(usable, name, " and the slides with no usable tissue")
         return samples
 
     @cached_property
@@ -198,4 +196,4 @@ def _within(fold: str, report: Reporter, event: Event) -> None:
         case Notice(text):
             report(Notice(f"{fold}: {text}"))
         case _:  # a round's validation accuracy would be taken for a test result
-            report(Event() if isinstance(event, RoundFinished) else event)
+            report(Event())
