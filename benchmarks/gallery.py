@@ -4,14 +4,16 @@
 
 Run it on a display. Thumbnails are read from SLIDE, or else from a small synthetic one; the scores are made
 up, since only the gallery is measured. `stall_ms` and `cpu_ms` are as in worklist.py. Going to a patch is
-given apart, because nearly all of it is napari reading and drawing the slide.
+given apart, because it is napari's reading and drawing of the slide and the outline.
 """
 
 import argparse
 import json
 import math
 import os
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -43,7 +45,9 @@ def prepare(folder: Path, path: Path, count: int) -> Run:
     with open_slide(path) as slide:
         spacing, size = slide.require_spacing(), (slide.width, slide.height)
     mpp = math.sqrt(size[0] * spacing.x * size[1] * spacing.y / count) / PATCH_SIZE
-    run = make_run(folder / "run", sigma=1.0, patch_size=PATCH_SIZE, mpp=(mpp, 4 * mpp))
+    run = make_run(folder / "run", sigma=1.0, patch_size=PATCH_SIZE, mpp=(mpp,))
+    both_scales = run.model.settings.model_copy(update={"mpp": (mpp, 4 * mpp)})
+    run.model = run.model.model_copy(update={"settings": both_scales})
     grid, rng, identity = (
         Grid.covering(*size, spacing, run.model.geometry),
         np.random.default_rng(0),
@@ -77,7 +81,7 @@ def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
         )
 
     def scroll(share: float) -> None:
-        gallery.verticalScrollBar().setValue(int(share * gallery.verticalScrollBar().maximum()))
+        gallery.bar.setValue(int(share * gallery.bar.maximum()))
 
     def smooth(sigma: float) -> None:
         session.selection = replace(session.selection, sigma=sigma)
@@ -104,5 +108,6 @@ if __name__ == "__main__":
     parser.add_argument("slide", nargs="?", type=Path)
     parser.add_argument("--patches", type=int, default=100_000)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(benchmark(Path(scratch), arguments.slide, arguments.patches), indent=1))
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):  # napari prints its notices
+        figures = benchmark(Path(scratch), arguments.slide, arguments.patches)
+    print(json.dumps(figures, indent=1))

@@ -16,7 +16,7 @@ BLOCK_TITLES = {
     "pooled": "Overall appearance",
     "attention": "Patches singled out by attention",
 }
-BASELINE = "An average training slide"
+BASELINE = "Starting point: an average slide"
 _COVARIATES = "covariates"
 
 

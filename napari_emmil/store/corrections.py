@@ -126,7 +126,9 @@ def cells_under(shape: BaseGeometry | None, grid: Grid) -> tuple[Ints, Ints]:
     """Rows and columns of the cells whose centres it covers, or else of the one cell that it lies in."""
     assert shape is not None
     left, top, right, bottom = shape.bounds
-    first, last = grid.cell_from_point(left, top), grid.cell_from_point(right, bottom)
+    first, last = grid.cell_from_point(left + 1, top + 1), grid.cell_from_point(right - 1, bottom - 1)
+    if first == last:  # most marks are one patch, to within the pixel that its edges were rounded to
+        return _only(first, grid)
     window = [
         np.arange(max(a, 0), min(b + 1, size)) for a, b, size in zip(first, last, grid.shape, strict=True)
     ]
@@ -135,7 +137,11 @@ def cells_under(shape: BaseGeometry | None, grid: Grid) -> tuple[Ints, Ints]:
     rows, columns = np.nonzero(shapely.contains_xy(shape, x, y))
     if len(rows):
         return window[0][rows], window[1][columns]
-    row, column = grid.cell_from_point(*shape.representative_point().coords[0])
+    return _only(grid.cell_from_point(*shape.representative_point().coords[0]), grid)
+
+
+def _only(cell: tuple[int, int], grid: Grid) -> tuple[Ints, Ints]:
+    row, column = cell
     count = int(0 <= row < grid.rows and 0 <= column < grid.columns)
     return np.full(count, row), np.full(count, column)
 

@@ -32,7 +32,7 @@ COMMIT;
 """
 _JOINED = "notes JOIN actions ON actions.id = action"
 _STANDING = f"FROM {_JOINED} WHERE undone IS NULL"
-_ENTRIES = f"SELECT slide_id, kind, text, shape, action, reviewer, time, run_id, blinded {_STANDING}"
+_ENTRIES = f"SELECT shape, slide_id, kind, text, action, reviewer, time, run_id, blinded {_STANDING}"
 
 
 class Kind(StrEnum):
@@ -162,12 +162,19 @@ class Reviews:
     def _entries(self, where: str, *values: object) -> list[Entry]:
         rows = self._rows(f"{_ENTRIES} AND {where} ORDER BY notes.id", values)
         with self._explaining():
+            shapes = shapely.from_wkb([row[0] for row in rows])
             return [
                 Entry(
-                    Note(slide_id, Kind(kind), text, shape and shapely.from_wkb(shape)),
-                    *(action, reviewer, datetime.fromisoformat(time), run_id, bool(blinded)),
+                    Note(slide, Kind(kind), text, shape),
+                    action,
+                    who,
+                    datetime.fromisoformat(time),
+                    run_id,
+                    bool(blinded),
                 )
-                for slide_id, kind, text, shape, action, reviewer, time, run_id, blinded in rows
+                for shape, (_, slide, kind, text, action, who, time, run_id, blinded) in zip(
+                    shapes, rows, strict=True
+                )
             ]
 
     def _rows(self, query: str, values: Sequence[object]) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
 from napari_emmil.arrays import Floats
 from napari_emmil.errors import EmmilError
@@ -13,7 +13,7 @@ from napari_emmil.pipeline.patch_lists import NO_PATCHES, Patch, PatchList, Sour
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.store.reviews import Reviews
 from napari_emmil.store.runs import Run
-from napari_emmil.viewer.controls import button, combo, fill, label, row, show_text
+from napari_emmil.viewer.controls import button, combo, fill, label, show_text
 from napari_emmil.viewer.review.gallery import Gallery
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.review.thumbnails import require_same_slide
@@ -54,14 +54,15 @@ class Browser(QWidget):
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self._load)
-        self._choices = row(self.lists, self.classes, self.similar)
-        for index, share in enumerate((2, 1)):
-            self._choices.layout().setStretch(index, share)
+        choices = QHBoxLayout()
+        for control, share in ((self.lists, 2), (self.classes, 1), (self.similar, 0)):
+            choices.addWidget(control, share)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
-        for widget in (self._choices, self.hint, self.gallery):
-            layout.addWidget(widget, int(widget is not self._choices))
+        layout.addLayout(choices)
+        layout.addWidget(self.hint, 1)
+        layout.addWidget(self.gallery, 1)
         self.gallery.moved.connect(self._visit)
         self.gallery.chosen.connect(self._enable)
         tab.watch(self._invalidate, "slide", "run", "result", "shown_class", "selection", "hidden", "blinded")
@@ -117,7 +118,8 @@ class Browser(QWidget):
             session.run,
             session.blinded,
             session.reviewer,
-            across or (session.slide, session.hidden),
+            session.hidden,
+            across or session.slide,
         )
         names = session.run.model.patch_classes if session.run and not session.hidden else ()
         fill(self.classes, names, names.index(session.shown_class) if session.shown_class in names else -1)

@@ -21,6 +21,7 @@ from napari_emmil.viewer.tab import Tab
 
 CHANGED = "Changed by retraining"
 _LISTED = 200
+_TITLES = {"p1": "P1 (slide level)", "p2": "P2 (class level)", "sigma": "Smoothing σ", "evidence": "Evidence"}
 
 
 class Changes(Fold):
@@ -40,7 +41,7 @@ class Changes(Fold):
         self.slides.itemClicked.connect(lambda item: self._open(self.slides.row(item)))
         self.here = label()
         self.draw = button(
-            "Show on the slide", "Colour the patches whose most likely class changed.", self._draw
+            "Show on the slide", "Colour the patches whose most likely class changed.", self._show_map
         )
         self.back = button("Use the other run", "Both runs stay on disk. Switch between them.", self._switch)
         tip = "This run beside the one that it was retrained from."
@@ -88,7 +89,7 @@ class Changes(Fold):
         show_text(self.here, f"This slide: {said}" if earlier else "")
         self.draw.setEnabled(result is not None and (earlier is None or earlier.grid == result.grid))
 
-    def _draw(self) -> None:
+    def _show_map(self) -> None:
         session = self._session
         old, new, result = session.previous_run, session.run, session.visible_result
         if not (old and new and result and session.slide):
@@ -96,7 +97,9 @@ class Changes(Fold):
         if self._earlier is None:
             inputs = result.summary.inputs.model_dump(include={"mpp", "covariates"})
             call = "napari_emmil.pipeline.analysis:analyse", (old, session.slide.path), inputs
-            session.jobs.submit(Job("Analysing with the other run", *call, partial(self._draw_late, result)))
+            session.jobs.submit(
+                Job("Analysing with the other run", *call, partial(self._show_map_late, result))
+            )
             return
         rows = changed_cells(old.model, self._earlier, new.model, result)
         colours = class_colours(new.model.patch_classes)
@@ -109,11 +112,11 @@ class Changes(Fold):
         )
         session.shown_map, session.overlays = CHANGED, True
 
-    def _draw_late(self, result: SlideResult, earlier: SlideResult) -> None:
+    def _show_map_late(self, result: SlideResult, earlier: SlideResult) -> None:
         if result is self._session.visible_result:
             self._show_earlier(earlier)
             if self.draw.isEnabled():
-                self._draw()
+                self._show_map()
 
     def _open(self, place: int) -> None:
         if self.comparison:
@@ -126,12 +129,15 @@ class Changes(Fold):
 
 def summarise(comparison: Comparison) -> list[str]:
     lines = ["Corrected patches used: {:,} → {:,}".format(*comparison.corrected)]
-    lines += [f"{name}: {was} → {now}" for name, (was, now) in comparison.settings.items()]
+    lines += [
+        f"{_TITLES.get(name, name)}: {' → '.join(map(_plain, pair))}"
+        for name, pair in comparison.settings.items()
+    ]
     if comparison.new_classes:
         lines.append(f"New classes for patches: {', '.join(comparison.new_classes)}")
     if comparison.marked:
         was, now = comparison.agreeing
-        lines.append(f"Agrees with your marks, unseen: {was:,} → {now:,} of {comparison.marked:,}")
+        lines.append(f"Marked patches that it gets right: {was:,} → {now:,} of {comparison.marked:,}")
     if comparison.patches_changed is not None:
         lines.append(f"Training patches that changed class: {comparison.patches_changed:.1%}")
     if comparison.accuracy:
@@ -139,6 +145,12 @@ def summarise(comparison: Comparison) -> list[str]:
         lines.append(f"Training slides with another answer: {flipped:,} of {len(comparison.slides):,}")
         lines.append("Validation accuracy (not a test): {:.0%} → {:.0%}".format(*comparison.accuracy))
     return lines
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_plain, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _kept_result(run: Run, like: SlideResult) -> SlideResult | None:

@@ -10,6 +10,7 @@ from qtpy.QtWidgets import (
     QDialog,
     QDialogButtonBox,
     QFormLayout,
+    QPushButton,
     QScrollArea,
     QVBoxLayout,
     QWidget,
@@ -18,7 +19,7 @@ from qtpy.QtWidgets import (
 from napari_emmil.errors import StoreError
 from napari_emmil.store.qupath import Annotations, Meaning, read_annotations, usual_meaning
 from napari_emmil.store.reviews import Kind
-from napari_emmil.viewer.controls import combo, label
+from napari_emmil.viewer.controls import combo, label, plain_line
 from napari_emmil.viewer.review.desk import Desk, counted, known_spelling
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.state import OpenSlide
@@ -72,15 +73,14 @@ class MeaningsDialog(QDialog):
             offers = _offers(name, classes, about)
             self._offers[name] = list(offers)
             self.choices[name] = combo("What these regions become.", self._enable, list(offers.values()))
-            title = label(f"{name[:40] or 'Unclassified'} ({count:,})")
-            title.setWordWrap(False)
-            title.setMinimumWidth(0)
+            title = plain_line(f"{name[:40] or 'Unclassified'} ({count:,})")
             form.addRow(title, self.choices[name])
         scroller = QScrollArea()
         scroller.setWidgetResizable(True)
         scroller.setWidget(content)
         self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
-        self.confirm = self.buttons.addButton("Import", QDialogButtonBox.ButtonRole.AcceptRole)
+        self.confirm = QPushButton("Import")
+        self.buttons.addButton(self.confirm, QDialogButtonBox.ButtonRole.AcceptRole)
         self.buttons.accepted.connect(self.accept)
         self.buttons.rejected.connect(self.reject)
         layout = QVBoxLayout(self)

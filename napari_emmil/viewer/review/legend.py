@@ -9,7 +9,7 @@ COLOURS = {
     Kind.DISCRIMINATIVE: "#ff7a29",
     Kind.NOT_DISCRIMINATIVE: "#56c8ff",
     Kind.CLASS: "#2ee6a8",
-    Kind.ARTEFACT: "#b0b0b0",
+    Kind.ARTEFACT: "#909090",
     Kind.OUTLINE: "#f0e442",
 }
 

@@ -135,7 +135,7 @@ class Marking(QWidget):
         elif len(patches) > MOST_AT_ONCE:
             question = f"Choose up to {MOST_AT_ONCE:,} patches, or draw a region."
         elif not ready:
-            question = "To correct the model, choose a patch or draw a region."
+            question = "Choose a patch to correct, or draw a region."
         elif len(about) == 1 and None not in about:
             question = f"{'Do these' if len(patches) > 1 else 'Does'} {what} show “{next(iter(about))}”?"
         else:

@@ -38,6 +38,8 @@ class Lines:
         self._timer.timeout.connect(self._adjust)
         tab.panel.stage.camera.events.zoom.connect(self._adjust_soon)
         tab.panel.viewer.layers.events.inserted.connect(self._adjust_soon)
+        # Before the next slide's layer comes, which may be in other units.
+        tab.session.events.slide.connect(self.clear, max_args=0, priority=4)
 
     def show(self, segments: Floats, colours: Floats | str) -> None:
         """(n, 2 ends, level-0 x and y) segments."""
@@ -57,6 +59,7 @@ class Lines:
                 metadata={OVERLAY_KEY: True},
                 **self._panel.stage.placement(),
             )
+            self.layer._max_vectors_thumbnail = 32  # napari draws its thumbnail line by line, in Python
             layers.append(self.layer)
             layers.selection = selected
         else:
@@ -71,6 +74,7 @@ class Lines:
 
     def release(self) -> None:
         self._timer.stop()
+        self._panel.session.events.slide.disconnect(self.clear)
         self._panel.stage.camera.events.zoom.disconnect(self._adjust_soon)
         self._panel.viewer.layers.events.inserted.disconnect(self._adjust_soon)
         self.clear()
@@ -97,7 +101,7 @@ class MarksOverlay:
         self._desk = desk
         self.lines, self.tracing = Lines(tab, MARKS), Latest(tab.session.jobs)
         tab.listen(desk.entries_changed, self._trace)
-        tab.watch(self._start_afresh, "slide", "hidden")
+        tab.watch(self._start_afresh, "hidden", "reviewer")
 
     def _start_afresh(self) -> None:
         self.lines.clear()
@@ -168,7 +172,7 @@ def trace(marks: Sequence[Note]) -> tuple[Floats, Floats]:
     # A patch's mark is drawn inside it, clear of its neighbours', and struck through if it is a refusal.
     corners = shapely.bounds(shapes).reshape(-1, 2, 2)
     sides, centres = corners[:, 1] - corners[:, 0], corners.mean(axis=1, keepdims=True)
-    patches = np.isclose(shapely.area(shapes), sides.prod(axis=1)) & np.isclose(*sides.T, rtol=0.2)
+    patches = np.isclose(shapely.area(shapes), sides.prod(axis=1)) & np.isclose(sides[:, 0], sides[:, 1], 0.2)
     patches &= [mark.kind is not Kind.OUTLINE for mark in marks]
     struck = np.flatnonzero(
         patches & [mark.kind in (Kind.NOT_DISCRIMINATIVE, Kind.ARTEFACT) for mark in marks]

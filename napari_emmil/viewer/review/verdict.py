@@ -3,7 +3,7 @@
 from qtpy.QtWidgets import QCheckBox, QComboBox, QLineEdit
 
 from napari_emmil.store.reviews import Kind, Note
-from napari_emmil.viewer.controls import Fold, button, combo, fill, label, row, show_text, tooltip
+from napari_emmil.viewer.controls import Fold, button, combo, fill, label, plain_line, row, show_text, tooltip
 from napari_emmil.viewer.review.desk import Desk, known_spelling
 from napari_emmil.viewer.tab import Tab
 
@@ -16,11 +16,12 @@ class Verdict(Fold):
         self.diagnosis = combo(
             "Your own diagnosis of this slide. Choose a class, or type another.", lambda _: None
         )
-        self.diagnosis.setEditable(True)
+        typed = QLineEdit()
+        self.diagnosis.setLineEdit(typed)
         self.diagnosis.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         self.diagnosis.setCompleter(None)  # it would turn a typed "GBM" into "GBM, IDH-mutant"
-        self.diagnosis.lineEdit().setPlaceholderText("Your diagnosis")
-        self.diagnosis.lineEdit().returnPressed.connect(lambda: self._save_verdict())
+        typed.setPlaceholderText("Your diagnosis")
+        typed.returnPressed.connect(lambda: self._save_verdict())
         self.save = button("Save verdict", "Record it. The slide's training label stays.", self._save_verdict)
         self.comment = QLineEdit()
         self.comment.setPlaceholderText("Comment")
@@ -39,8 +40,7 @@ class Verdict(Fold):
         for signal in (self.blinded.clicked, self.reviewer.editingFinished):
             signal.connect(lambda: self._sit_down())
         self._about_slide = row(self.diagnosis, self.save), self.comment
-        who = row(label("Reviewer"), self.reviewer, self.blinded)
-        who.layout().itemAt(0).widget().setMinimumWidth(0)
+        who = row(plain_line("Reviewer"), self.reviewer, self.blinded)
         super().__init__(
             "", "Your own diagnosis and comments, and blinded reading.", *self._about_slide, self.said, who
         )

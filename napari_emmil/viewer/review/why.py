@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
 
+from napari_emmil.export.colours import class_colours
 from napari_emmil.pipeline.explanation import (
     Explanation,
     Region,
@@ -14,7 +15,7 @@ from napari_emmil.pipeline.explanation import (
     explain,
     telling_regions,
 )
-from napari_emmil.viewer.controls import ACCENT, WARNING, Fold, button, label, row, tooltip
+from napari_emmil.viewer.controls import Fold, button, label, row, tooltip
 from napari_emmil.viewer.maps import CellMap, Ramp, paint
 from napari_emmil.viewer.plots import Bar, Bars
 from napari_emmil.viewer.review.latest import Latest
@@ -23,6 +24,7 @@ from napari_emmil.viewer.tab import Tab
 INFLUENCE = "For and against"
 _REGIONS = 3
 _MOST_PARTS = 8
+_NEGLIGIBLE = 0.02  # of the strongest; such tissue is left clear on the map
 
 
 class WhyThisAnswer(Fold):
@@ -34,12 +36,14 @@ class WhyThisAnswer(Fold):
         self.heading, self.total = label(), label(style="heading")
         self.bars = Bars(
             "The terms of the slide's logistic regression, in log-odds, each with its share of the weight. "
-            "To the right favours the answer; +0.7 doubles its odds. The terms add up to the total."
+            "Plus favours the answer; +0.7 doubles its odds. The terms add up to the total."
         )
         self.detailed = QCheckBox("Every term")
         self.detailed.setToolTip(tooltip("List the single features within each kind of evidence."))
         self.detailed.toggled.connect(lambda: self._refresh())
-        self.draw = button("Show as a map", "Colour each patch by what it adds for or against.", self._draw)
+        self.draw = button(
+            "Show as a map", "Colour each patch by what it adds for or against.", self._show_map
+        )
         places = QWidget()
         grid = QGridLayout(places)
         grid.setContentsMargins(0, 0, 0, 0)
@@ -70,13 +74,16 @@ class WhyThisAnswer(Fold):
             return
         self.explanation = why = explain(run.model, result.answer)
         winner, runner_up = run.model.classes[why.winner], run.model.classes[why.runner_up]
-        self.heading.setText(f"For {winner} (right) rather than {runner_up} (left):")
+        self.heading.setText(f"Evidence for {winner} (+) rather than {runner_up} (−):")
         self.sides[0].setText(f"Regions that count most for {winner}")
         self.sides[1].setText(f"Regions that count most for {runner_up}")
         odds = math.exp(min(why.log_odds, 20))
         in_words = "over 1,000" if odds > 1000 else f"{odds:.1f}" if odds < 10 else f"{odds:.0f}"
         self.total.setText(f"Total {signed(why.log_odds)}: odds of {in_words} to 1")
-        self.bars.set_bars(_bars(why, detailed=self.detailed.isChecked()))
+        colours = class_colours(run.model.classes)
+        self.bars.set_bars(
+            _bars(why, (colours[winner], colours[runner_up]), detailed=self.detailed.isChecked())
+        )
         self._finding.ask(
             partial(telling_regions, result, cell_log_odds(result, why), _REGIONS), self._show_regions
         )
@@ -94,15 +101,16 @@ class WhyThisAnswer(Fold):
         self._session.selected_cell = region.cell
         self._panel.stage.fly_to(region.box, 1.3)
 
-    def _draw(self) -> None:
+    def _show_map(self) -> None:
         session, why = self._session, self.explanation
         if session.run and (result := session.visible_result) and why:
             values = cell_log_odds(result, why)
             reach = float(np.percentile(np.abs(values), 99.5)) or 1.0
             ends = session.run.model.classes[why.runner_up], session.run.model.classes[why.winner]
-            image = paint(result.grid, result.cells, np.clip(values / reach, -1, 1))
+            telling = np.abs(values) > _NEGLIGIBLE * reach
+            image = paint(result.grid, result.cells[telling], np.clip(values[telling] / reach, -1, 1))
             session.extra_map = CellMap(
-                INFLUENCE, "Counts for", result.grid, image, Ramp("RdBu", (-1, 1), ends)
+                INFLUENCE, "Counts for", result.grid, image, Ramp("coolwarm", (-1, 1), ends)
             )
             session.shown_map, session.overlays = INFLUENCE, True
 
@@ -111,16 +119,14 @@ def signed(value: float) -> str:
     return f"{value:+.2f}".replace("-", "−")
 
 
-def _bars(why: Explanation, *, detailed: bool) -> list[Bar]:
+def _bars(why: Explanation, colours: tuple[str, str], *, detailed: bool) -> list[Bar]:
     rows: list[tuple[str, float, str]] = []
     for term, shown in zip(why.terms, _rounded([term.log_odds for term in why.terms]), strict=True):
         rows.append((term.name, term.log_odds, f"{signed(shown)}  ({why.share(term):.0%})"))
         parts = _largest(term.parts) if detailed and len(term.parts) > 1 else []
         rows += [(f"    {part.name}", part.log_odds, signed(part.log_odds)) for part in parts]
     reach = max(abs(value) for _, value, _ in rows) or 1
-    # Never quite zero or more: with no negative bar, the plot would start at its left edge.
-    centred = [(name, value / reach or -1e-9, text) for name, value, text in rows]
-    return [Bar(name, value, text, ACCENT if value > 0 else WARNING) for name, value, text in centred]
+    return [Bar(name, value / reach, text, colours[value < 0]) for name, value, text in rows]
 
 
 def _largest(parts: tuple[Term, ...]) -> list[Term]:

@@ -1,0 +1,251 @@
+import json
+
+import numpy as np
+import pytest
+import shapely
+
+from tests.viewer.gui import click, press, require_gui, settle, wait_for_result, wait_until, words
+
+require_gui()
+
+from qtpy.QtCore import QEvent, QPointF, Qt
+from qtpy.QtGui import QColor, QMouseEvent
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, QComboBox, QInputDialog, QLabel
+
+from napari_emmil.pipeline.patch_lists import similar_in_cohort
+from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.quality import Quality
+from napari_emmil.store.reviews import Kind, Note, Reviews
+from napari_emmil.viewer.review import browser
+from napari_emmil.viewer.review.marking import NEW_CLASS
+from napari_emmil.viewer.review.overlay import MARKS
+from napari_emmil.viewer.review.why import INFLUENCE, WhyThisAnswer
+from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, replace_workers, saved
+
+
+@pytest.fixture
+def tab(panel, trained):
+    return open_review(panel, trained.run, trained.unseen[0])
+
+
+def shape_of(result, cell):
+    x, y, width, height = result.grid.boxes_from_cells(np.array([cell]))[0]
+    return shapely.box(x, y, x + width, y + height)
+
+
+def drag(panel, points):
+    """With the left button, through level-0 points."""
+    canvas, seen = panel.viewer.window._qt_viewer.canvas.native, panel.stage.visible_box()
+    kinds = [QEvent.Type.MouseButtonPress, *[QEvent.Type.MouseMove] * (len(points) - 1)]
+    left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
+    for kind, (x, y) in zip([*kinds, QEvent.Type.MouseButtonRelease], [*points, points[-1]], strict=True):
+        at = QPointF((x - seen.x) / seen.width * canvas.width(), (y - seen.y) / seen.height * canvas.height())
+        changed = none if kind == QEvent.Type.MouseMove else left
+        held = none if kind == QEvent.Type.MouseButtonRelease else left
+        QApplication.sendEvent(
+            canvas, QMouseEvent(kind, at, at, changed, held, Qt.KeyboardModifier.NoModifier)
+        )
+        QTest.qWait(40)  # napari drops moves that come faster
+        settle()
+
+
+def test_the_gallery_ranks_patches_and_a_click_goes_to_one(panel, tab):
+    session, gallery = panel.session, tab.browser.gallery
+    result, column = session.result, session.run.model.classes.index(session.shown_class)
+    scores = result.smoothed(session.selection.sigma)[:, column]
+    assert gallery.patches.scores.tolist() == sorted(scores, reverse=True)
+    choose(tab.browser.lists, browser.LEAST)
+    patch = click_tile(at_rest(tab), 0)
+    assert patch.cell == tuple(result.cells[scores.argmin()]) == session.selected_cell
+    seen, shape = panel.stage.visible_box(), shape_of(result, patch.cell)
+    assert (seen.x + seen.width / 2, seen.y + seen.height / 2) == pytest.approx(shape.centroid.coords[0])
+
+    wait_until(lambda: gallery.thumbnails.get(patch, gallery.patches.geometry))
+    fine, coarse = gallery.thumbnails.get(patch, gallery.patches.geometry)
+    x, y, right, bottom = shape.bounds
+    truth = session.slide.reader.read(type(seen)(x, y, right - x, bottom - y), (fine.width(),) * 2)
+    assert [QColor(fine.pixel(n, 40)).getRgb()[:3] for n in range(100)] == list(map(tuple, truth[40, :100]))
+    assert coarse != fine
+
+
+def test_keys_mark_move_on_show_on_the_slide_and_undo(panel, tab):
+    session, gallery = panel.session, tab.browser.gallery
+    about, first = session.shown_class, click_tile(tab, 0)
+    choose(tab.marking.other, "spindle-cell")
+    for key in "DXC":
+        press(panel, key)
+    assert saved(session.slide.id) == [
+        (Kind.DISCRIMINATIVE, about),
+        (Kind.NOT_DISCRIMINATIVE, about),
+        (Kind.CLASS, "spindle-cell"),
+    ]
+    entries = Reviews().entries(session.slide.id)
+    for place, entry in enumerate(entries):
+        assert entry.note.shape.equals(shape_of(session.result, gallery.patches[place].cell))
+        assert (entry.reviewer, entry.run_id) == (session.reviewer, session.run.model.id)
+    assert sorted(at_rest(tab).browser.gallery.marks) == [0, 1, 2]
+    assert "not one" in tab.report.text()
+    assert not tab.retrain.isEnabled()
+
+    for _ in range(2):
+        press(panel, "Ctrl+Z")
+    assert list(at_rest(tab).browser.gallery.marks) == [0]
+    drawn = shapely.multipoints(panel.viewer.layers[MARKS].data[:, 0, ::-1]).convex_hull
+    assert shape_of(session.result, first.cell).contains(drawn)
+    assert drawn.area > shape_of(session.result, first.cell).area / 2
+    session.close_slide()
+    assert MARKS not in panel.viewer.layers
+
+
+def test_a_key_marks_the_patch_that_is_outlined(panel, trained, tab):
+    session = panel.session
+    choose(tab.browser.lists, browser.IN_COHORT)
+    proposed = click_tile(at_rest(tab), 1)
+    assert (session.slide.id, session.selected_cell) == (proposed.source.slide_id, proposed.cell)
+    session.open_slide(trained.unseen[0])
+    press(panel, "D")
+    assert Reviews().overview() == {}
+    session.selected_cell = cell = tuple(session.result.cells[7].tolist())
+    press(panel, "D")
+    (entry,) = Reviews().entries(session.slide.id)
+    assert entry.note.shape.equals(shape_of(session.result, cell))
+
+
+def test_a_drawn_outline_and_an_artefact_limit_the_analysis(panel, trained):
+    replace_workers(panel.session)
+    tab, session = open_review(panel, trained.run, trained.unseen[1]), panel.session
+    whole, (width, height) = session.result, (session.slide.reader.width, session.slide.reader.height)
+    corners = [(x * width, y * height) for x, y in [(0.1, 0.1), (0.5, 0.1), (0.5, 0.9), (0.1, 0.9)]]
+    press(panel, "R")
+    drag(panel, corners)
+    press(panel, "O")
+    (outline,) = Reviews().entries(session.slide.id)
+    assert outline.note.shape.hausdorff_distance(shapely.Polygon(corners)) < 0.01 * width
+    inside = shapely.contains_xy(outline.note.shape, whole.grid.centres_from_cells(whole.cells))
+    assert wait_for_result(session).cells.tolist() == whole.cells[inside].tolist() != []
+    assert panel.stage.camera.mouse_pan
+
+    patch = click_tile(at_rest(tab), 2)
+    following = tab.browser.gallery.patches[3].cell
+    press(panel, "A")
+    assert wait_for_result(session).quality[patch.cell] == Quality.ARTEFACT
+    gallery = at_rest(tab).browser.gallery
+    assert gallery.patches[gallery.place].cell == following == session.selected_cell
+
+
+def test_similar_patches_are_the_nearest_in_training(panel, trained, tab):
+    patch, result = click_tile(tab, 4), panel.session.result
+    click(tab.browser.similar)
+    descriptor = result.descriptors[result.cells.tolist().index(list(patch.cell))]
+    nearest = at_rest(tab).browser.gallery.patches[0]
+    assert nearest == similar_in_cohort(trained.run, descriptor, 1)[0]
+
+
+def test_blinded_reading_shows_nothing_until_the_verdict(panel, trained):
+    session, tab = panel.session, panel.show_tab("Review")
+    seen = slide_id(trained.seen)
+    others = [
+        Note(seen, Kind.VERDICT, "hint one"),
+        Note(seen, Kind.CLASS, "mixed", shapely.box(0, 0, 99, 99)),
+    ]
+    Reviews().add(others, "another reader")
+    tab.verdict.header.setChecked(True)
+    click(tab.verdict.blinded)
+    assert session.blinded
+    open_review(panel, trained.run, trained.seen)
+    tab.history.header.setChecked(True)
+    for kind in browser.LISTS:
+        choose(tab.browser.lists, kind)
+        assert len(at_rest(tab).browser.gallery.patches) == 0
+    shown = words(tab) + words(panel.tab("Prediction")).replace(", ".join(trained.run.model.classes), "")
+    shown = shown.replace(trained.seen.name, "")
+    assert not [word for word in (*trained.run.model.classes, "hint one") if word in shown]
+    assert (tab.history.entries.count(), MARKS in panel.viewer.layers) == (0, False)
+
+    for still_blind in (True, False):
+        tab.verdict.diagnosis.clearEditText()
+        QTest.keyClicks(tab.verdict.diagnosis.lineEdit(), " Round-Cell")
+        click(tab.verdict.save)
+        choose(tab.browser.lists, browser.IN_COHORT)
+        assert {source.slide_id for source in at_rest(tab).browser.gallery.patches.sources} == {seen}
+        assert "hint one" in words(tab)
+        verdict = Reviews().of_slide(seen).verdicts[session.reviewer]
+        assert (verdict.note.text, verdict.blinded) == ("round-cell", still_blind)
+        press(panel, "Ctrl+Z")
+        assert len(at_rest(tab).browser.gallery.patches) == 0
+
+
+def test_typed_text_stays_text_and_a_comment_stays_with_its_slide(panel, trained, tab):
+    first = panel.session.slide.id
+    click_tile(tab, 0)
+    choose(tab.marking.other, NEW_CLASS)
+    dialog = tab.findChild(QInputDialog)
+    dialog.setTextValue(" <b>x</b> ")
+    dialog.accept()
+    click(tab.marking.buttons[Kind.CLASS])
+    tab.verdict.header.setChecked(True)
+    QTest.keyClicks(tab.verdict.comment, "<b>x</b> =1+1\r")
+    showing = [each for each in at_rest(tab).findChildren(QLabel) if "<b>x</b>" in each.text()]
+    assert {each.textFormat() for each in showing} == {Qt.TextFormat.PlainText}
+    tab.history.header.setChecked(True)
+    assert "&lt;b&gt;x&lt;/b&gt;" in tab.history.entries.item(1).toolTip()
+    QTest.keyClicks(tab.verdict.comment, "unfinished")
+    panel.session.open_slide(trained.unseen[2])
+    assert saved(first) == [
+        (Kind.CLASS, "<b>x</b>"),
+        (Kind.COMMENT, "<b>x</b> =1+1"),
+        (Kind.COMMENT, "unfinished"),
+    ]
+    assert list(Reviews().overview()) == [first]
+
+
+def test_qupath_classes_are_confirmed_before_import(panel, tab, tmp_path):
+    importer, path = tab.history.importer, tmp_path / "marks.geojson"
+    features = [
+        {"type": "Feature", "geometry": shapely.box(0, 0, n, n).__geo_interface__, "properties": properties}
+        for n, properties in [
+            (300, {"classification": {"name": "MIXED"}}),
+            (200, {}),
+            (99, {"classification": "Rund"}),
+        ]
+    ]
+    path.write_text(json.dumps(features)[:-9])
+    importer.read(path)
+    wait_until(lambda: "marks.geojson is damaged" in panel.session.error)
+    path.write_text(json.dumps(features))
+    importer.read(path)
+    wait_until(lambda: importer.dialog)
+    choose(importer.dialog.choices["Rund"], "Class: round-cell")
+    click(importer.dialog.confirm)
+    assert saved(panel.session.slide.id) == [(Kind.CLASS, "mixed"), (Kind.CLASS, "round-cell")]
+    tab.history.header.setChecked(True)
+    at_rest(tab).history.entries.setCurrentRow(0)
+    click(tab.history.undo)
+    assert saved(panel.session.slide.id) == []
+
+
+def test_why_this_answer_adds_up_and_leads_to_its_regions(panel, tab):
+    session, why = panel.session, panel.show_tab("Prediction").findChild(WhyThisAnswer)
+    why.header.setChecked(True)
+    wait_until(lambda: why.regions[0])
+    second, first = sorted(session.result.answer.probabilities)[-2:]
+    shown = [float(bar.text.split()[0].replace("−", "-")) for bar in why.bars.bars]
+    assert sum(shown) == pytest.approx(round(np.log(first / second), 2))
+    click(why.places[0][0])
+    assert session.selected_cell == why.regions[0][0].cell
+    click(why.draw)
+    assert panel.viewer.layers[INFLUENCE].visible
+    session.blinded = True
+    settle()
+    assert not why.isVisible()
+    assert INFLUENCE not in panel.viewer.layers or not panel.viewer.layers[INFLUENCE].visible
+
+
+def test_every_control_has_a_tooltip_and_an_empty_tab_says_what_to_do(panel):
+    tab = at_rest(panel.show_tab("Review"))
+    assert "Train a model" in words(tab)
+    controls = [
+        each for kind in (QAbstractButton, QComboBox, QAbstractItemView) for each in tab.findChildren(kind)
+    ]
+    assert [each for each in controls if each.isVisibleTo(tab) and not each.toolTip()] == []
