@@ -88,7 +88,10 @@ def compare_runs(old: Run, new: Run) -> Comparison:
 def changed_cells(old: Model, before: SlideResult, new: Model, after: SlideResult) -> Ints:
     """The rows of `after` whose most likely class is another than before. Both have the same grid."""
     rows, others = _shared_cells(before.cells, after.cells)
-    return others[_likeliest(old, before.probabilities[rows]) != _likeliest(new, after.probabilities[others])]
+    changed: Mask = _likeliest(old, before.probabilities[rows]) != _likeliest(
+        new, after.probabilities[others]
+    )
+    return others[changed]
 
 
 def _shared_cells(first: Ints, second: Ints) -> tuple[Ints, Ints]:
@@ -100,7 +103,8 @@ def _shared_cells(first: Ints, second: Ints) -> tuple[Ints, Ints]:
 
 def _likeliest(model: Model, probabilities: Floats) -> NDArray[np.str_]:
     """Names, because two runs may order their classes differently."""
-    return np.array(model.patch_classes)[probabilities.argmax(axis=1)]
+    names: NDArray[np.str_] = np.array(model.patch_classes)[probabilities.argmax(axis=1)]
+    return names
 
 
 def _agreement(model: Model, slide: TrainingSlide, cells: Ints, calls: NDArray[np.str_]) -> Mask:

@@ -74,7 +74,7 @@ class PatchList:
 
     def marks(self) -> dict[int, Note]:
         """The standing mark of each patch that has one, by its place in the list."""
-        marks = {}
+        marks: dict[int, Note] = {}
         for index in np.unique(self.rows[:, 0]):
             source, places = self.sources[index], np.flatnonzero(self.rows[:, 0] == index)
             corrections = corrections_of(source.slide_id)
