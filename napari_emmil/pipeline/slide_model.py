@@ -24,6 +24,7 @@ EVIDENCE_CHOICES = (
     ("histogram", "tails", "pooled", "attention"),
 )
 """What `pretrained` chooses among, by cross-validated log loss. Few, because that measure is noisy."""
+_PATIENTS_TO_CHOOSE = 10  # of each class; with fewer, the choice is luck
 _POOLED_PENALTY = 5.0
 _POOLED_STEPS = 50
 
@@ -40,7 +41,9 @@ class SlideModel:
 def evidence_choices(study: Study) -> tuple[tuple[str, ...], ...]:
     if study.settings.evidence:
         return (study.settings.evidence,)
-    return EVIDENCE_CHOICES if study.encoder else (("histogram",),)
+    if study.encoder is None:
+        return (("histogram",),)
+    return EVIDENCE_CHOICES if min(study.patients_by_class) >= _PATIENTS_TO_CHOOSE else EVIDENCE_CHOICES[:1]
 
 
 def fit_slide_scorers(study: Study, blocks: Collection[str]) -> None:

@@ -8,7 +8,7 @@ import pytest
 import napari_emmil
 from napari_emmil.errors import CohortError, EmmilError, StoppedError, StoreError
 from napari_emmil.mil.smoothing import Smoother
-from napari_emmil.pipeline import search
+from napari_emmil.pipeline import search, slide_model
 from napari_emmil.pipeline.classes import background_class
 from napari_emmil.pipeline.events import RoundFinished
 from napari_emmil.progress import Notice, Progress
@@ -75,6 +75,20 @@ def test_the_search_varies_only_what_the_user_left_open_on_few_locations(tiny, t
     best = min(model.search, key=lambda trial: trial.log_loss)
     assert len(model.search) > 4
     assert model.selection.p2 >= best.p2
+
+
+def test_more_evidence_is_taken_where_validation_favours_it_and_can_tell(
+    tiny, pretrained_run, tmp_path, monkeypatch
+):
+    assert pretrained_run.model.evidence == ("histogram", "tails")
+    monkeypatch.setattr(slide_model, "_PATIENTS_TO_CHOOSE", 6)
+    monkeypatch.setattr(slide_model, "EVIDENCE_CHOICES", ((), ("pooled",)))
+    header, *rows = tiny.labels.read_text().splitlines()
+    (tmp_path / "labels.csv").write_text(
+        "\n".join([f"{header},noise", *(f"{r},{i // 3}" for i, r in enumerate(rows))])
+    )
+    run = tiny.train(tmp_path / "run", tmp_path / "labels.csv", covariates=["noise"], **PRETRAINED)
+    assert run.model.evidence == ("pooled",)
 
 
 def test_row_order_does_not_matter_and_the_seed_does(tiny, pretrained_run, tmp_path):
