@@ -7,6 +7,7 @@ from napari_emmil.pipeline.fitting import Fitted
 from napari_emmil.pipeline.judge import Judge, descriptors
 from napari_emmil.pipeline.study import Study
 from napari_emmil.store.model import TrainingSlide
+from napari_emmil.store.results import blend_scales
 from napari_emmil.store.runs import SlideRounds
 
 
@@ -17,6 +18,8 @@ def training_slides(study: Study, fitted: Fitted) -> tuple[TrainingSlide, ...]:
     return tuple(
         TrainingSlide(
             name=sample.entry.name,
+            path=sample.entry.path.absolute(),
+            grid=sample.grid,
             slide_id=sample.entry.slide_id,
             patient=sample.entry.patient,
             label=sample.entry.label,
@@ -30,7 +33,7 @@ def training_slides(study: Study, fitted: Fitted) -> tuple[TrainingSlide, ...]:
 
 
 def slide_rounds(study: Study, fitted: Fitted) -> dict[str, SlideRounds]:
-    ensemble, judge = study.ensemble, Judge(fitted.model, fitted.weights)
+    ensemble, patch_model = study.ensemble, Judge(fitted.model, fitted.weights).patch_model
     seen_at = {
         bag.key: (member, place)
         for member in ensemble.members
@@ -40,12 +43,15 @@ def slide_rounds(study: Study, fitted: Fitted) -> dict[str, SlideRounds]:
     for sample, bag, fold in zip(study.samples, study.bags, ensemble.folds, strict=True):
         member, place = seen_at.get(bag.key, (0, 0))
         rounds = [stage.rounds[member] for stage in fitted.history.stages] if bag.key in seen_at else []
-        embeddings, shape = sample.embeddings(fitted.network), (len(rounds), len(bag.coords))
+        features, shape = fitted.features[bag.key], (len(rounds), len(bag.coords))
+        outputs = None if study.encoder else sample.embeddings(fitted.network)  # heads need only the features
+        vectors, index = (outputs.vectors, outputs.index) if outputs else ((), ())
+        by_scale = patch_model.by_scale(vectors, index, features, max(fold, 0))
         replays[bag.key] = SlideRounds(
             cells=bag.coords,
             maps=np.array([each.probabilities[place] for each in rounds], np.float32).reshape(shape),
             kept=np.array([each.kept[place] for each in rounds], bool).reshape(shape),
-            probabilities=judge.probabilities(embeddings.vectors, embeddings.index, [max(fold, 0)]),
-            descriptors=descriptors(fitted.features[bag.key]),
+            probabilities=blend_scales(by_scale, fitted.model.scale_weights),
+            descriptors=descriptors(features),
         )
     return replays

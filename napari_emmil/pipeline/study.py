@@ -137,7 +137,9 @@ class Study:
 
     def _bag(self, sample: Sample) -> Bag:
         entry, label = sample.entry, self.model.classes.index(sample.entry.label)
-        fixes = sample.corrections.fixes(sample.grid, sample.cells, self.model.patch_classes, label)
+        fixes = sample.corrections.fixes(
+            sample.grid, sample.cells, self.model.patch_classes, label, self.model.background
+        )
         return Bag(entry.slide_id, sample.cells, label, entry.patient, fixes)
 
     def _split(self, bags: Sequence[Bag]) -> Ints:

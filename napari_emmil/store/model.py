@@ -10,7 +10,7 @@ from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.regression import Feature, Regression
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.settings import Settings
-from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.slides.geometry import Grid, PatchGeometry
 
 HexId = Annotated[str, Field(pattern="^[0-9a-f]{8,64}$")]
 """Ids become file names, so a stranger's run must not be able to put a path in one."""
@@ -94,6 +94,8 @@ class Model(Record):
 
 class TrainingSlide(Record):
     name: str
+    path: Path
+    grid: Grid
     slide_id: HexId
     patient: str
     label: str

@@ -46,6 +46,7 @@ def make_run(folder, classes=CLASSES, *, labels=None, sigma=0.0, **settings):
         patients_by_class=(7,) * len(classes),
     )
     unused = dict.fromkeys(["mpp", "held_out_by", "regression_fold", "probabilities"])
+    unused |= {"path": folder, "grid": Grid(1, 1, 64, 64, SPACING)}
     training = Training(
         labels=folder / "labels.csv",
         slides_folder=folder,
