@@ -91,6 +91,8 @@ class Panel(QObject):
         docks = [self._dock(self.tabs[title]) for title in TABS if title in self.tabs]
         first, *others = [each for each in docks if each and not each.isFloating()] or [dock]
         for other in others:
+            # Out of the tabs first, or Qt 6 leaves it where it was.
+            self.window.addDockWidget(self.window.dockWidgetArea(first), other)
             self.window.tabifyDockWidget(first, other)
         dock.show()
         dock.raise_()

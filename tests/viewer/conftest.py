@@ -7,7 +7,7 @@ import pytest
 
 from napari_emmil.slides.synthetic import draw_demo_cohort
 from napari_emmil.store.runs import Run
-from tests.viewer.gui import require_gui, settle
+from tests.viewer.gui import raised, require_gui, settle
 
 TRAIN = """
 import sys
@@ -58,7 +58,6 @@ def window(tmp_path_factory, private_folders):
 @pytest.fixture
 def panel(window, tmp_path, monkeypatch):
     """The window's panel, with no slide, run, cohort or review. An exception in a slot fails the test."""
-    raised = []
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: raised.append(error))
     monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "reviews"))
     opacity = window.session.opacity
@@ -75,5 +74,6 @@ def panel(window, tmp_path, monkeypatch):
     session.cohort, session.paths, session.result_folders = None, (), ()
     session.blinded, session.overlays, session.shown_map, session.opacity = False, True, PROBABILITY, opacity
     settle()
-    if raised:
-        raise raised[0]
+    errors, raised[:] = list(raised), []
+    if errors:
+        raise errors[0]

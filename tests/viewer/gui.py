@@ -7,6 +7,9 @@ import pytest
 
 from napari_emmil.viewer.display import display_problem
 
+raised = []
+"""What Qt's slots have raised during the present test."""
+
 
 def require_gui():
     if problem := display_problem():
@@ -28,6 +31,8 @@ def settle():
 def wait_until(condition, seconds=300, step=settle):
     deadline = time.monotonic() + seconds
     while not condition():
+        if raised:
+            raise raised[0]
         assert time.monotonic() < deadline, "gave up waiting"
         step()
         time.sleep(0.01)
