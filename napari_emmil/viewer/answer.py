@@ -30,7 +30,7 @@ class AnswerView(QWidget):
         self.histogram = Bars("The patch histogram: each class's mean probability over all tissue patches.")
         sides = halves(
             column(label("Whole slide", style="heading"), self.probabilities),
-            column(label("Its patches, on average", style="heading"), self.histogram),
+            column(label("Average patch", style="heading"), self.histogram),
         )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)

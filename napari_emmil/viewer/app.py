@@ -6,7 +6,8 @@ from typing import Any
 
 import napari
 from napari.settings import get_settings
-from qtpy.QtCore import QSize
+from qtpy.QtCore import QPropertyAnimation, QSize
+from qtpy.QtWidgets import QDialog, QMainWindow
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.slides.files import expand_slides
@@ -15,6 +16,7 @@ from napari_emmil.viewer.panel import PLUGIN, panel_of
 from napari_emmil.viewer.reader import SCANNER_SUFFIXES
 
 _COMFORTABLE = QSize(1366, 768)
+_TITLE_BAR = 40
 
 
 def open_viewer(
@@ -39,16 +41,12 @@ def open_viewer(
     panel.dock_all()
     viewer.show()
     window = panel.window
-    if screen := window.screen():
-        window.resize(window.size().expandedTo(_COMFORTABLE).boundedTo(screen.availableSize()))
+    _make_room(window)
     panel.show_tab("Prediction" if paths else "Train" if labels and not loaded else "Slides")
     window.setFocus()  # not in a text box, where the keys would not work
-    train = panel.tab("Train")
-    for box, path in ((train.labels, labels), (train.slides, slides_folder)):
-        if path:
-            box.value = Path(path).absolute()
+    panel.session.use_run(loaded)
+    panel.tab("Train").choose(*(Path(path).absolute() if path else None for path in (labels, slides_folder)))
     with panel.reporting():
-        panel.session.use_run(loaded)
         for folder in results:
             panel.session.add_results(Path(folder))
     with panel.reporting():
@@ -60,6 +58,18 @@ def view(*arguments: Any, **options: Any) -> None:
     """`open_viewer`, and wait until the window is closed."""
     _viewer = open_viewer(*arguments, **options)  # napari closes a viewer that nothing refers to
     napari.run()
+
+
+def _make_room(window: QMainWindow) -> None:
+    wanted, screen = window.size().expandedTo(_COMFORTABLE), window.screen()
+    window.resize(wanted.boundedTo(screen.availableSize()) if screen else wanted)
+    if screen and wanted.height() + _TITLE_BAR > screen.availableSize().height():
+        window.showMaximized()  # or the title bar pushes its foot off the screen
+    # A notice that napari shows at start-up slides to the old corner, which is now the middle of the slide.
+    for dialog in window.findChildren(QDialog):
+        if move := getattr(dialog, "move_to_bottom_right", None):
+            for animation in dialog.findChildren(QPropertyAnimation):
+                animation.finished.connect(move)
 
 
 def _prefer_our_reader() -> None:

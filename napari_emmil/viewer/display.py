@@ -18,7 +18,7 @@ _PROBE = "from qtpy import QtGui; app = QtGui.QGuiApplication([]); assert QtGui.
 def display_problem() -> str | None:
     """Why no window can open, with the remedy; None if one can."""
     if not any(map(find_spec, ("PyQt5", "PyQt6", "PySide6"))):
-        return "Qt is not installed. Install it with: pip install 'napari-emmil[pyqt5]'"
+        return 'Qt is not installed. In the project\'s folder, run: pip install ".[pyqt5]"'
     if sys.platform != "linux":
         return None
     if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):

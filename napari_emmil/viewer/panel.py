@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import napari
 from npe2 import PluginManager
 from qtpy.QtCore import QEvent, QObject, Qt, Signal  # type: ignore[attr-defined]
-from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabWidget
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.viewer.heatmaps import Heatmaps
@@ -94,6 +94,8 @@ class Panel(QObject):
             # Out of the tabs first, or Qt 6 leaves it where it was.
             self.window.addDockWidget(self.window.dockWidgetArea(first), other)
             self.window.tabifyDockWidget(first, other)
+        for bar in self.window.findChildren(QTabBar):
+            bar.setDrawBase(False)  # napari's style leaves it as a stray white line
         dock.show()
         dock.raise_()
         self.window.resizeDocks([dock], [WIDTH], Qt.Orientation.Horizontal)

@@ -1,16 +1,29 @@
 """File dialogs that do not block the event loop."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QWidget
+
+from napari_emmil.store.runs import Run
+from napari_emmil.viewer.session import Session
+
+RUN_TIP = "Choose the folder that a training wrote (a run)."
 
 
 def pick_folder(parent: QWidget, title: str, on_pick: Callable[[Path], object]) -> None:
     dialog = _dialog(parent, title, on_pick)
     dialog.setFileMode(QFileDialog.FileMode.Directory)
     dialog.open()
+
+
+def pick_run(parent: QWidget, session: Session) -> None:
+    def load(folder: Path) -> None:
+        session.jobs.in_thread(partial(Run, folder), session.use_run)
+
+    pick_folder(parent, "Choose the folder of a trained model", load)
 
 
 def pick_target(parent: QWidget, title: str, name: str, kind: str, on_pick: Callable[[Path], object]) -> None:

@@ -1,5 +1,6 @@
 """The Prediction tab: the slide, the answer and the next step."""
 
+from functools import partial
 from pathlib import Path
 
 import napari
@@ -8,11 +9,11 @@ from qtpy.QtWidgets import QFileDialog
 from napari_emmil.export.areas import analysed_mm2, left_out_mm2
 from napari_emmil.slides.files import SLIDE_SUFFIXES
 from napari_emmil.slides.quality import Quality
-from napari_emmil.store.runs import Run
 from napari_emmil.viewer.answer import AnswerView
 from napari_emmil.viewer.controls import button, label, row, show_text
 from napari_emmil.viewer.exports import ExportButton
 from napari_emmil.viewer.map_controls import MapControls
+from napari_emmil.viewer.pickers import RUN_TIP, pick_folder, pick_run
 from napari_emmil.viewer.review.why import WhyThisAnswer
 from napari_emmil.viewer.scale_dialog import ScaleDialog
 from napari_emmil.viewer.tab import Tab
@@ -24,12 +25,12 @@ class PredictionTab(Tab):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
         open_tip = "Open a whole-slide image. You can also drop one on the window."
-        load_tip = "Choose the folder that a training wrote (a run)."
+        ask_run = partial(pick_run, self, self.session)
         self.name, self.hint = label(style="heading"), label()
         self.problem = label(style="warning")
         self.steps = {
             "open": button("Open a slide…", open_tip, self._ask_slides, primary=True),
-            "load": button("Load a model…", load_tip, self._ask_run, primary=True),
+            "load": button("Load a model…", RUN_TIP, ask_run, primary=True),
             "train": button("Train a model", "Go to the Train tab.", lambda: self.panel.show_tab("Train")),
             "scale": button(
                 "Give the scale…", "Type the slide's µm per pixel.", self._ask_scale, primary=True
@@ -55,7 +56,7 @@ class PredictionTab(Tab):
             self.model,
             row(
                 button("Slide…", open_tip, self._ask_slides),
-                button("Model…", load_tip, self._ask_run),
+                button("Model…", RUN_TIP, ask_run),
                 button("Results…", results_tip, self._ask_results),
             ),
             label("For research, not for diagnosis.", style="hint"),
@@ -104,14 +105,12 @@ class PredictionTab(Tab):
         with self.panel.reporting():
             self.session.open_slides([Path(name) for name in names])
 
-    def _ask_run(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose the folder of a trained model"):
-            self.session.jobs.in_thread(lambda: Run(folder), self.session.use_run)
-
     def _ask_results(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a folder that “emmil predict” wrote"):
+        def add(folder: Path) -> None:
             with self.panel.reporting():
-                self.session.add_results(Path(folder))
+                self.session.add_results(folder)
+
+        pick_folder(self, "Choose a folder that “emmil predict” wrote", add)
 
     def _ask_scale(self) -> None:
         slide = self.session.slide

@@ -34,7 +34,7 @@ def _train_demo(viewer: napari.Viewer) -> None:
         if panel.session.run is None:
             panel.session.use_run(Run(demo.run))
         if not train.labels.line_edit.value:
-            train.labels.value, train.slides.value = demo.labels, demo.slides
+            train.choose(demo.labels, demo.slides)
 
     if panel.session.run is None:
         folder = cache_folder() / "sample" / "demo"

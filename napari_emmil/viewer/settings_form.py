@@ -68,27 +68,43 @@ class SettingsForm:
         self._classes = [name for name in classes if name not in _BACKGROUNDS]
         self["background_class"].reset_choices()
 
-    def settings(self) -> Settings:
-        """Raises `EmmilError` for what cannot be a setting."""
-        defaults = Settings()
-        options: dict[str, Any] = {
-            name: self[name].value for name in ("preset", "background_class", "corrections")
-        }
-        options["encoder"] = self["encoder"].value.strip() or defaults.encoder
-        options |= {name: self._number(name, getattr(defaults, name)) for name in _NUMBERS}
-        options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}
-        scales = self._number("fine", defaults.mpp[0]), self._number("coarse", defaults.mpp[1])
-        options["mpp"] = scales if self["two_scales"].value else scales[:1]
-        options["keep"] = tuple(name for name in get_args(Filter) if not self[name].value)
-        return take_options(Settings, options)
+    def show(self, settings: Settings) -> None:
+        """Fill in what differs from the defaults, and empty the other boxes."""
+        given = settings.model_dump(exclude_defaults=True)
+        given |= zip(("fine", "coarse"), given.get("mpp", ()), strict=False)
+        self.offer_backgrounds(list(dict.fromkeys([*self._classes, settings.background_class])))
+        for name in ("preset", "background_class"):
+            self[name].value = getattr(settings, name)
+        self["encoder"].value = given.get("encoder", "")
+        for name in ("fine", "coarse", *_NUMBERS):
+            self[name].value = f"{given[name]:.12g}" if name in given else ""
+        for name in _LISTS:
+            self[name].value = ", ".join(given.get(name, ()))
+        self["two_scales"].value = len(settings.mpp) > 1
+        for name in get_args(Filter):
+            self[name].value = name not in settings.keep
 
-    def _number(self, name: str, default: float | None) -> float | None:
-        text = self[name].value.strip()
-        if text and parse_number(text) is None:
+    def settings(self) -> Settings:
+        """Raises `EmmilError` for what cannot be a setting. An empty box stays unset: features may decide."""
+        options: dict[str, Any] = {name: self._number(name) for name in _NUMBERS}
+        options |= {name: self[name].value for name in ("preset", "background_class", "corrections")}
+        options["encoder"] = self["encoder"].value.strip() or None
+        options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}
+        typed = [self._number("fine"), self._number("coarse")][: 1 + self["two_scales"].value]
+        if typed != [None, None]:
+            pairs = zip(typed, Settings().mpp, strict=False)
+            options["mpp"] = tuple(default if mpp is None else mpp for mpp, default in pairs)
+        options["keep"] = tuple(name for name in get_args(Filter) if not self[name].value) or None
+        return take_options(Settings, {name: value for name, value in options.items() if value is not None})
+
+    def _number(self, name: str) -> float | None:
+        if not (text := self[name].value.strip()):
+            return None
+        if (number := parse_number(text)) is None:
             raise EmmilError(
                 f"“{self[name].label}” is “{text}”. Type a number, or empty the box for the default."
             )
-        return parse_number(text) if text else default
+        return number
 
     def _add_box(self, name: str, title: str, default: object, tip: str = "") -> None:
         box = LineEdit()

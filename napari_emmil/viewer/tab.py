@@ -43,6 +43,8 @@ class Tab(QWidget):
         self.session = self.panel.session
         self._watched: list[tuple[SignalInstance, Callable[..., object]]] = []
         content = QWidget()
+        # napari's style leaves a list's empty tick boxes invisible.
+        content.setStyleSheet("QAbstractItemView::indicator:unchecked { border: 1px solid gray; }")
         self.body = QVBoxLayout(content)
         self.body.setContentsMargins(8, 4, 8, 4)
         self.body.setSpacing(6)

@@ -1,5 +1,6 @@
 """The Train tab: from a label table and a folder of slides to a model."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import napari
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QPlainTextEdit
 
+from napari_emmil.cohort.cohort import Problem
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.progress import Event
 from napari_emmil.store.runs import INDEX
@@ -32,6 +34,7 @@ from napari_emmil.viewer.tab import Tab
 from napari_emmil.viewer.table_form import TableForm, chosen_path, form_of, path_box
 
 _TYPING_MILLISECONDS = 350
+_HIDDEN = "The check found something, which is not shown in blinded reading (Review tab)."
 _INTRODUCTION = (
     "Choose a table of diagnoses and the folder of its slides. "
     "The table needs the columns “slide” and “label”, and should have “patient”."
@@ -106,8 +109,19 @@ class TrainTab(Tab):
         self.out.changed.connect(self._show_plan)
         self.listen(self.session.events.slide, self._recheck_scale, 0)
         self.listen(self.session.jobs.changed, self._show_notices)
+        self.watch(self._show_check, "blinded")
+        self.watch(self._show_notices, "blinded")
         self.watch(self._show_plan, "training")
         self.watch(self._show_history, "history", "training")
+
+    def choose(self, labels: Path | None, slides: Path | None) -> None:
+        """Fill in the form. With the loaded model's own table, its settings come along."""
+        for box, path in ((self.labels, labels), (self.slides, slides)):
+            if path:
+                box.value = path
+        run = self.session.run
+        if run and run.training and run.training.labels == labels:
+            self.settings_form.show(run.model.settings)
 
     def release(self) -> None:
         self._pause.stop()
@@ -129,6 +143,7 @@ class TrainTab(Tab):
     def _check(self) -> None:
         labels, slides = chosen_path(self.labels), chosen_path(self.slides)
         if labels is None:
+            self._latest = None
             self.cohort_view.describe(None, ())
             return
         try:
@@ -149,8 +164,7 @@ class TrainTab(Tab):
         if plan.request is not self._request:
             return
         self.plan = self._latest = plan
-        self.table_form.show(plan.preview)
-        self.cohort_view.describe(plan.cohort, plan.problems)
+        self._show_check()
         if plan.cohort:
             self.settings_form.offer_backgrounds(plan.cohort.classes)
             self.session.cohort = plan.cohort
@@ -161,6 +175,14 @@ class TrainTab(Tab):
         elif plan.preview.columns and "label" not in plan.preview.roles:
             self.folds[0].header.setChecked(True)
         self._show_plan()
+
+    def _show_check(self) -> None:
+        """The list of slides and the wording of problems name labels, which a blinded reader must not see."""
+        if plan := self._latest:
+            blinded = self.session.blinded
+            self.table_form.show(replace(plan.preview, slides=()) if blinded else plan.preview)
+            problems = [Problem(each.severity, None, _HIDDEN) if blinded else each for each in plan.problems]
+            self.cohort_view.describe(plan.cohort, problems)
 
     def _show_plan(self) -> None:
         plan, out = self.plan, chosen_path(self.out)
@@ -191,7 +213,7 @@ class TrainTab(Tab):
         self._started = self.session.training or self._started
         shown = set(map(str, self._latest.problems)) if self._latest else set()
         notices = [text for text in self._started.notices if text not in shown] if self._started else []
-        show_text(self.notices, "\n".join(notices[-3:]))
+        show_text(self.notices, "" if self.session.blinded else "\n".join(notices[-3:]))
 
     def _copy(self) -> None:
         self.command.selectAll()
@@ -211,7 +233,7 @@ class TrainTab(Tab):
     def _train(self, out: Path, *, overwrite: bool) -> None:
         if self.plan:
             request = self.plan.request
-            options = request.settings.model_dump() | request.table.model_dump()
+            options = request.settings.model_dump(exclude_unset=True) | request.table.model_dump()
             options |= {"device": self.settings_form["device"].value, "overwrite": overwrite}
             arguments = request.labels, request.slides, out
             self.session.start_training(

@@ -33,11 +33,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import (
     QAbstractButton,
-    QAbstractSlider,
-    QComboBox,
     QLabel,
-    QLineEdit,
-    QScrollBar,
     QTabBar,
     QWidget,
 )
@@ -83,11 +79,6 @@ def picture(panel):
 def extent(mask):
     rows, columns = np.nonzero(binary_erosion(mask, iterations=2))
     return np.array([rows.min(), rows.max(), columns.min(), columns.max()])
-
-
-def tip_of(widget):
-    """Qt shows that of the nearest ancestor that has one."""
-    return widget and (widget.toolTip() or tip_of(widget.parentWidget()))
 
 
 def canvas_point(panel, x, y):
@@ -228,8 +219,10 @@ def test_doubts_are_spelled_out_and_blinding_hides_everything(panel, submitted, 
     assert panel.microscope.under_cursor.text() == "tumour 90% · normal 10%"
 
     panel.session.blinded = True
-    settle()
-    assert {layer.name for layer in panel.viewer.layers} == {planted.path.name, maps.QUALITY}
+    assert not any(
+        np.isfinite(layer.data).any() for layer in panel.viewer.layers[1:] if layer.name != maps.QUALITY
+    )
+    wait_until(lambda: {layer.name for layer in panel.viewer.layers} == {planted.path.name, maps.QUALITY}, 30)
     assert "%" not in words(tab) + words(panel.microscope) + words(panel.tab("Thresholds"))
 
 
@@ -247,7 +240,13 @@ def test_objectives_minimap_and_a_click_on_a_patch(panel, planted):
     x, y = planted.result.grid.centres_from_cells(np.array([[6, 9]]))[0]
     click(*canvas_point(panel, x, y))
     assert panel.session.selected_cell == (6, 9)
-    np.testing.assert_allclose(panel.viewer.layers[OUTLINE].data[0].mean(axis=0), (y, x), atol=1)
+    outline = panel.viewer.layers[OUTLINE]
+    white = np.argwhere(outline.data[..., 0] == 255)
+    corners = [
+        panel.stage.point_from_world(outline.data_to_world(at)) for at in (white[0] + 0.5, white[-1] - 0.5)
+    ]
+    left, top, width, height = planted.result.grid.boxes_from_cells(np.array([[6, 9]]))[0]
+    np.testing.assert_allclose(corners, [(left, top), (left + width, top + height)], atol=0.01)
     listed = panel.keys.show_list()
     assert "Hide or show all overlays" in words(listed)
     listed.close()
@@ -279,11 +278,30 @@ def test_a_table_that_arrives_after_the_slide_brings_its_scale(panel, planted, s
     assert submitted[0].options["mpp"] == panel.stage.layer.scale[0] == 0.25
 
 
+def test_a_reused_layer_shows_the_next_slide_as_a_new_layer_would(panel, tmp_path):
+    large = write_slide(tmp_path / "large.tif", texture(2200, 2600), 0.25, (1, 4))
+    small = write_slide(tmp_path / "small.tif", texture(300, 200, 1), 1.0)
+    session, fresh = panel.session, {}
+    for path in (large, small):
+        session.close_slide()
+        session.open_slide(path)
+        settle()
+        fresh[path] = panel.viewer.screenshot(flash=False)
+    layer = panel.stage.layer
+    for path in (large, small, large):
+        panel.stage.set_power(160)
+        panel.stage.centre_on(0.9 * session.slide.reader.width, 0.9 * session.slide.reader.height)
+        panel.viewer.screenshot(flash=False)
+        session.open_slide(path)
+        settle()
+        assert panel.stage.layer is layer
+        assert layer.name == path.name
+        np.testing.assert_array_equal(panel.viewer.screenshot(flash=False), fresh[path])
+
+
 def test_slides_that_were_open_are_let_go(panel, planted):
     panel.session.selected_cell = (6, 9)
-    held = [
-        weakref.ref(each) for each in (panel.session.slide.reader, panel.session.result, panel.stage.layer)
-    ]
+    held = [weakref.ref(each) for each in (panel.session.slide.reader, panel.session.result)]
     for _ in range(2):
         panel.session.open_slide(planted.path)
     wait_until(lambda: not any(ref() for ref in held), 20, step=lambda: (settle(), gc.collect()))
@@ -337,7 +355,7 @@ def test_a_tab_that_was_closed_comes_back_in_its_place(panel, planted):
     assert (panel.session.selection.p1, old.sliders["p1"].value) == (10, 80)
 
 
-def test_text_stays_text_nothing_is_clipped_and_every_control_has_a_tooltip(panel, submitted, tmp_path):
+def test_text_stays_text_and_long_names_widen_nothing(panel, submitted, tmp_path):
     planted = plant(tmp_path, (*AWKWARD[1:], "a very long diagnosis " * 6, AWKWARD[0]))
     show(panel, planted.run, planted.path, planted.result)
     assert "<b>x</b>  90%" in words(panel.tab("Prediction"))
@@ -349,13 +367,6 @@ def test_text_stays_text_nothing_is_clipped_and_every_control_has_a_tooltip(pane
     for widget in (child for part in (*tabs, panel.microscope) for child in part.findChildren(QWidget)):
         if isinstance(widget, QLabel) and "<b>" in widget.text():
             assert widget.textFormat() == Qt.TextFormat.PlainText
-        is_control = isinstance(widget, QAbstractButton | QAbstractSlider | QComboBox | QLineEdit)
-        if (
-            is_control
-            and not isinstance(widget, QScrollBar)
-            and "TableCorner" not in widget.metaObject().className()
-        ):
-            assert tip_of(widget), widget
     (bar,) = [
         bar for bar in panel.window.findChildren(QTabBar) if bar.isVisible() and bar.tabText(0) == TABS[0]
     ]

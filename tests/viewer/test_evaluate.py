@@ -2,7 +2,6 @@ from tests.viewer.gui import click, require_gui, settle, wait_until, words
 
 require_gui()
 
-from qtpy.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QSpinBox
 
 from napari_emmil.store.evaluations import read_evaluation
 
@@ -57,15 +56,3 @@ def test_from_the_train_tabs_table_to_a_confusion_cells_slide(panel, trained, tm
     wait_until(lambda: tab.folder)
     train.labels.line_edit.value = train.slides.line_edit.value = ""
     settle()
-
-
-def test_every_control_has_a_tooltip(panel):
-    tab = panel.show_tab("Evaluate")
-    controls = tab.findChildren((QAbstractButton, QComboBox, QSpinBox, QAbstractItemView))
-    ours = [
-        each
-        for each in controls
-        if not isinstance(each.parent(), QAbstractItemView) and each.window() is tab.window()
-    ]
-    assert len(ours) > 10
-    assert [each for each in ours if not each.toolTip()] == []

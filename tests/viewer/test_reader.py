@@ -91,4 +91,4 @@ def test_with_no_display_the_remedy_is_named(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     assert "xvfb-run" in display.display_problem.__wrapped__()
     monkeypatch.setattr(display, "find_spec", lambda name: None)
-    assert "napari-emmil[pyqt5]" in display.display_problem.__wrapped__()
+    assert 'pip install ".[pyqt5]"' in display.display_problem.__wrapped__()

@@ -14,6 +14,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
+from napari_emmil.settings import Settings
 from napari_emmil.store.reviews import Kind
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.exports import ExportButton
@@ -32,13 +33,11 @@ def training(panel, trained):
     """The Train tab, set up for the synthetic cohort. The window is shared, so it is emptied afterwards."""
     replace_workers(panel.session)
     tab = panel.show_tab("Train")
-    settings = {"encoder": trained.encoder, "patch_size": 64, "fine": 1, "coarse": 4, "p1": 30, "p2": 30}
-    settings |= {"rounds": 2, "inner_folds": 2}
-    for name, value in settings.items():
-        tab.settings_form[name].value = str(value)
+    tab.settings_form.show(trained.run.model.settings)
     yield tab
-    for box in (tab.labels, tab.slides, tab.out, *(tab.settings_form[name] for name in settings)):
+    for box in (tab.labels, tab.slides, tab.out):
         box.value = ""
+    tab.settings_form.show(Settings())
     panel.tab("Slides").order.setCurrentIndex(0)
 
 

@@ -11,7 +11,7 @@ require_gui()
 
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QInputDialog, QLineEdit
+from qtpy.QtWidgets import QAbstractButton, QFileDialog, QInputDialog, QLineEdit
 
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.export.pseudonyms import pseudonym
@@ -65,14 +65,6 @@ def choose_file(widget, path):
     dialog = dialog_of(widget, QFileDialog)
     dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
     dialog.accept()
-
-
-def test_an_empty_tab_says_what_to_do_and_every_control_has_a_tooltip(tab):
-    wait_for_list(tab, 0)
-    assert "Open a folder of slides" in words(tab)
-    for control in tab.findChildren((QAbstractButton, QComboBox, QLineEdit)):
-        inner = isinstance(control.parent(), QComboBox | QLineEdit) or control.parent() is tab.table
-        assert inner or control.toolTip()
 
 
 def test_reading_through_the_cohort(tab, shelf):

@@ -8,9 +8,11 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import StoppedError
 from napari_emmil.pipeline.checking import check
 from napari_emmil.pipeline.estimate import estimate
+from napari_emmil.pipeline.stored import settings_for
 from napari_emmil.settings import Settings, take_options
 from napari_emmil.viewer.command import training_command
 from napari_emmil.viewer.outputs import free_folder, suggest_output
+from tests.archive.test_foreign_features import ALIGNED, write_cohort
 from tests.export.planted import make_run
 from tests.slide_files import texture, write_slide
 from tests.viewer.gui import click, wait_until, words
@@ -34,7 +36,7 @@ def tab(panel, monkeypatch):
     yield tab
     for box in (tab.labels, tab.slides, tab.out):
         box.line_edit.value = ""
-    tab.settings_form["patch_size"].value = ""
+    tab.settings_form.show(Settings())
     tab.folds[0].header.setChecked(False)
 
 
@@ -67,6 +69,7 @@ def test_a_real_sheet_is_mended_in_the_form_and_a_run_is_not_replaced_unasked(pa
     assert "GBM 4 slides, 4 patients, normal 3 slides, 3 patients" in words(tab)
     assert "“normal” is the background" in words(tab)
     assert "is rare" in tab.cohort_view.problems.toPlainText()
+    assert "leave it out. See “Columns and labels”" in tab.cohort_view.problems.toPlainText()
     assert "--merge glioblastoma=GBM --leave-out 'see <b>note</b>'" in tab.command.toPlainText()
 
     tab.settings_form["patch_size"].value = "big"
@@ -108,10 +111,42 @@ def test_a_suggested_folder_is_never_a_run_and_never_among_the_slides(tmp_path):
     assert suggest_output(tmp_path / "t.csv", slides) == free_folder(first) == tmp_path / "t-model-2"
 
 
-def test_the_estimate_counts_the_tissue_of_small_slides(sheet):
-    cohort = check(sheet, sheet.parent / "slides", label_column="Befund")
-    small, paper = (
-        estimate(cohort, Settings(patch_size=64, mpp=(0.5,), preset=p)) for p in ("pretrained", "paper")
-    )
-    assert small.disk_bytes == pytest.approx(8 * 16 * 1024 * 2, rel=0.15)  # 16 cells of 1024 float16 each
-    assert paper.seconds > small.seconds
+def test_the_estimate_counts_the_tissue_of_small_slides(trained):
+    settings = trained.run.model.settings
+    cohort = check(trained.labels, trained.slides)
+    small, large = (estimate(cohort, settings.model_copy(update={"locations": n})) for n in (16, 10**5))
+    assert large == estimate(cohort, settings)  # no slide has that much tissue
+    assert small.disk_bytes < large.disk_bytes
+    assert small.seconds < large.seconds
+
+
+def test_a_folder_of_features_decides_the_geometry_and_needs_no_encoder(panel, tab, tmp_path, monkeypatch):
+    labels, features = write_cohort(tmp_path, "TRIDENT")
+    tab.choose(labels, features)
+    plan = checked(tab)
+    patches = len(plan.cohort.entries) * len(ALIGNED)
+    assert estimate(plan.cohort, Settings(patch_size=2048)) == plan.estimate
+    assert estimate(plan.cohort, Settings(locations=patches)) == plan.estimate
+    submitted = []
+    monkeypatch.setattr(panel.session.jobs, "submit", submitted.append)
+    click(tab.start)
+    (job,) = submitted
+    job.on_error(StoppedError())
+    settings = settings_for(plan.cohort, take_options(Settings, job.options))
+    assert (settings.patch_size, settings.mpp) == (64, (0.5,))
+
+
+def test_a_runs_own_table_brings_its_settings(panel, tab, trained):
+    panel.session.use_run(trained.run)
+    tab.choose(trained.labels, trained.slides)
+    assert checked(tab).request.settings == trained.run.model.settings
+
+
+def test_blinded_reading_hides_which_slide_has_which_label(panel, tab, sheet):
+    sheet.write_text(sheet.read_text().replace("Befund", "label") + "s0;p0;normal\n")
+    tab.choose(sheet, sheet.parent / "slides")
+    checked(tab)
+    for blinded in (False, True, False):
+        panel.session.blinded = blinded
+        assert ("s0" in words(tab) + tab.cohort_view.problems.toPlainText()) != blinded
+        assert bool(tab.table_form.slides.rowCount()) != blinded

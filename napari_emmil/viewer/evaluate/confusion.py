@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QListWidget, QListWidgetItem, QTableWidget, QVBoxLayo
 
 from napari_emmil.export.pages import percent
 from napari_emmil.store.evaluations import Evaluation, Scoring, TestedSlide
-from napari_emmil.viewer.controls import ACCENT, label, show_text, tooltip
+from napari_emmil.viewer.controls import ACCENT, counted, label, show_text, tooltip
 from napari_emmil.viewer.evaluate.tables import cell_at, figure_table, fill_figures
 
 _WRONG = "#d55e00"
@@ -109,4 +109,4 @@ class Confusion(QWidget):
 
 def _describe(scoring: Scoring, row: int, column: int, count: int) -> str:
     said = f"predicted “{scoring.classes[column]}”" if column < len(scoring.classes) else "with no answer"
-    return f"{count:,} {scoring.level}{'s' * (count != 1)} labelled “{scoring.classes[row]}”, {said}"
+    return f"{counted(count, scoring.level)} labelled “{scoring.classes[row]}”, {said}"

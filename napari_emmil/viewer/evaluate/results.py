@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QTableWidget, QVBoxLayout, QWidget
 from napari_emmil.export.colours import class_colours
 from napari_emmil.export.evaluation.wording import MEASURES, VARIANTS, count_text, interval_text, value_text
 from napari_emmil.store.evaluations import Evaluation, Figures, Scoring, TestedSlide
-from napari_emmil.viewer.controls import Fold, combo, fill, label, row, show_text
+from napari_emmil.viewer.controls import Fold, combo, counted, fill, label, row, show_text
 from napari_emmil.viewer.evaluate.confusion import Confusion
 from napari_emmil.viewer.evaluate.plots import MainFigures, SquarePlot
 from napari_emmil.viewer.evaluate.tables import cell_at, figure_table, fill_figures
@@ -64,7 +64,7 @@ class Results(QWidget):
         self.protocol.setText(evaluation.protocol)
         show_text(self.warning, gravest)
         self.warnings.setText("\n\n".join(others))
-        self.warning_fold.set_title(f"{len(others)} more warning{'s' * (len(others) > 1)}")
+        self.warning_fold.set_title(counted(len(others), "more warning"))
         self.warning_fold.setVisible(bool(others))
         titles = [
             f"{each.title} ({count_text(each, each.groups[0])})" for each in evaluation.distinct_scorings

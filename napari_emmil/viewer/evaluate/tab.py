@@ -115,11 +115,8 @@ class EvaluateTab(Tab):
         request = plan.request
         options = self.form.options() | request.table.model_dump() | {"overwrite": overwrite}
         options["device"] = self.panel.tab("Train").settings_form["device"].value
-        options |= (
-            {"run": self.session.run}
-            if self.form.frozen
-            else request.settings.model_dump(exclude_defaults=True)
-        )
+        settings = request.settings.model_dump(exclude_unset=True)
+        options |= {"run": self.session.run} if self.form.frozen else settings
 
         def finish(outcome: Evaluation | EmmilError) -> None:
             self.job = None

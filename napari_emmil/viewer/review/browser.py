@@ -22,7 +22,7 @@ from napari_emmil.viewer.tab import Tab
 MOST, LEAST, ON_SLIDE, IN_COHORT, SIMILAR = LISTS = (
     "Most discriminative",
     "Least discriminative",
-    "Worth reviewing here",
+    "Worth reviewing",
     "Worth reviewing in all training slides",
     "Similar training patches",
 )
@@ -55,7 +55,7 @@ class Browser(QWidget):
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self._load)
         choices = QHBoxLayout()
-        for control, share in ((self.lists, 2), (self.classes, 1), (self.similar, 0)):
+        for control, share in ((self.lists, 7), (self.classes, 4), (self.similar, 0)):
             choices.addWidget(control, share)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)

@@ -12,10 +12,9 @@ from napari_emmil.pipeline.comparison import Comparison, changed_cells, compare_
 from napari_emmil.pipeline.lookup import kept_path
 from napari_emmil.store.results import SlideResult, read_result
 from napari_emmil.store.runs import Run
-from napari_emmil.viewer.controls import Fold, button, label, row, show_text, tooltip
+from napari_emmil.viewer.controls import Fold, button, counted, label, row, show_text, tooltip
 from napari_emmil.viewer.jobs import Job
 from napari_emmil.viewer.maps import CellMap, Swatches, paint
-from napari_emmil.viewer.review.desk import counted
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.tab import Tab
 

@@ -14,6 +14,7 @@ from napari_emmil.store.files import write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.model import Record
 from napari_emmil.store.reviews import Entry, Kind, Note, Reviews
+from napari_emmil.viewer.controls import counted
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.session import Session
 
@@ -127,10 +128,6 @@ def describe(note: Note) -> str:
 def describe_action(notes: Sequence[Note]) -> str:
     said = ", ".join(dict.fromkeys(map(describe, notes)))
     return said if notes[0].shape is None else f"{counted(len(notes), 'mark')} ({said})"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
 def known_spelling(typed: str, classes: Sequence[str]) -> str:

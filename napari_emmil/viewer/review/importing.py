@@ -19,8 +19,8 @@ from qtpy.QtWidgets import (
 from napari_emmil.errors import StoreError
 from napari_emmil.store.qupath import Annotations, Meaning, read_annotations, usual_meaning
 from napari_emmil.store.reviews import Kind
-from napari_emmil.viewer.controls import combo, label, plain_line
-from napari_emmil.viewer.review.desk import Desk, counted, known_spelling
+from napari_emmil.viewer.controls import combo, counted, label, plain_line
+from napari_emmil.viewer.review.desk import Desk, known_spelling
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.state import OpenSlide
 from napari_emmil.viewer.tab import Tab

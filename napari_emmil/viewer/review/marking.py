@@ -7,9 +7,9 @@ from qtpy.QtWidgets import QGridLayout, QInputDialog, QPushButton, QSizePolicy, 
 
 from napari_emmil.cohort.text import text_key
 from napari_emmil.store.reviews import Kind, Note, Reviews
-from napari_emmil.viewer.controls import button, combo, fill, label
+from napari_emmil.viewer.controls import button, combo, counted, fill, label
 from napari_emmil.viewer.review.browser import Browser
-from napari_emmil.viewer.review.desk import Desk, counted, known_spelling
+from napari_emmil.viewer.review.desk import Desk, known_spelling
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.review.legend import swatch
 from napari_emmil.viewer.review.overlay import Lasso

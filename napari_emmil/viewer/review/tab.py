@@ -7,10 +7,10 @@ from qtpy.QtCore import QTimer
 
 from napari_emmil.store.reviews import Reviews
 from napari_emmil.store.runs import Run
-from napari_emmil.viewer.controls import Fold, button, label
+from napari_emmil.viewer.controls import Fold, button, counted, label
 from napari_emmil.viewer.review.browser import Browser
 from napari_emmil.viewer.review.changes import Changes
-from napari_emmil.viewer.review.desk import Desk, counted
+from napari_emmil.viewer.review.desk import Desk
 from napari_emmil.viewer.review.history import History
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.review.marking import Marking
@@ -47,7 +47,7 @@ class ReviewTab(Tab):
             fold.header.toggled.connect(partial(self._reveal, fold))
         self.panel.keys.add(".", "Next patch in the gallery", partial(self._step, 1))
         self.panel.keys.add(",", "Previous patch in the gallery", partial(self._step, -1))
-        self.listen(desk.reported, self.report.setText)
+        self.listen(desk.reported, lambda text: self.report.setText(text))
         self.listen(self.session.reviews_changed, self._count, max_args=0)
         self.watch(self._count, "run")
         self.watch(self._enable, "training")

@@ -11,9 +11,8 @@ from qtpy.QtWidgets import QBoxLayout, QLineEdit, QWidget
 
 from napari_emmil.errors import SlideError
 from napari_emmil.slides.files import find_slides
-from napari_emmil.store.runs import Run
-from napari_emmil.viewer.controls import button, column, combo, label, row, tooltip
-from napari_emmil.viewer.pickers import pick_folder
+from napari_emmil.viewer.controls import button, column, combo, counted, label, row, tooltip
+from napari_emmil.viewer.pickers import RUN_TIP, pick_folder, pick_run
 from napari_emmil.viewer.tab import Tab
 from napari_emmil.viewer.worklist.arrangement import FILTERS, ORDERS
 from napari_emmil.viewer.worklist.backlog import Backlog
@@ -24,8 +23,6 @@ from napari_emmil.viewer.worklist.table import SlideTable
 
 _REDRAW_MS = 250
 _OPEN_TIP = "List every slide in a folder and its subfolders. Nothing is written there."
-
-_LOAD_TIP = "Choose the folder that a training wrote (a run)."
 _ANALYSE_TIP = "Let the model analyse every slide in the background. Results are kept."
 
 
@@ -44,6 +41,7 @@ class SlidesTab(Tab):
         self._redraw.timeout.connect(self.refresh)
         self.listen(self.worklist.changed, self._redraw_soon)
         self.listen(self.worklist.rearranged, self.refresh)
+        self.listen(self.catalogue.reset, self._reveal)
         self.listen(self.catalogue.changed, self.labeller.refresh)
         self.listen(self.session.reviews_changed, self.refresh, 0)
         self.watch(self._on_opened, "slide")
@@ -87,7 +85,7 @@ class SlidesTab(Tab):
         self._list.setVisible(bool(items))
         self.table.show_lines(self.worklist.lines)
         self.labeller.refresh()
-        count = f"{len(slides):,} slide{'s' * (len(slides) != 1)}" if slides else "None match"
+        count = counted(len(slides), "slide") if slides else "None match"
         self.position.setText(
             f"{slides.index(current) + 1:,} of {len(slides):,}" if current in slides else count
         )
@@ -101,7 +99,7 @@ class SlidesTab(Tab):
         self._model.setText(
             f"\nThe model {run.folder.name} is loaded." if run else "\nDo you have a trained model?"
         )
-        self.analyse.setToolTip(tooltip(_ANALYSE_TIP if run else _LOAD_TIP))
+        self.analyse.setToolTip(tooltip(_ANALYSE_TIP if run else RUN_TIP))
         waiting = sum(item.awaits_analysis for item in items.values())
         if not run:
             text = "Load a model…"
@@ -127,7 +125,7 @@ class SlidesTab(Tab):
             label("\nIs there a spreadsheet of their diagnoses?"),
             button("Train a model…", "Go to the Train tab.", partial(self.panel.show_tab, "Train")),
             self._model,
-            button("Load a model…", _LOAD_TIP, self._ask_run),
+            button("Load a model…", RUN_TIP, partial(pick_run, self, self.session)),
         )
         cast(QBoxLayout, welcome.layout()).addStretch()
         return welcome
@@ -174,12 +172,6 @@ class SlidesTab(Tab):
     def _ask_folder(self) -> None:
         pick_folder(self, "Folder of slides", self.open_folder)
 
-    def _ask_run(self) -> None:
-        def load(folder: Path) -> None:
-            self.session.jobs.in_thread(partial(Run, folder), self.session.use_run)
-
-        pick_folder(self, "Folder of a trained model", load)
-
     def _choose(self) -> None:
         self.worklist.choose(self.order.currentText(), self.filter.currentText(), self.search.text())
         self.table.scrollToTop()
@@ -190,7 +182,7 @@ class SlidesTab(Tab):
 
     def _analyse(self) -> None:
         if not self.session.run:
-            self._ask_run()
+            pick_run(self, self.session)
         elif self.backlog.analysing_all:
             self.backlog.stop()
         else:
@@ -201,8 +193,11 @@ class SlidesTab(Tab):
         if not self._redraw.isActive():
             self._redraw.start(_REDRAW_MS)
 
+    def _reveal(self) -> None:
+        self.table.reveal(self.catalogue.current)
+
     def _on_opened(self) -> None:
         self.refresh()
-        self.table.reveal(self.catalogue.current)
+        self._reveal()
         if self.session.slide:  # later, so that the open slide's own analysis is first in line
             QTimer.singleShot(0, self.backlog.read_ahead)
