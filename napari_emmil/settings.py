@@ -15,6 +15,8 @@ Scale = Annotated[float, Field(ge=0.05, le=64)]
 
 PAPER_P1, PAPER_P2 = 30.0, 5.0
 MAX_SIGMA = 4.0
+TABLE_1_MIN_SIZE = 200
+"""Smaller patches get the compact network."""
 
 
 class Settings(BaseModel):
@@ -67,6 +69,8 @@ class Settings(BaseModel):
     def _consistent(self) -> Self:
         if list(self.mpp) != sorted(set(self.mpp)):
             raise ValueError("give the finer scale first in mpp, as in 0.5,2.0")
+        if len({name.casefold() for name in self.covariates}) < len(self.covariates):
+            raise ValueError("name each of the covariates once")
         if self.preset == "paper" and {"pooled", "attention"} & set(self.evidence):
             raise ValueError("the evidence 'pooled' and 'attention' needs the preset 'pretrained'")
         return self
@@ -82,6 +86,9 @@ class PredictOptions(BaseModel):
 
     slide_mpp: float | None = Field(
         default=None, gt=0, description="µm/px of the slides whose files give no credible scale; remembered"
+    )
+    plane: int | None = Field(
+        default=None, ge=0, description="the focal plane of z-stacks, counted from 0; remembered"
     )
     table: Path | None = Field(
         default=None, description="a table with the slides' patients, µm/px or covariates"

@@ -6,7 +6,7 @@ from typing import Any
 
 import napari_emmil as api
 from napari_emmil.cli.bars import progress_bars
-from napari_emmil.errors import EmmilError
+from napari_emmil.errors import CohortError, EmmilError
 from napari_emmil.store.cache import Cache
 
 _LISTED_SLIDES = 20
@@ -43,6 +43,10 @@ def info(slide: str, **flags: bool) -> int:
         return 0
     print(f"{slide}: {facts['width']} × {facts['height']} px, {facts['scanner']}")
     print(f"Levels: {facts['levels']}. Focal planes: {facts['planes']}.")
+    if facts["planes"] > 1:
+        print(f"Plane {facts['plane']} is analysed, counting from 0. Choose another with predict --plane.")
+    if facts["scenes"] > 1:
+        print(f"This is the largest of {facts['scenes']} scenes. To analyse them, export each as a file.")
     if facts["mpp"] is None:
         print("Scale: unknown. To analyse it, give --slide-mpp, or an mpp column in the label table.")
     else:
@@ -52,8 +56,15 @@ def info(slide: str, **flags: bool) -> int:
 
 def check(**arguments: Any) -> int:
     as_json = arguments.pop("json")
-    with progress_bars() as report:
-        cohort = api.check(report=report, **arguments)
+    try:
+        with progress_bars() as report:
+            cohort = api.check(report=report, **arguments)
+    except CohortError as error:
+        if as_json:  # a script gets JSON even of a table that cannot be read
+            from napari_emmil.cohort.cohort import Cohort, Problem
+
+            print(json.dumps(Cohort((), (), (Problem("error", None, str(error)),)).to_json()))
+        raise
     if as_json:
         print(json.dumps(cohort.to_json()))
     else:
@@ -74,13 +85,15 @@ def train(**arguments: Any) -> int:
 
 
 def predict(**arguments: Any) -> int:
+    from napari_emmil.export.pages import percent
+
     with progress_bars() as report:
         predictions = api.predict(report=report, **arguments)
     for each in predictions if len(predictions) <= _LISTED_SLIDES else []:
         if each.summary:
             answer = each.summary.answer
             flags = [", uncertain"] * answer.uncertain + [", unlike the training slides"] * answer.unfamiliar
-            print(f"{each.slide}: {answer.prediction} ({answer.confidence:.0%}{''.join(flags)})")
+            print(f"{each.slide}: {answer.prediction} ({percent(answer.confidence)}{''.join(flags)})")
     table = Path(arguments["out"]) / "slides.csv"
     answered = sum(each.summary is not None for each in predictions)
     print(f"{answered} of {len(predictions)} slides have an answer in {table}.")
@@ -122,6 +135,7 @@ def forget(**arguments: Any) -> int:
     for title, paths in (
         ("Removed from these results:", done.results),
         ("These runs were trained on the patient. Retrain or delete them:", done.runs),
+        ("Other slides have this patient id here. If they are theirs too, add --everywhere:", done.others),
     ):
         if paths:
             print(title, *paths, sep="\n  ")

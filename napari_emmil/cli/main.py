@@ -18,6 +18,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except EmmilError as error:
         print(f"emmil: {error}", file=sys.stderr)
         return 1
+    except OSError as error:
+        if error.filename is None:
+            raise
+        remedy = "Check the name, its permissions and its drive."
+        print(f"emmil: {error.filename} cannot be used: {error.strerror}. {remedy}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("emmil: interrupted. Repeat the command to go on from here.", file=sys.stderr)
         return _INTERRUPTED

@@ -89,6 +89,9 @@ def build_parser() -> argparse.ArgumentParser:
     forget.add_argument(
         "--search", action="append", default=[], metavar="DIR", help="look for runs and results here too"
     )
+    forget.add_argument(
+        "--everywhere", action="store_true", help="the id means this patient in every cohort that has it"
+    )
     add_fields(forget, "label table", TableOptions)
 
     cache = command("cache", "show the cache's place and size, or clear it")

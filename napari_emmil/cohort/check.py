@@ -13,7 +13,7 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.shortcuts import best_revealed_class
 from napari_emmil.cohort.source import SLIDE_FILES, Probe, Source
 from napari_emmil.cohort.splits import patients_per_class, require_enough_patients
-from napari_emmil.cohort.text import listing
+from napari_emmil.cohort.text import listing, text_key
 from napari_emmil.errors import CohortError
 from napari_emmil.progress import Reporter, silent
 
@@ -153,6 +153,9 @@ def _covariate_problems(cohort: Cohort, name: str) -> Iterator[Problem]:
     covariate = Covariate.from_cells(name, cells)
     if covariate.levels == ():
         yield Problem("error", None, f"The covariate '{name}' has no values. Fill it in or do without it.")
+    elif covariate.levels and all(map(_is_own_name, cells, cohort.entries)):
+        message = f"The covariate '{name}' names the slide or patient, and would enter the model. Omit it."
+        yield Problem("error", None, message)
     elif covariate.levels and len(covariate.levels) > max(2, len(set(cohort.patients)) / 2):
         message = (
             f"The covariate '{name}' is read as categories, nearly one for each patient "
@@ -168,3 +171,7 @@ def _covariate_problems(cohort: Cohort, name: str) -> Iterator[Problem]:
             f"with {accuracy:.0%} balanced accuracy. A model that uses it says little about the images."
         )
         yield Problem("warning", None, message)
+
+
+def _is_own_name(cell: str, entry: Entry) -> bool:
+    return text_key(cell) in map(text_key, (entry.patient, entry.name, entry.path.name, entry.path.stem))

@@ -1,6 +1,5 @@
 """What a table and the user's choices amount to so far, for a form that updates as they choose."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,11 +30,6 @@ class Preview:
     labels: list[Label] = field(default_factory=list)
     slides: list[LabelledSlide] = field(default_factory=list)
     problems: tuple[Problem, ...] = ()
-
-    @property
-    def class_counts(self) -> dict[str, int]:
-        """Slides by class."""
-        return dict(sorted(Counter(slide.label for slide in self.slides if slide.label).items()))
 
 
 def preview_table(

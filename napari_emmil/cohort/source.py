@@ -58,6 +58,7 @@ class Source:
 
 def _probe_slide(path: Path) -> Probe:
     with open_slide(path) as slide:
+        slide.require_one_scene()
         return Probe(slide_id(path), slide.spacing, slide.scanner)
 
 

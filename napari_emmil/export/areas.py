@@ -3,9 +3,16 @@
 import numpy as np
 
 from napari_emmil.slides.quality import Quality
+from napari_emmil.store.model import Model
+from napari_emmil.store.recipes import IMPORTED
 from napari_emmil.store.results import SlideResult
 
 LEFT_OUT = tuple(reason for reason in Quality if reason not in (Quality.GLASS, Quality.TISSUE))
+
+
+def has_scale(model: Model, result: SlideResult) -> bool:
+    """Another program's features state a nominal magnification at most, from which no area follows."""
+    return result.summary.inputs.mpp is not None or not model.settings.encoder.startswith(IMPORTED)
 
 
 def analysed_mm2(result: SlideResult) -> float:

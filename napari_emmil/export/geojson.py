@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 
 from napari_emmil.arrays import Floats, Ints, Mask
+from napari_emmil.export.areas import has_scale
 from napari_emmil.export.colours import class_colours, rgb
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.regions import merge_cells
@@ -26,9 +27,10 @@ def write_geojson(path: Path, run: Run, result: SlideResult, maps: Maps | None =
         f"Mean probability of {name}": column
         for name, column in zip(model.patch_classes, result.probabilities.T, strict=True)
     }
+    measured = has_scale(model, result)
     likeliest = maps.smoothed.argmax(axis=1)
     kinds = list(class_colours(model.patch_classes).items())
-    features = list(_features(result, np.ones(len(likeliest), bool), likeliest, kinds, scores))
+    features = list(_features(result, np.ones(len(likeliest), bool), likeliest, kinds, scores, measured))
     if maps.label != model.background_index:
         name, kept = model.classes[maps.label], maps.discriminative
         kinds = [
@@ -37,7 +39,7 @@ def write_geojson(path: Path, run: Run, result: SlideResult, maps: Maps | None =
         ]
         passes = maps.passes_class_threshold[kept].astype(int)
         scores = {heading: column[kept] for heading, column in scores.items()}
-        features += _features(result, kept, passes, kinds, scores)
+        features += _features(result, kept, passes, kinds, scores, measured)
     text = '{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n"
     write_bytes(path, text.encode())
 
@@ -48,6 +50,7 @@ def _features(
     kind_of_cell: Ints,
     kinds: Sequence[tuple[str, str]],
     scores: Mapping[str, Floats],
+    measured: bool,
 ) -> Iterator[str]:
     """Each region as JSON text, the largest first. `kinds` are names and colours."""
     grid, origin = result.grid, result.summary.bounds_origin
@@ -66,6 +69,8 @@ def _features(
     columns = {"Area mm²": sizes * grid.cell_mm2, "Patches": sizes} | {
         heading: np.bincount(region, column) / sizes for heading, column in scores.items()
     }
+    if not measured:
+        del columns["Area mm²"]
     values = np.column_stack(list(columns.values())).round(6).tolist()
     styles = [
         {

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 
 from napari_emmil.errors import EmmilError
 
@@ -11,3 +12,7 @@ def pseudonym(key: str, text: str) -> str:
     if not key.strip():
         raise EmmilError("The pseudonym key is empty, so anyone could undo it. Give a long, secret phrase.")
     return "x" + hmac.digest(os.fsencode(key), os.fsencode(text), "sha256").hex()[:16]
+
+
+def is_pseudonym(name: str) -> bool:
+    return bool(re.fullmatch("x[0-9a-f]{16}", name))

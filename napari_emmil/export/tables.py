@@ -9,7 +9,7 @@ from typing import TextIO
 import numpy as np
 
 from napari_emmil.cohort.text import guard_cell
-from napari_emmil.export.areas import LEFT_OUT, analysed_mm2, left_out_mm2
+from napari_emmil.export.areas import LEFT_OUT, analysed_mm2, has_scale, left_out_mm2
 from napari_emmil.export.maps import Maps
 from napari_emmil.store.files import replacing
 from napari_emmil.store.model import Model
@@ -34,16 +34,17 @@ def slide_row(
     columns = ["slide", "prediction", *by_class, "uncertain", "unfamiliar", "role", "note", *areas]
     row: dict[str, object] = dict.fromkeys(columns) | {"slide": name, "note": note}
     if summary:
-        answer = summary.answer
+        answer, plane = summary.answer, summary.inputs.plane
+        notes = [note, summary.note, f"Focal plane {plane} was analysed, counting from 0." if plane else ""]
         row |= zip(by_class, answer.probabilities, strict=True)
         row |= {
             "prediction": answer.prediction,
             "uncertain": answer.uncertain,
             "unfamiliar": answer.unfamiliar,
             "role": answer.role,
-            "note": " ".join(filter(None, dict.fromkeys([note, summary.note]))),
+            "note": " ".join(filter(None, dict.fromkeys(notes))),
         }
-    if isinstance(result, SlideResult):
+    if isinstance(result, SlideResult) and has_scale(model, result):
         mm2 = (analysed_mm2(result), *left_out_mm2(result).values())
         row |= zip(areas, (round(area, 6) for area in mm2), strict=True)
     return row

@@ -54,6 +54,11 @@ def full_name(name: str) -> str:
     return str(Path(name).expanduser().absolute())
 
 
+def is_published(name: str) -> bool:
+    """Whether the name means a download, and not a folder."""
+    return bool(_HUB_NAME.fullmatch(name) or _registered(name))
+
+
 def find_files(name: str, folder: Path | None = None) -> EncoderFiles:
     """Read from `folder` if it is given. Otherwise download what the cache lacks."""
     if folder is not None:

@@ -21,7 +21,8 @@ LEAST_PATIENTS = 2
 def info(slide: PathLike) -> dict[str, Any]:
     """A slide's size in pixels, its µm/px (None if unknown), and its numbers of levels and focal planes."""
     path = Path(slide)
-    with open_slide(path, mpp=recall(slide_id(path)).mpp) as opened:
+    choices = recall(slide_id(path))
+    with open_slide(path, mpp=choices.mpp) as opened:
         spacing = opened.spacing
         return {
             "width": opened.width,
@@ -30,6 +31,8 @@ def info(slide: PathLike) -> dict[str, Any]:
             "mpp_y": spacing and spacing.y,
             "levels": len(opened.levels),
             "planes": opened.planes,
+            "plane": choices.plane,
+            "scenes": opened.scenes,
             "scanner": opened.scanner,
         }
 

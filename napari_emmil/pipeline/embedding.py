@@ -17,7 +17,7 @@ from napari_emmil.pipeline.networks import EncoderRef, pin_encoder
 from napari_emmil.pipeline.scales import scale_for
 from napari_emmil.pipeline.scoring import SlideTask, embed_slide
 from napari_emmil.pipeline.stored import find_stored, is_embedded
-from napari_emmil.pipeline.subjects import listed
+from napari_emmil.pipeline.subjects import listed, none_found
 from napari_emmil.pipeline.training import copy_encoder
 from napari_emmil.progress import Notice, Progress, Reporter, silent
 from napari_emmil.settings import PredictOptions, Settings, split_options, take_options
@@ -76,7 +76,7 @@ def embed(
     chosen, table_options = split_options(options, PredictOptions, TableOptions)
     paths = expand_slides(listed(slides))
     if not paths:
-        raise EmmilError(f"No slides were found in {slides}. Give slide files, or a folder that holds some.")
+        raise none_found(slides)
     rows = read_slide_columns(chosen.table, paths, table_options) if chosen.table else [None] * len(paths)
     # Named and sorted before they are shared out, so that every shard agrees on both.
     ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]

@@ -1,32 +1,37 @@
 """Erasing a patient from everything that the product keeps."""
 
-import csv
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from napari_emmil.arrays import PathLike
-from napari_emmil.cohort.text import text_key, unguard_cell
+from napari_emmil.cohort.text import listing, text_key
 from napari_emmil.errors import EmmilError, SlideError, StoreError
 from napari_emmil.export.formats import slide_outputs
+from napari_emmil.pipeline.batch_folder import (
+    CASES_TABLE,
+    SLIDES_TABLE,
+    Cells,
+    drop_rows,
+    slides_named_in,
+)
 from napari_emmil.pipeline.checking import check
 from napari_emmil.pipeline.lookup import RESULTS_FOLDER, portable_result_path
+from napari_emmil.slides.files import BATCH_INDEX
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.choices import forget_choices
 from napari_emmil.store.embedded_slides import SUFFIX, read_origin
 from napari_emmil.store.evaluations import FOLDS_FOLDER, files_about
-from napari_emmil.store.files import write_bytes, writing
+from napari_emmil.store.files import remove, writing
 from napari_emmil.store.ledger import noted_outputs
 from napari_emmil.store.reviews import Reviews
 from napari_emmil.store.runs import INDEX, Run
 from napari_emmil.store.typed import forget_typed, slides_typed_as
 
-_SLIDES = "slides.csv"
-_SIGNS = (INDEX, _SLIDES, FOLDS_FOLDER)  # of a folder that the product wrote
+_TYPED = "the labels typed in the viewer"
+_SIGNS = (INDEX, SLIDES_TABLE, RESULTS_FOLDER, FOLDS_FOLDER)  # of a folder that the product wrote
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Forgotten:
     """The output folders from which the patient was removed."""
     runs: list[Path]
     """Runs that were trained on the patient. A finished run never changes, so they are only listed."""
+    others: list[Path | str]
+    """Where the same id has only other slides than in the label table. Those were left alone."""
 
 
 def forget(
@@ -46,11 +53,13 @@ def forget(
     labels: PathLike | None = None,
     slides: PathLike | None = None,
     search: Sequence[PathLike] = (),
+    everywhere: bool = False,
     **options: Any,
 ) -> Forgotten:
     """The patient's slides are found in the label table, and in the runs and results that this user made.
 
-    `search` adds folders that were made elsewhere or moved.
+    `search` adds folders that were made elsewhere or moved. Cohorts reuse ids, so two places mean the same
+    patient only if they have one of the patient's slides in common, or with `everywhere`.
     """
     if (labels is None) != (slides is None):
         raise EmmilError("Give the label table and its folder of slides together: --labels and --slides.")
@@ -58,17 +67,32 @@ def forget(
         raise EmmilError("The patient's id is empty. Give it as the label table has it.")
     folders = list(dict.fromkeys([*noted_outputs(), *_outputs_under(search)]))
     runs = list(_runs(folders))
-    outputs = [folder for folder in folders if _is_ours(folder / _SLIDES)]
+    outputs = {folder: rows for folder in folders if (rows := slides_named_in(folder))}
 
-    known = [
-        (slide.patient, slide.slide_id) for run in runs if run.training for slide in run.training.slides
-    ] + [(row["patient"], row["slide_id"]) for out in outputs for row in _rows(out / _SLIDES)]
-    if labels and slides:
-        known += [(entry.patient, entry.slide_id) for entry in check(labels, slides, **options).entries]
-    ids = {slide_id for name, slide_id in known if text_key(name) == key and slide_id.isalnum()}
-    ids |= slides_typed_as(patient)
-    results = [out for out in folders if _remove(files_about(out, ids))]  # evaluations, finished or not
-    results += [out for out in outputs if _erase_from(out, key, ids) and out not in results]
+    def theirs(known: Iterable[tuple[str, str]]) -> set[str]:
+        return {slide_id for name, slide_id in known if text_key(name) == key and slide_id.isalnum()}
+
+    claims: dict[Path | str, set[str]] = {_TYPED: slides_typed_as(patient)}
+    for folder, rows in outputs.items():
+        claims[folder] = theirs((row["patient"], row["slide_id"]) for row in rows)
+    for run in runs:
+        trained_on = theirs((s.patient, s.slide_id) for s in (run.training.slides if run.training else ()))
+        claims[run.folder] = trained_on | claims.get(run.folder, set())
+    entries = check(labels, slides, **options).entries if labels and slides else ()
+    in_table = theirs((entry.patient, entry.slide_id) for entry in entries)
+    ids = in_table.union(*claims.values()) if everywhere else _linked(in_table, claims)
+    others = [place for place, claim in claims.items() if claim - ids]
+    if others and not in_table:
+        raise EmmilError(
+            f"The id '{patient}' has different slides in {listing([p for p in claims if claims[p]])}, so it "
+            "may be several people. Say which with --labels and --slides, or add --everywhere if it is one."
+        )
+    evaluations = {out: files for out in folders if (files := files_about(out, ids))}  # finished or not
+    remove(path for files in evaluations.values() for path in files)
+    results = list(evaluations)
+    for out, rows in outputs.items():
+        if _erase_from(out, rows, None if out in others else key, ids) and out not in results:
+            results.append(out)
     results += [folder for folder in folders if _erase_embedded(folder, ids) and folder not in results]
     if not (ids or results):
         raise EmmilError(
@@ -81,7 +105,15 @@ def forget(
         forget_typed(slide_id)
     reviews = sum(Reviews().forget(slide_id) for slide_id in ids)
     trained = [run.folder for run in runs if any(map(run.training_slide, ids))]
-    return Forgotten(len(ids), reviews, results, trained)
+    return Forgotten(len(ids), reviews, results, trained, others)
+
+
+def _linked(start: set[str], claims: Mapping[Path | str, set[str]]) -> set[str]:
+    """Those slides, or else any one place's, and all that the places which have one of them add."""
+    ids = set(next((claim for claim in (start, *claims.values()) if claim), start))
+    while more := [claim for claim in claims.values() if claim & ids and claim - ids]:
+        ids.update(*more)
+    return ids
 
 
 def _outputs_under(roots: Sequence[PathLike]) -> Iterator[Path]:
@@ -102,59 +134,26 @@ def _erase_embedded(folder: Path, ids: set[str]) -> bool:
     return erased
 
 
-def _is_ours(table: Path) -> bool:
-    """A label table may be called slides.csv too, and is the user's to edit."""
-    columns = {"slide", "slide_id", "patient", "prediction", "unfamiliar"}
-    return table.is_file() and any(columns <= set(header) for header in _cells(table)[:1])
-
-
 def _runs(folders: Sequence[Path]) -> Iterator[Run]:
     for folder in folders:
         with suppress(StoreError):
             yield Run(folder)
 
 
-def _erase_from(out: Path, key: str, ids: set[str]) -> bool:
+def _erase_from(out: Path, rows: Sequence[Cells], key: str | None, ids: set[str]) -> bool:
     """Files go before the rows that name them, so that an interrupted call can be repeated."""
-    theirs = [
-        row for row in _rows(out / _SLIDES) if row["slide_id"] in ids or text_key(row["patient"]) == key
-    ]
+
+    def is_theirs(row: Cells) -> bool:
+        return row["slide_id"] in ids or text_key(row["patient"]) == key
+
+    theirs = list(filter(is_theirs, rows))
     files = [portable_result_path(out / RESULTS_FOLDER, slide_id) for slide_id in ids]
     files += [path for row in theirs for path in slide_outputs(out, row["slide"])]
     files = [path for path in files if path.is_file() and path.resolve().is_relative_to(out.resolve())]
-    _remove(files)
-    names = {row["slide"] for row in theirs}
-    patients = {row["patient"] for row in theirs} - {""}
-    for table in (out / "cases.csv", out / _SLIDES) if theirs else ():
-        _drop_rows(table, names, patients)
+    remove(files)
+    if theirs:
+        patients = {row["patient"] for row in theirs}
+        drop_rows(out / CASES_TABLE, ["patient", "deciding_slide"], lambda row: row["patient"] in patients)
+        drop_rows(out / SLIDES_TABLE, ["patient", "slide_id", "unfamiliar"], is_theirs)
+        drop_rows(out / BATCH_INDEX, ["patient", "slide_id"], is_theirs)
     return bool(files or theirs)
-
-
-def _remove(files: Sequence[Path]) -> bool:
-    for path in files:
-        with writing(path):
-            path.unlink(missing_ok=True)
-    return bool(files)
-
-
-def _rows(table: Path) -> list[dict[str, str]]:
-    header, *rows = _cells(table) or [[]]
-    return [dict(zip_longest(header, map(unguard_cell, row), fillvalue="")) for row in rows]
-
-
-def _cells(table: Path) -> list[list[str]]:
-    with writing(table), table.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        return list(csv.reader(file))
-
-
-def _drop_rows(table: Path, slides: set[str], patients: set[str]) -> None:
-    if not table.is_file():
-        return
-    header, *cells = _cells(table)
-    pairs = zip(cells, _rows(table), strict=True)
-    kept = [
-        line for line, row in pairs if row.get("slide") not in slides and row.get("patient") not in patients
-    ]
-    text = io.StringIO(newline="")
-    csv.writer(text).writerows([header, *kept])
-    write_bytes(table, text.getvalue().encode(errors="surrogateescape"))

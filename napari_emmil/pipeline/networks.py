@@ -28,6 +28,13 @@ class EncoderRef:
 
     def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
         from napari_emmil.nets.encoders import load_encoder  # timm takes seconds to import
+        from napari_emmil.nets.hub import is_published
+
+        if self.folder is None and not is_published(self.name):  # a run's word for it is never a path
+            raise EmmilError(
+                f"The run's encoder {self.name} cannot be downloaded. Upgrade timm, or get the encoder's "
+                "folder from whoever made the run, and give it as --encoder."
+            )
 
         encoder = load_encoder(
             self.name, geometry.size, device, checksum=self.checksum, weights_folder=self.folder

@@ -1,5 +1,6 @@
 """A run's answers for a batch of slides, as files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -17,17 +18,26 @@ from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import slide_row, write_patches, write_table
 from napari_emmil.nets.device import choose_device
 from napari_emmil.pipeline.analysis import Request, load_run, make_request, serve
+from napari_emmil.pipeline.batch_folder import (
+    CASE_COLUMNS,
+    CASES_TABLE,
+    SLIDES_TABLE,
+    register,
+    require_replaceable,
+)
 from napari_emmil.pipeline.cases import judge_case
 from napari_emmil.pipeline.cluster import map_slides, require_shared
 from napari_emmil.pipeline.lookup import RESULTS_FOLDER, portable_result_path
+from napari_emmil.pipeline.scales import choose_plane
 from napari_emmil.pipeline.stored import is_foreign, is_stored, slide_path
-from napari_emmil.pipeline.subjects import find_subjects, listed
+from napari_emmil.pipeline.subjects import find_subjects, listed, none_found
 from napari_emmil.progress import Notice, Progress, Reporter, silent
 from napari_emmil.settings import PredictOptions, split_options
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.store.files import writing
+from napari_emmil.store.files import digest, remove, writing
 from napari_emmil.store.foreign_features import require_scale
+from napari_emmil.store.hdf5 import read_layout
 from napari_emmil.store.ledger import note_output
 from napari_emmil.store.model import Model
 from napari_emmil.store.results import Summary, write_result
@@ -78,13 +88,15 @@ def predict(
     images = find_subjects(run, listed(slides))
     paths = list(images)
     if not paths:
-        raise EmmilError(f"No slides were found in {slides}. Give slide files, or a folder that holds some.")
+        raise none_found(slides)
     pictured = sorted(_PICTURED.intersection(chosen.export))
     if pictured and (bare := [path for path in paths if is_stored(path) and not images[path]]):
         raise EmmilError(f"--export {pictured[0]} shows the slide, and {bare[0]} has none. Give its slide.")
     matches = _table_rows(run, list(map(slide_path, paths)), chosen, table_options)
     encoder_folder = chosen.encoder and chosen.encoder.absolute()
     load_run(run.folder, run.model.id, encoder_folder)
+    columns = [*slide_row("", run.model, None), "patient", "slide_id"]
+    require_replaceable(out, columns, pseudonyms=bool(chosen.pseudonym_key))
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
     note_output(out)
@@ -99,6 +111,8 @@ def predict(
     jobs: dict[int, _Job] = {}
     for index, (path, match) in enumerate(zip(paths, matches, strict=True)):
         try:
+            if chosen.plane is not None and not is_stored(path):
+                choose_plane(path, chosen.plane)
             request = make_request(
                 run,
                 path,
@@ -110,7 +124,8 @@ def predict(
                 images=images[path],
                 results=out / RESULTS_FOLDER,
             )
-            if is_foreign(path):  # its maps are in the slide's pixels
+            # Maps are in the slide's pixels. Only TRIDENT gives a patch's side in those.
+            if is_foreign(path) and ("ome-tiff" in chosen.export or read_layout(path).program != "TRIDENT"):
                 require_scale(path, request.inputs.mpp)
             jobs[index] = _Job(request, names[index], out, chosen.export)
         except SlideError as error:
@@ -118,6 +133,9 @@ def predict(
         report(Progress("Checking slides", index + 1, len(paths)))
     if chosen.slide_mpp and (own := sum(job.request.inputs.mpp is None for job in jobs.values())):
         report(Notice(f"--slide-mpp is for slides with no scale; {own} of these keep their own."))
+    patients = [shown(match.patient) if match and match.patient else "" for match in matches]
+    batch = [_about(name, patients[index], jobs.get(index)) for index, name in enumerate(names)]
+    register(out, batch)
     places = list(jobs)
     for place, outcome in map_slides(_predict_slide, list(jobs.values()), "Predicting", scheduler, report):
         outcomes[places[place]] = outcome
@@ -126,25 +144,37 @@ def predict(
     for index, name in enumerate(names):
         if isinstance(outcome := outcomes[index], SlideError):
             report(Notice(f"No answer: {outcome}"))
-            _remove_earlier_output(out, name)
-            outcome = unanswered(name, paths[index], run.model, outcome)
+            remove(slide_outputs(out, name))  # earlier maps must not pass for an answer
+            outcome = unanswered(name, paths[index], run.model, outcome, images[paths[index]])
+        outcome.row.update(patient=patients[index], slide_id=batch[index]["slide_id"])
         predictions.append(outcome)
-    patients = [shown(match.patient) if match and match.patient else "" for match in matches]
-    for index, (prediction, patient) in enumerate(zip(predictions, patients, strict=True)):
-        prediction.row.update(patient=patient, slide_id=jobs[index].request.slide_id if index in jobs else "")
-    write_table(out / "slides.csv", [each.row for each in predictions])
-    with writing(out):
-        (out / "cases.csv").unlink(missing_ok=True)
+    write_table(out / SLIDES_TABLE, [each.row for each in predictions])
+    remove([out / CASES_TABLE])
     if any(patients):
-        write_table(out / "cases.csv", list(case_rows(run.model, predictions, patients)))
+        write_table(out / CASES_TABLE, list(case_rows(run.model, predictions, patients)))
     return predictions
 
 
-def unanswered(name: str, path: Path, model: Model, error: SlideError) -> Prediction:
-    """Its note calls the slide by `name` alone."""
-    note = str(error).replace(str(path.absolute()), name).replace(str(path), name)
-    row = slide_row(name, model, None, note.replace(path.name, Path(name).name))
+def unanswered(
+    name: str, path: Path, model: Model, error: SlideError, images: Sequence[Path] = ()
+) -> Prediction:
+    """Its note calls the slide by `name` alone. `images` are the slides that go with a file of features."""
+    files = [form for each in (path, slide_path(path), *images) for form in (each, each.absolute())]
+    # An embedded slide's note may hold the subfolders that it lay in.
+    real = {str(each) for each in files} | {"/".join(p.parts[i:]) for p in files for i in range(len(p.parts))}
+    pattern = "|".join(map(re.escape, sorted(real - {"."}, key=len, reverse=True)))
+    note = re.sub(rf"(?<!\w)({pattern})(?!\w)", lambda _: name, str(error))
+    row = slide_row(name, model, None, note)
     return Prediction(name, None, row, failed=not isinstance(error, NoDiagnosisError))
+
+
+def _about(name: str, patient: str, job: _Job | None) -> dict[str, str]:
+    row = {"slide": name, "patient": patient, "slide_id": "", "basis": ""}
+    if job is None:
+        return row
+    request = job.request
+    basis = digest(request.run_id, request.slide_id, request.inputs.model_dump())
+    return row | {"slide_id": request.slide_id, "basis": basis}
 
 
 def _predict_slide(job: _Job, report: Reporter) -> Prediction:
@@ -174,13 +204,6 @@ def _table_rows(
     return [None] * len(paths)
 
 
-def _remove_earlier_output(out: Path, name: str) -> None:
-    """Maps of an earlier file under this name must not pass for this one's."""
-    with writing(out):
-        for path in slide_outputs(out, name):
-            path.unlink(missing_ok=True)
-
-
 def case_rows(model: Model, predictions: Sequence[Prediction], patients: Sequence[str]) -> Iterator[Row]:
     cases = defaultdict(list)
     for prediction, patient in zip(predictions, patients, strict=True):
@@ -189,7 +212,7 @@ def case_rows(model: Model, predictions: Sequence[Prediction], patients: Sequenc
     by_class = [f"p_{name}" for name in model.classes]
     for patient, slides in cases.items():
         answered = {each.slide: each.summary for each in slides if each.summary}
-        row: Row = dict.fromkeys(["patient", "prediction", *by_class, "deciding_slide", "disagree"])
+        row: Row = dict.fromkeys(["patient", "prediction", *by_class, *CASE_COLUMNS])
         row |= {"patient": patient, "slides": len(slides), "unanswered": len(slides) - len(answered)}
         if answered:
             case = judge_case(model, list(answered.values()))

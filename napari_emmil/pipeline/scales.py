@@ -1,7 +1,8 @@
-"""Which scale a slide is analysed at. It comes from the file or from the user, and is never guessed."""
+"""The scale and the focal plane that a slide is analysed at. A scale is never guessed."""
 
 from pathlib import Path
 
+from napari_emmil.slides.files import slide_id as identity_of
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.store.choices import recall, remember
 
@@ -19,3 +20,12 @@ def scale_for(path: Path, slide_id: str, given: float | None, fallback: float | 
             if slide.spacing is None:
                 remember(slide_id, mpp=given or fallback)
     return given or recall(slide_id).mpp
+
+
+def choose_plane(path: Path, plane: int) -> None:
+    """Remember the plane of a z-stack, as the viewer does. Other slides in the batch have no choice."""
+    with open_slide(path) as slide:
+        is_stack = slide.planes > 1
+    if is_stack:
+        with open_slide(path, plane=plane):  # refuses one that is not there
+            remember(identity_of(path), plane=plane)

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from napari_emmil.arrays import PathLike
+from napari_emmil.errors import StoreError
 from napari_emmil.export.model_card import write_model_card
 from napari_emmil.store.files import digest
-from napari_emmil.store.runs import Run, write_run
+from napari_emmil.store.runs import INDEX, Run, write_run
 from napari_emmil.store.unfinished import workshop
 
 MODEL_CARD = "model-card.html"
@@ -18,6 +19,8 @@ def share(run: Run | PathLike, out: PathLike | None = None) -> Run:
     """
     run = run if isinstance(run, Run) else Run(run)
     out = Path(out).absolute() if out else run.folder.with_name(f"{run.folder.name}-shared")
+    if (out / INDEX).exists():
+        raise StoreError(f"{out} already holds a run. Delete it, or give a new folder with --out.")
     # The copy knows no training slide, so its results must not be taken for the original's.
     model = run.model.model_copy(update={"id": digest(run.model.id, "shared")})
     with workshop(out, overwrite=False) as shop:

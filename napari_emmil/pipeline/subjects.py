@@ -8,7 +8,8 @@ from pathlib import Path
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.names import SlideNames
-from napari_emmil.errors import SlideError
+from napari_emmil.cohort.text import listing
+from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.pipeline.scales import scale_for
 from napari_emmil.pipeline.stored import (
     PICTURES,
@@ -49,6 +50,11 @@ def listed(slides: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(slides)] if isinstance(slides, str | os.PathLike) else list(map(Path, slides))
 
 
+def none_found(slides: PathLike | Sequence[PathLike]) -> EmmilError:
+    where = listing(listed(slides)) or "an empty list"
+    return EmmilError(f"No slides were found in {where}. Give slide files, or a folder that holds some.")
+
+
 def find_subjects(run: Run, given: Sequence[Path]) -> dict[Path, Sequence[Path]]:
     """The files to judge, each with the given slides of its name if it is another program's features."""
     if not _is_imported(run):
@@ -82,7 +88,7 @@ def subject_of(
     if is_foreign(path):
         if images:
             return _paired(path, identity, mpp, fallback_mpp or trained_mpp, images)
-        return Subject(identity, mpp or trained_mpp or fallback_mpp or read_layout(path).nominal_mpp)
+        return Subject(identity, mpp or trained_mpp or fallback_mpp)
     if _is_imported(run):
         raise SlideError(
             f"The run was trained on another program's features ({run.model.settings.encoder}), and cannot "
@@ -105,7 +111,7 @@ def _paired(
     image, file = images[0], read_layout(path)
     identity = slide_id(image)
     with open_slide(image, mpp=scale_for(image, identity, mpp, fallback_mpp)) as slide:
-        mpp = slide.spacing.x if slide.spacing else file.nominal_mpp or slide.require_spacing().x
+        mpp = slide.require_spacing().x
         reach = file.corners.max(axis=0, initial=0) / (mpp if file.program == "STAMP" else 1)
         # STAMP cuts several tiles at once, so a few may start just past the edge.
         if (reach > (1.1 * slide.width + 1024, 1.1 * slide.height + 1024)).any():

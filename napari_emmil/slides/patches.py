@@ -54,6 +54,7 @@ class PatchReader:
     """Reads the patches of one slide, a block at a time. Threads may share it."""
 
     def __init__(self, slide: Slide, geometry: PatchGeometry) -> None:
+        slide.require_one_scene()
         spacing = slide.require_spacing()
         if max(spacing) > _COARSEST_SCAN * geometry.mpp[0]:
             raise SlideError(

@@ -34,6 +34,8 @@ class Slide:
         self.scanner = header.scanner
         """The vendor or format, never a serial number."""
         self.planes = header.planes
+        self.scenes = header.scenes
+        """How many scanned regions the file holds apart. Only the largest is read."""
         self.fluorescence = header.fluorescence
         """The file says that it is not a brightfield colour scan."""
         self._tiles = Tiles(source)
@@ -46,6 +48,13 @@ class Slide:
                 "0.5 for 20X) with --slide-mpp, or in an mpp column of the label table."
             )
         return self.spacing
+
+    def require_one_scene(self) -> None:
+        if self.scenes > 1:
+            raise SlideError(
+                f"{self.path} holds {self.scenes} scenes, and an answer for one could miss a lesion in "
+                "another. Export each scene as a file of its own, as QuPath and `bfconvert -series` can."
+            )
 
     def read(self, box: Box, size: tuple[int, int]) -> Pixels:
         """The box at (width, height). It is white outside the scan, and grey where it cannot be read."""

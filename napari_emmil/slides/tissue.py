@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_emmil.arrays import Floats, Mask
-from napari_emmil.errors import NoDiagnosisError
+from napari_emmil.errors import NoDiagnosisError, SlideError
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.materials import Shares, measure_materials
@@ -59,6 +59,11 @@ def find_tissue(
     usable = float(covered[quality == Quality.TISSUE].sum())
     # A few cells are a crumb on an empty slide, but may be the whole of a picture cropped on purpose.
     if usable < np.clip(_TRACE * scan_in_cells, 0.6, 3):
+        if Quality.UNREADABLE in quality:  # a failure, where a blank slide is none
+            raise SlideError(
+                f"{slide.path} has too little tissue that can be read. Check its drive, or copy or scan the "
+                "slide again."
+            )
         raise NoDiagnosisError(f"{slide.path.name} {_why_empty(quality, covered, grid)}")
     return Tissue(grid, quality)
 
@@ -122,8 +127,6 @@ def _confirmed_blue_ink(shares: Shares) -> Floats:
 
 
 def _why_empty(quality: NDArray[np.uint8], covered: Floats, grid: Grid) -> str:
-    if (quality == Quality.UNREADABLE).any():
-        return "has too little tissue that can be read. The file is damaged: copy or scan it again."
     if covered.max() < _TRACE:
         return "is blank: no tissue was found. Check the scan."
     filtered = [kind.name.lower() for kind in (Quality.PEN, Quality.BLOOD, Quality.EDGE) if kind in quality]

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from napari_emmil.errors import StoreError
-from napari_emmil.store.files import write_bytes, writing
+from napari_emmil.store.files import remove, write_bytes
 from napari_emmil.store.folders import cache_folder
 from napari_emmil.store.model import Record
 
@@ -19,7 +19,7 @@ def recall(slide_id: str) -> Choices:
     path = _path(slide_id)
     try:
         return Choices.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return Choices()
     except (OSError, ValidationError):
         raise StoreError(f"{path} cannot be read. Delete it, and give the slide's scale again.") from None
@@ -33,8 +33,7 @@ def remember(slide_id: str, *, mpp: float | None = None, plane: int | None = Non
 
 
 def forget_choices(slide_id: str) -> None:
-    with writing(_path(slide_id)):
-        _path(slide_id).unlink(missing_ok=True)
+    remove([_path(slide_id)])
 
 
 def _path(slide_id: str) -> Path:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from safetensors.numpy import save
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import StoreError
+from napari_emmil.store.folders import cache_folder
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -24,6 +25,11 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if path.is_relative_to(cache_folder()):
+            raise StoreError(
+                f"Cannot write to the cache in {cache_folder()}: {error.strerror or error}. Check that its "
+                "disk has room and is writable, or set EMMIL_CACHE to another folder."
+            ) from error
         raise StoreError(
             f"Cannot write {path}: {error.strerror or error}. Close it if another program such as Excel has "
             "it open, check that the disk has room and is writable, or choose another place."
@@ -49,6 +55,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content)
+
+
+def remove(paths: Iterable[Path]) -> None:
+    """Those that exist."""
+    for path in paths:
+        with writing(path):
+            path.unlink(missing_ok=True)
 
 
 def arrays_to_bytes(arrays: Arrays, header: str = "") -> bytes:

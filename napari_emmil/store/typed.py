@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from napari_emmil.cohort.text import text_key
 from napari_emmil.errors import StoreError
-from napari_emmil.store.files import write_bytes, writing
+from napari_emmil.store.files import remove, write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.model import Record
 
@@ -34,8 +34,7 @@ def remember_typed(slide_id: str, typed: Typed) -> None:
 
 
 def forget_typed(slide_id: str) -> None:
-    with writing(_path(slide_id)):
-        _path(slide_id).unlink(missing_ok=True)
+    remove([_path(slide_id)])
 
 
 def slides_typed_as(patient: str) -> set[str]:

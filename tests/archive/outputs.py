@@ -1,11 +1,6 @@
-import csv
-
 import numpy as np
 
-
-def rows_of(table):
-    with table.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+from tests.cohorts import rows_of
 
 
 def assert_same_tables(folder, expected):

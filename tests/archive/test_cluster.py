@@ -23,7 +23,8 @@ from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.synthetic import draw_demo_slide
 from napari_emmil.store.results import SlideResult, read_result
 from tests.archive.dask_processes import running_cluster, wait_until
-from tests.archive.outputs import assert_same_tables, assert_same_weights, rows_of
+from tests.archive.outputs import assert_same_tables, assert_same_weights
+from tests.cohorts import rows_of
 
 pytestmark = pytest.mark.usefixtures("fresh_folders")
 

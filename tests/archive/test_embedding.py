@@ -13,7 +13,8 @@ from napari_emmil.errors import EmmilError
 from napari_emmil.nets import encoders
 from napari_emmil.pipeline import scoring
 from napari_emmil.store.cache import Cache
-from tests.archive.outputs import assert_same_tables, assert_same_weights, rows_of
+from tests.archive.outputs import assert_same_tables, assert_same_weights
+from tests.cohorts import rows_of
 from tests.slide_files import texture, write_slide
 from tests.tiny_encoder import write_tiny_encoder
 

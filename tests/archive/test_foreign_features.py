@@ -19,7 +19,7 @@ from napari_emmil.store.foreign_features import complete
 from napari_emmil.store.hdf5 import read_layout, read_vectors
 from napari_emmil.store.placement import as_drawn
 from napari_emmil.store.results import read_result
-from tests.archive.outputs import rows_of
+from tests.cohorts import rows_of
 from tests.slide_files import write_slide
 
 pytestmark = pytest.mark.usefixtures("fresh_folders")
@@ -151,6 +151,22 @@ def test_a_scale_is_asked_for_and_never_guessed(tmp_path):
     [answer] = napari_emmil.predict(train(tmp_path, "STAMP"), tmp_path / "features/s0.h5", tmp_path / "out")
     assert answer.failed
     assert "--slide-mpp" in answer.row["note"]
+
+
+def test_a_nominal_magnification_gives_a_heatmap_but_no_area(tmp_path):
+    run, features = train(tmp_path, "TRIDENT"), tmp_path / "features/s1.h5"
+    [bare] = napari_emmil.predict(run, features, tmp_path / "bare", export=["geojson"])
+    assert (bare.row["prediction"], bare.row["analysed_mm2"]) == ("tumour", None)
+    assert "Area" not in (tmp_path / "bare/geojson/s1.h5.geojson").read_text()
+    [scaled] = napari_emmil.predict(run, features, tmp_path / "scaled", slide_mpp=0.22)
+    assert scaled.row["analysed_mm2"] == pytest.approx(len(ALIGNED) * (SIDE * 0.22e-3) ** 2, abs=1e-6)
+    assert rows_of(tmp_path / "bare/patches/s1.h5.csv") == rows_of(tmp_path / "scaled/patches/s1.h5.csv")
+    assert napari_emmil.predict(run, features, tmp_path / "image", export=["ome-tiff"])[0].failed
+
+    slide = write_slide(tmp_path / "secret" / "s1.svs", np.full((1600, 1600, 3), 240, np.uint8), mpp=None)
+    [paired] = napari_emmil.predict(run, [features, slide], tmp_path / "paired", pseudonym_key="key")
+    assert "--slide-mpp" in paired.row["note"]
+    assert "s1" not in paired.row["note"]
 
 
 def test_clam_patches_cut_at_another_power_are_noticed(tmp_path):

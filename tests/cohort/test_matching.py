@@ -170,4 +170,4 @@ def test_the_preview_grows_with_each_choice_and_opens_no_slide(tmp_path):
         ("P1_b.svs", "P1"),
         ("P3.svs", "P3"),
     ]
-    assert done.class_counts == {"GBM": 2, "LGG": 1}
+    assert sorted(slide.label for slide in done.slides) == ["GBM", "GBM", "LGG"]

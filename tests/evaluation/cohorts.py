@@ -1,12 +1,9 @@
 import csv
 from pathlib import Path
 
+from tests.cohorts import rows_of
+
 QUICK = {"p1": 30, "p2": 30, "rounds": 1, "evidence": ["histogram", "tails"]}
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def write_rows(path: Path, rows) -> Path:
@@ -20,5 +17,5 @@ def write_rows(path: Path, rows) -> Path:
 def figure(folder: Path, metric: str, **which: str) -> float:
     """The one value in metrics.csv that matches."""
     which = {"level": "slide", "classes": "as trained", "group": "", "class": "", "metric": metric} | which
-    (row,) = (row for row in read_rows(folder / "metrics.csv") if which.items() <= row.items())
+    (row,) = (row for row in rows_of(folder / "metrics.csv") if which.items() <= row.items())
     return float(row["value"])

@@ -4,7 +4,8 @@ import pytest
 
 from napari_emmil.pipeline.evaluation.evaluating import evaluate
 from napari_emmil.slides.synthetic import draw_demo_cohort
-from tests.evaluation.cohorts import QUICK, read_rows, write_rows
+from tests.cohorts import rows_of
+from tests.evaluation.cohorts import QUICK, write_rows
 from tests.tiny_encoder import write_tiny_encoder
 
 
@@ -15,7 +16,7 @@ def cohort(tmp_path_factory):
     drawn = draw_demo_cohort(folder, per_class=4, side=6, unseen_side=6)
     rows = [
         row | {"site": "north" if number < 6 else "south", "age": str(40 + number * 7 % 30)}
-        for number, row in enumerate(read_rows(drawn.labels))
+        for number, row in enumerate(rows_of(drawn.labels))
     ]
     write_rows(drawn.labels, rows)
     encoder = str(write_tiny_encoder(folder / "encoder"))

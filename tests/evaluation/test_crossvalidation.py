@@ -11,7 +11,8 @@ from napari_emmil.errors import EmmilError, StoppedError, StoreError
 from napari_emmil.progress import Progress
 from napari_emmil.store.evaluations import read_evaluation
 from tests.browser import browse
-from tests.evaluation.cohorts import QUICK, figure, read_rows, write_rows
+from tests.cohorts import rows_of
+from tests.evaluation.cohorts import QUICK, figure, write_rows
 from tests.slide_files import write_slide
 
 CLASSES = ("mixed", "round-cell", "spindle-cell")
@@ -26,7 +27,7 @@ def test_a_fold_answers_as_train_and_predict_do(cohort, evaluated, tmp_path):
     south = write_rows(tmp_path / "south.csv", cohort.rows[6:])
     run = train(south, cohort.slides, tmp_path / "run", locations=16, **cohort.settings, **QUICK)
     predict(run, [cohort.slides / row["slide"] for row in cohort.rows[:6]], tmp_path / "said", device="cpu")
-    tested, said = (read_rows(tmp_path / name / "slides.csv") for name in ("out", "said"))
+    tested, said = (rows_of(tmp_path / name / "slides.csv") for name in ("out", "said"))
     assert probabilities(tested) == pytest.approx(probabilities(said), abs=1e-5)
     assert set(tested[0]) == {*said[0], "label", "patient", "fold"}
     assert [row["analysed_mm2"] for row in tested] == [row["analysed_mm2"] for row in said]
@@ -38,7 +39,7 @@ def test_the_commands_figures_follow_from_its_predictions(cohort, tmp_path, caps
     where = [str(cohort.labels), "--slides", str(cohort.slides), "--out", str(tmp_path)]
     assert main(["evaluate", *where, *options.split(), *merged]) == 0
 
-    rows = read_rows(tmp_path / "slides.csv")
+    rows = rows_of(tmp_path / "slides.csv")
     labels, said, scores = [r["label"] for r in rows], [r["prediction"] for r in rows], probabilities(rows)
     assert set(Counter((row["fold"], row["label"]) for row in rows).values()) == {2}
     assert figure(tmp_path, "auroc") == pytest.approx(
@@ -48,7 +49,7 @@ def test_the_commands_figures_follow_from_its_predictions(cohort, tmp_path, caps
     assert figure(tmp_path, "accuracy", group="south") == reference.accuracy_score(labels[6:], said[6:])
     pure = reference.roc_auc_score([label != "mixed" for label in labels], scores[:, 1:].sum(axis=1))
     assert figure(tmp_path, "auroc", classes="merged") == pytest.approx(pure)
-    counts = [int(row["count"]) for row in read_rows(tmp_path / "confusion.csv")[:9]]
+    counts = [int(row["count"]) for row in rows_of(tmp_path / "confusion.csv")[:9]]
     assert counts == reference.confusion_matrix(labels, said).ravel().tolist()
     assert f"{figure(tmp_path, 'auroc'):.3f}" in capsys.readouterr().out
     assert {path.stem for path in tmp_path.glob("*.svg")} >= {"confusion", "roc", "reliability-merged"}
@@ -77,7 +78,7 @@ def test_patients_blank_slides_and_odd_names_on_the_page(cohort, evaluated, tmp_
     two = patients["synthetic-01"]
     assert by_patient.classes[two.label] == "round-cell"
     assert two.probabilities[1] == min(by_slide.items[row].probabilities[1] for row in two.slides)
-    cases = {row["patient"]: row for row in read_rows(tmp_path / "out" / "cases.csv")}
+    cases = {row["patient"]: row for row in rows_of(tmp_path / "out" / "cases.csv")}
     assert (cases["synthetic-01"]["label"], cases["nobody"]["prediction"]) == ("round-cell", "")
     assert float(cases["synthetic-01"]["p_normal"]) == two.probabilities[1]
 
@@ -139,7 +140,7 @@ def test_only_an_evaluations_own_files_are_replaced_and_only_when_asked(evaluate
 def test_a_forgotten_patient_is_in_no_file_of_an_evaluation(evaluated, tmp_path, fresh_folders):
     evaluated()
     assert forget("synthetic-05").results == [tmp_path / "out"]
-    assert len(read_rows(tmp_path / "out" / "slides.csv")) == 11
+    assert len(rows_of(tmp_path / "out" / "slides.csv")) == 11
     assert not [p for p in (tmp_path / "out").rglob("*.*") if b"synthetic-05" in p.read_bytes()]
 
 
@@ -147,7 +148,7 @@ def test_a_folder_of_embeddings_gives_the_slides_answers(cohort, evaluated, tmp_
     embed(cohort.slides, tmp_path / "embedded", **cohort.settings)
     evaluated(test_folds=1)
     evaluated(slides=tmp_path / "embedded", out=tmp_path / "again", test_folds=1)
-    direct, stored = (probabilities(read_rows(tmp_path / name / "slides.csv")) for name in ("out", "again"))
+    direct, stored = (probabilities(rows_of(tmp_path / name / "slides.csv")) for name in ("out", "again"))
     assert stored == pytest.approx(direct, abs=1e-4)
 
 

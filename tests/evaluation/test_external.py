@@ -4,7 +4,8 @@ import pytest
 
 from napari_emmil import evaluate, predict, share, train
 from napari_emmil.errors import EmmilError
-from tests.evaluation.cohorts import QUICK, figure, read_rows, write_rows
+from tests.cohorts import rows_of
+from tests.evaluation.cohorts import QUICK, figure, write_rows
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def test_a_run_answers_as_predict_does_and_its_overlap_is_named(cohort, run, tes
     by_content, by_patient = tested(rows, slides, patch_size=64).warnings[:2]
     assert "(1): renamed.tiff." in by_content
     assert "(2): SYNTHETIC-02, another id." in by_patient
-    found = read_rows(tmp_path / "out" / "slides.csv")
+    found = rows_of(tmp_path / "out" / "slides.csv")
     assert [row["overlap"] for row in found] == ["same slide", *["same patient id"] * 2, *["none"] * 4]
     said = predict(run, [slides / row["slide"] for row in found], tmp_path / "said", device="cpu")
     assert [float(row["p_mixed"]) for row in found] == [each.row["p_mixed"] for each in said]

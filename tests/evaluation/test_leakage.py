@@ -8,7 +8,7 @@ from napari_emmil.pipeline.evaluation.answers import Fold
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.synthetic import draw_demo_cohort, draw_demo_slide
 from napari_emmil.store.reviews import Kind, Note, Reviews
-from tests.evaluation.cohorts import read_rows
+from tests.cohorts import rows_of
 
 FROM_THE_DATA = {"p1": None, "p2": None, "evidence": ()}
 
@@ -47,7 +47,7 @@ def test_nothing_about_a_tested_patient_changes_the_folds_model(cohort, evaluate
 @pytest.mark.slow
 def test_shuffled_labels_cannot_be_learned(evaluated, tmp_path):
     drawn = draw_demo_cohort(tmp_path / "larger", per_class=12, side=6, unseen_side=6)
-    rows = read_rows(drawn.labels)
+    rows = rows_of(drawn.labels)
 
     def auroc(labels):
         table = [row | {"label": label} for row, label in zip(rows, labels, strict=True)]

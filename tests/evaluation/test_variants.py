@@ -5,7 +5,7 @@ from napari_emmil.export.evaluation.wording import VARIANTS
 from napari_emmil.pipeline import scoring
 from napari_emmil.pipeline.evaluation.answers import Fold
 from tests.archive.dask_processes import running_cluster
-from tests.evaluation.cohorts import read_rows
+from tests.cohorts import rows_of
 
 NORTH = {"fold_column": "site", "test_folds": 1, "evidence": ["histogram"], "p1": 60, "p2": 60}
 
@@ -36,7 +36,7 @@ def test_each_variant_is_what_its_own_settings_would_give(cohort, evaluated, tmp
     assert variants["Chance"].differences["auroc"] == pytest.approx(
         (0.5 - own.value, 0.5 - own.high, 0.5 - own.low)
     )
-    assert {row["variant"] for row in read_rows(tmp_path / "out" / "comparison.csv")} == set(variants)
+    assert {row["variant"] for row in rows_of(tmp_path / "out" / "comparison.csv")} == set(variants)
 
     alone = {
         "EM-CNN-LR": {},

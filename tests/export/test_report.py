@@ -28,7 +28,7 @@ def section_of(case, name="a.svs", result=None):
 
 
 def test_a_browser_shows_text_as_text_on_one_page_and_fetches_nothing(tmp_path):
-    case = plant(tmp_path, AWKWARD, encoder=str(tmp_path / "encoder"))
+    case = plant(tmp_path, AWKWARD)
     key = case.result.summary.slide_id
     notes = [Note(key, Kind.VERDICT, "a:b"), Note(key, Kind.COMMENT, "<script>{{ 6 * 7 }}</script>")]
     Reviews().add(notes, "<i>reader</i>", blinded=True)
@@ -79,13 +79,19 @@ def test_a_case_report_flags_doubt_disagreement_and_missing_slides(tmp_path):
         assert text not in one
 
 
-@pytest.mark.parametrize("encoder", ["/home/smith/uni", r"C:\Users\smith\uni", "local-dir:/smith"])
+@pytest.mark.parametrize("encoder", ["smith/uni", "local-dir:/smith"])
 def test_model_card_holds_no_path(tmp_path, encoder):
     run = make_run(tmp_path, AWKWARD, encoder=encoder)
     write_model_card(tmp_path / "card.html", run.model)
     text = Page((tmp_path / "card.html").read_text(encoding="utf-8")).text
     assert "smith" not in text
     assert all(part in text for part in (*AWKWARD, "c" * 64, "P1 (slide-level percentile) 80"))
+
+
+@pytest.mark.parametrize("encoder", ["/home/smith/uni", r"C:\Users\smith\uni"])
+def test_a_model_cannot_name_its_encoder_by_a_path(tmp_path, encoder):
+    with pytest.raises(ValueError, match="its encoder is a path"):
+        make_run(tmp_path, AWKWARD, encoder=encoder)
 
 
 def test_rounding_claims_no_certainty():

@@ -5,12 +5,16 @@ import pytest
 import tifffile
 
 import napari_emmil
-from napari_emmil.errors import EmmilError
+from napari_emmil.errors import EmmilError, StoppedError
+from napari_emmil.nets.device import choose_device
+from napari_emmil.pipeline.networks import EncoderRef
+from napari_emmil.progress import Progress
 from napari_emmil.slides.files import slide_id
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.reviews import Kind, Note, Reviews
 from tests.cohorts import PRETRAINED, contents, rows_of
+from tests.slide_files import write_slide
 from tests.tiny_encoder import write_tiny_encoder
 
 
@@ -119,3 +123,75 @@ def test_forget_finds_an_untrained_patient_by_the_table_and_names_an_unknown_one
     assert napari_emmil.forget("synthetic-03", search=[pretrained_run.folder.parent]).runs == [
         pretrained_run.folder
     ]
+
+
+def test_a_runs_encoder_name_is_never_taken_for_a_folder(tiny, pretrained_run, monkeypatch):
+    monkeypatch.chdir(tiny.encoder.parent)
+    model = pretrained_run.model
+    with pytest.raises(EmmilError, match="cannot be downloaded"):
+        EncoderRef(tiny.encoder.name, model.encoder_checksum, None).build(
+            model.geometry, choose_device("cpu")
+        )
+
+
+def test_pseudonyms_cover_the_note_of_an_embedded_slide(tiny, pretrained_run, tmp_path):
+    for folder in ("secret-a", "secret-b"):
+        write_slide(tmp_path / "in" / folder / "secret.tiff", np.full((256, 256, 3), 240, np.uint8), 1.0)
+    napari_emmil.embed(tmp_path / "in", tmp_path / "embedded", **tiny.options())
+    answers = napari_emmil.predict(pretrained_run, tmp_path / "embedded", tmp_path / "out", pseudonym_key="k")
+    assert all("blank" in each.row["note"] for each in answers)
+    assert b"secret" not in everything(tmp_path / "out")
+
+
+def test_pseudonyms_are_not_written_beside_real_names(tiny, pretrained_run, tmp_path):
+    napari_emmil.predict(pretrained_run, tiny.unseen[0], tmp_path)
+    with pytest.raises(EmmilError, match="real names"):
+        napari_emmil.predict(pretrained_run, tiny.unseen[0], tmp_path, pseudonym_key="key")
+
+
+def predict_as(run, slides, out, patient, **options):
+    table = out.with_suffix(".csv")
+    table.write_text("slide,patient\n" + "".join(f"{slide.name},{patient}\n" for slide in slides))
+    napari_emmil.predict(run, slides, out, table=table, export=["geojson"], **options)
+
+
+@pytest.mark.parametrize("ending", ["another batch followed", "it was stopped"])
+def test_forget_finds_slides_that_slides_csv_does_not_list(
+    tiny, pretrained_run, tmp_path, fresh_folders, ending
+):
+    def stop(event):
+        if isinstance(event, Progress) and event.stage == "Predicting" and list(out.glob("geojson/*")):
+            raise StoppedError
+
+    out, gone = tmp_path / "out", tiny.unseen[0]
+    if ending == "it was stopped":
+        with pytest.raises(StoppedError):
+            predict_as(pretrained_run, [gone], out, "Patient-7", report=stop)
+    else:
+        predict_as(pretrained_run, [gone], out, "Patient-7")
+        predict_as(pretrained_run, [tiny.unseen[1]], out, "Patient-8")
+    traces = (gone.name.encode(), slide_id(gone).encode(), b"Patient-7")
+    assert all(trace in everything(out) for trace in traces)
+    assert napari_emmil.forget("Patient-7").results == [out]
+    assert not any(trace in everything(out, Cache().folder) for trace in traces)
+
+
+def test_forget_spares_another_cohorts_patient_with_the_same_id(
+    tiny, pretrained_run, tmp_path, fresh_folders
+):
+    ours, theirs = tiny.unseen[:2]
+    for slide, out in ((ours, "ours"), (theirs, "theirs")):
+        predict_as(pretrained_run, [slide], tmp_path / out, "1")
+        Reviews().add([Note(slide_id(slide), Kind.COMMENT, "remark", None)], "reader")
+    before = contents(tmp_path / "theirs")
+    with pytest.raises(EmmilError, match="several people"):
+        napari_emmil.forget("1")
+    assert len(Reviews().overview()) == 2
+
+    (tmp_path / "labels.csv").write_text(f"slide,patient,label\n{ours.name},1,mixed\n")
+    done = napari_emmil.forget("1", labels=tmp_path / "labels.csv", slides=ours.parent)
+    assert (done.results, done.others) == ([tmp_path / "ours"], [tmp_path / "theirs"])
+    assert (contents(tmp_path / "theirs"), list(Reviews().overview())) == (before, [slide_id(theirs)])
+
+    predict_as(pretrained_run, [ours], tmp_path / "ours", "1")
+    assert napari_emmil.forget("1", everywhere=True).slides == 2

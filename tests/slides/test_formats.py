@@ -70,6 +70,32 @@ def test_ome_z_stack_offers_its_planes_and_not_its_label(tmp_path, subifds):
         open_slide(tmp_path / "a.ome.tif", plane=3)
 
 
+@pytest.mark.parametrize(
+    ("mpp", "size", "other_mpp", "name", "scenes"),
+    [
+        (0.5, (256, 256), 0.5, "", 2),
+        (0.5, (128, 128), 0.5, "", 2),
+        (0.5, (64, 200), 1.0, "", 2),
+        (None, (200, 100), None, "", 2),
+        (0.5, (128, 128), 1.0, "", 1),  # a reduction, stored as an image of its own
+        (None, (128, 128), None, "", 1),
+        (0.5, (64, 200), 30.0, "", 1),  # an overview of the glass
+        (0.5, (64, 200), None, "", 1),
+        (0.5, (64, 200), 0.5, "label image", 1),
+    ],
+)
+def test_several_scenes_can_be_viewed_but_not_analysed(tmp_path, mpp, size, other_mpp, name, scenes):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif", ome=True) as tiff:
+        for shape, spacing, title in (((256, 256), mpp, "scan"), (size, other_mpp, name)):
+            scale = {"PhysicalSizeX": spacing, "PhysicalSizeY": spacing} if spacing else {}
+            tiff.write(texture(*shape), tile=(64, 64), photometric="rgb", metadata={"Name": title, **scale})
+    with open_slide(tmp_path / "a.ome.tif", mpp=0.5) as slide:
+        assert (slide.scenes, whole(slide).shape) == (scenes, (256, 256, 3))
+        if scenes > 1:
+            with pytest.raises(SlideError, match=r"2 scenes.*Export each"):
+                PatchReader(slide, PatchGeometry(16, (0.5,)))
+
+
 def test_imagej_unit_is_understood(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", PIXELS, imagej=True, resolution=(4, 4), metadata={"unit": "micron"})
     assert open_slide(tmp_path / "a.tif").spacing == (0.25, 0.25)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from napari_emmil.store.runs import Run
-from tests.archive.outputs import rows_of
+from tests.cohorts import rows_of
 from tests.viewer.gui import require_gui, settle, wait_for_result
 
 require_gui()

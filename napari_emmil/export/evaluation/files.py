@@ -8,7 +8,7 @@ from napari_emmil.export.evaluation.plots import PLOTS, plot_svg
 from napari_emmil.export.pages import data_uri, write_page
 from napari_emmil.export.tables import write_table
 from napari_emmil.store.evaluations import PAGE, RECORD, Evaluation, Scoring
-from napari_emmil.store.files import write_bytes, writing
+from napari_emmil.store.files import remove, write_bytes
 
 Row = Mapping[str, object]
 
@@ -40,10 +40,7 @@ def write_evaluation(folder: Path, evaluation: Evaluation, answers: Mapping[str,
         plots |= {f"{kind}{_SUFFIXES[scoring.level, scoring.merged]}.svg": svg for kind, svg in drawn.items()}
         sections.append((scoring, {kind: data_uri(svg, "svg+xml") for kind, svg in drawn.items()}))
 
-    for name in FILES:
-        if name not in (*tables, *plots):
-            with writing(folder / name):
-                (folder / name).unlink(missing_ok=True)
+    remove(folder / name for name in FILES if name not in (*tables, *plots))
     for name, table in tables.items():
         write_table(folder / name, table)
     for name, svg in plots.items():

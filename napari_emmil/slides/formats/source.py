@@ -46,6 +46,7 @@ class Header:
     icc_profile: bytes | None = None
     bounds: Box | None = None
     planes: int = 1
+    scenes: int = 1
     fluorescence: bool = False
 
 

@@ -45,6 +45,13 @@ def find_pyramid(tiff: tifffile.TiffFile) -> list[Stack]:
     return pyramid
 
 
+def other_images(tiff: tifffile.TiffFile, base: Stack) -> list[Stack]:
+    """The full resolution of each further image of an OME-TIFF that is not named as a label or the like."""
+    stacks = _from_series(tiff) if tiff.is_ome and not tiff.is_svs else []
+    finest = {stack.image: stack for stack in reversed(stacks) if stack.image != base.image}
+    return [stack for stack in finest.values() if not _NOT_THE_SLIDE.search(stack.name)]
+
+
 def _from_series(tiff: tifffile.TiffFile) -> list[Stack]:
     stacks = []
     for image, series in enumerate(tiff.series):

@@ -17,7 +17,12 @@ from napari_emmil.arrays import Floats, Pixels
 from napari_emmil.slides.formats.colour import blend_channels, to_bytes, white_point
 from napari_emmil.slides.formats.source import Header, Level, UnsupportedError, require_size
 from napari_emmil.slides.formats.tiff_layout import find_pyramid
-from napari_emmil.slides.formats.tiff_metadata import dialect, stated_spacing, states_fluorescence
+from napari_emmil.slides.formats.tiff_metadata import (
+    count_scenes,
+    dialect,
+    stated_spacing,
+    states_fluorescence,
+)
 from napari_emmil.slides.formats.tiff_page import TiffPage
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
@@ -71,6 +76,7 @@ class TiffSource:
             stated_spacing=stated_spacing(tiff, base),
             icc_profile=key.iccprofile,
             planes=len(base.pages),
+            scenes=count_scenes(tiff, base),
             fluorescence=not self._is_colour or states_fluorescence(tiff, base),
         )
 
