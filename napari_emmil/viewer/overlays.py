@@ -7,19 +7,21 @@ from typing import Any
 import napari
 import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
+from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
 from napari_emmil.store.placement import as_drawn
 from napari_emmil.viewer.heatmaps import Heatmaps
 from napari_emmil.viewer.maps import GREY, CellMap, Ramp, Swatches
 from napari_emmil.viewer.session import Session
-from napari_emmil.viewer.stage import Stage
+from napari_emmil.viewer.stage import Stage, assign
 
 OUTLINE = "Chosen patch"
 OVERLAY_KEY = "emmil_overlay"
 """In the metadata of any other layer that the key for hiding overlays should hide."""
 _FILL_MILLISECONDS = 250
 _CLICK_PIXELS = 4
+_FRAME_SIDE = 36
 _SPARE = [GREY, GREY]  # a stepped colormap needs two colours
 
 
@@ -42,7 +44,7 @@ class Overlays:
         self._drawn: dict[str, CellMap] = {}
         self._drawing = False
         self._fill = _timer(_FILL_MILLISECONDS, heatmaps.update)
-        self._tidy = _timer(0, self._remove_unused)
+        self._tidy = _timer(1, self._catch_up)
         heatmaps.changed.connect(self.draw)
         session.cells_scored.connect(self._on_cells_scored)
         session.events.slide.connect(self._on_slide, priority=4)
@@ -60,15 +62,17 @@ class Overlays:
         try:
             for name in self._drawn.keys() - maps.keys():
                 del self._drawn[name]
-                self.layers[name].visible = False
+                assign(self.layers[name], visible=False)
                 self.layers[name].data[:] = np.nan
                 self._tidy.start()
             for name, cell_map in maps.items():
-                if self._drawn.get(name) is not cell_map:
+                if cell_map is shown or name in self._drawn:
                     self._paint(cell_map)
-                _set(self.layers[name], visible=cell_map is shown and self._session.overlays)
-                if cell_map is shown:
-                    _set(self.layers[name], opacity=self._session.opacity)
+                    assign(self.layers[name], visible=cell_map is shown and self._session.overlays)
+                else:
+                    self._tidy.start()
+            if shown:
+                assign(self.layers[shown.name], opacity=self._session.opacity)
         finally:
             self._drawing = False
 
@@ -79,6 +83,8 @@ class Overlays:
     def _paint(self, cell_map: CellMap) -> None:
         name, grid, legend = cell_map.name, cell_map.grid, cell_map.legend
         old, layer = self._drawn.get(name), self.layers.get(name)
+        if old is cell_map:
+            return
         self._drawn[name] = cell_map
         image, result = cell_map.image, self._session.result
         if result and result.grid == grid:
@@ -98,9 +104,9 @@ class Overlays:
             "contrast_limits": list(limits),
         }
         if layer:
-            layer.visible = False  # so that it is sliced once, when it is shown
+            assign(layer, visible=False)  # so that it is sliced once, when it is shown
             layer.data = image.copy()
-            _set(layer, **look)
+            assign(layer, **look)
         else:
             layer = napari.layers.Image(image.copy(), name=name, units=place["units"], visible=False, **look)
             layer.events.visible.connect(partial(self._on_eye, name))
@@ -111,22 +117,18 @@ class Overlays:
         source = session.result or session.unfinished
         if session.selected_cell is None or source is None:
             if layer:
-                layer.visible = False
+                assign(layer, visible=False)
             return
         x, y, width, height = source.grid.boxes_from_cells(np.array([session.selected_cell]))[0]
         place = self._stage.placement()
+        pixel = np.array([height, width]) * place["scale"] / _FRAME_SIDE
+        # The frame's first pixel lies two outside the patch, and napari centres it on its coordinate.
+        where = {"scale": pixel, "translate": self._stage.world_from_point(x, y) - 1.5 * pixel}
         if layer is None:
-            layer = napari.layers.Shapes(name=OUTLINE, ndim=2, opacity=1, **place)
+            look = {"rgb": True, "blending": "translucent_no_depth", "units": place["units"]}
+            layer = napari.layers.Image(_frame(), name=OUTLINE, **look, **where)
             self._add(OUTLINE, layer, len(self._viewer.layers))
-        _set(layer, scale=place["scale"], translate=place["translate"], visible=session.overlays)
-        layer.data = []
-        corners = [[y, x], [y, x + width], [y + height, x + width], [y + height, x]]
-        # Black under white shows on any tissue and any heatmap.
-        widths = [width / 9, width / 22]
-        layer.add_rectangles(
-            [corners] * 2, edge_width=widths, edge_color=["black", "white"], face_color="transparent"
-        )
-        layer.editable = False
+        assign(layer, **where, visible=session.overlays)
 
     def _add(self, name: str, layer: Any, index: int) -> None:
         layers = self._viewer.layers
@@ -135,12 +137,17 @@ class Overlays:
         layers.insert(index, layer)
         layers.selection.active = active
 
-    def _remove_unused(self) -> None:
-        if self._session.analysis:
+    def _catch_up(self) -> None:
+        """Fill one hidden map's layer or remove one unused layer. All at once would stall the window."""
+        maps = self._heatmaps.maps
+        unused = [name for name in self.layers if name not in maps and not (name == OUTLINE and maps)]
+        if waiting := [each for name, each in maps.items() if name not in self._drawn]:
+            self._paint(waiting[0])
+        elif unused and not self._session.analysis:
+            self._viewer.layers.remove(self.layers[unused[0]])
+        else:
             return
-        for name, layer in list(self.layers.items()):
-            if name not in self._drawn and not (name == OUTLINE and self._drawn):
-                self._viewer.layers.remove(layer)
+        self._tidy.start()
 
     def _on_slide(self) -> None:
         slide = self._session.slide
@@ -184,17 +191,18 @@ class Overlays:
             self._session.selected_cell = cell if (result.cells == cell).all(axis=1).any() else None
 
 
+def _frame() -> NDArray[np.uint8]:
+    """An RGBA outline, since a picture moves faster than a shape. Black and white show on anything."""
+    frame = np.zeros((_FRAME_SIDE - 4, _FRAME_SIDE - 4, 4), np.uint8)
+    for grey in (0, 255, 255, 0):
+        frame = np.pad(frame, ((1, 1), (1, 1), (0, 0)))
+        frame[[0, -1]] = frame[:, [0, -1]] = grey, grey, grey, 255
+    return frame
+
+
 def _timer(milliseconds: int, action: Any) -> QTimer:
     timer = QTimer()
     timer.setSingleShot(True)
     timer.setInterval(milliseconds)
     timer.timeout.connect(action)
     return timer
-
-
-def _set(layer: Any, **values: Any) -> None:
-    """napari redraws for every assignment, even of the same value."""
-    for name, value in values.items():
-        old = getattr(layer, name)
-        if not (old.name == value.name if isinstance(value, Colormap) else np.array_equal(old, value)):
-            setattr(layer, name, value)

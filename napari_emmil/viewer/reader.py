@@ -1,6 +1,8 @@
 """The napari reader. napari calls it for every file that might be ours, so it imports late and little."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,22 @@ SLIDE_KEY = "emmil_slide"
 """In a slide layer's metadata: the path that it shows."""
 
 
+@contextmanager
+def _sparing_collections() -> Iterator[None]:
+    """The first slide's imports would set off a garbage collection that walks all of napari for nothing."""
+    if not gc.isenabled() or gc.get_freeze_count():  # someone has seen to it
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # the new objects are now in the oldest generation
+        gc.enable()
+
+
+@_sparing_collections()
 def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
     """Offer to read one slide file, or a folder that holds one DICOM series."""
     from napari_emmil.slides.slide import open_slide
@@ -33,6 +51,7 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None
     return read_slide
 
 
+@_sparing_collections()
 def read_slide(path: str | Path) -> list[LayerData]:
     from napari_emmil.slides.slide import open_slide
 

@@ -5,13 +5,16 @@ from typing import Any
 
 import napari
 import numpy as np
+from napari.utils.colormaps import Colormap
 
 from napari_emmil.arrays import Floats
 from napari_emmil.errors import EmmilError
 from napari_emmil.slides.geometry import Box
+from napari_emmil.slides.slide import Slide
 from napari_emmil.viewer.maps import UM_AT_1X
 from napari_emmil.viewer.reader import SLIDE_KEY, placement, show_scale_bar, slide_layer
 from napari_emmil.viewer.session import Session
+from napari_emmil.viewer.state import OpenSlide
 
 
 class Stage:
@@ -108,6 +111,11 @@ class Stage:
         old, offered, self.layer, self._offered = self.layer, self._offered, None, None
         if offered and slide and tuple(offered.scale[-2:]) == placement(slide.reader)["scale"]:
             self.layer, offered = offered, None
+        elif (
+            old and slide and not offered and suits(old, slide) and (old.ndim, slide.reader.planes) == (2, 1)
+        ):
+            _refill(old, slide.reader)
+            self.layer, old = old, None
         for layer in (old, offered):
             if layer and layer in layers:
                 layers.remove(layer)
@@ -136,3 +144,24 @@ class Stage:
 
     def _on_moved(self) -> None:
         self._session.jobs.look_at(self.visible_box() if self.layer else None)
+
+
+def suits(layer: Any, slide: OpenSlide | None) -> bool:
+    """Whether a layer is in the slide's units. napari cannot mix µm and pixels."""
+    return slide is not None and (str(layer.units[-1]) == "pixel") == (slide.reader.spacing is None)
+
+
+def _refill(layer: Any, slide: Slide) -> None:
+    """Show another slide in a layer: removing one and adding one would stall the window."""
+    layer.data, options, _ = slide_layer(slide)
+    assign(layer, visible=True, **{key: options[key] for key in ("name", "metadata", "scale")})
+    if not np.array_equal(layer.affine.affine_matrix, np.eye(3)):  # moved with napari's transform tool
+        layer.affine = np.eye(3)
+
+
+def assign(layer: Any, **values: Any) -> None:
+    """napari redraws for every assignment, even of the same value."""
+    for name, value in values.items():
+        old = getattr(layer, name)
+        if not (old.name == value.name if isinstance(value, Colormap) else np.array_equal(old, value)):
+            setattr(layer, name, value)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from napari_emmil.viewer.overlays import OVERLAY_KEY
 from napari_emmil.viewer.review.desk import Desk
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.review.legend import COLOURS
+from napari_emmil.viewer.stage import assign, suits
 from napari_emmil.viewer.tab import Tab
 
 MARKS, REGION = "Marks", "Drawn region"
@@ -34,7 +36,7 @@ class Lines:
         self.layer: Vectors | None = None
         self._timer = QTimer(tab)
         self._timer.setSingleShot(True)
-        self._timer.setInterval(80)
+        self._timer.setInterval(150)
         self._timer.timeout.connect(self._adjust)
         tab.panel.stage.camera.events.zoom.connect(self._adjust_soon)
         tab.panel.viewer.layers.events.inserted.connect(self._adjust_soon)
@@ -64,20 +66,30 @@ class Lines:
             layers.selection = selected
         else:
             self.layer.data = vectors
+            place = self._panel.stage.placement()
+            assign(self.layer, scale=place["scale"], translate=place["translate"])
         self.layer.edge_color = colours
         return self._adjust()
 
     def clear(self) -> None:
-        layer, self.layer = self.layer, None
-        if layer is not None and layer in self._panel.viewer.layers:
-            self._panel.viewer.layers.remove(layer)
+        """The empty layer stays a moment, since the next slide may have lines, and adding one is slow."""
+        if self.layer is None or not suits(self.layer, self._panel.session.slide):
+            self._remove()
+        elif len(self.layer.data):
+            self.layer.data = self.layer.data[:0]
+            self._timer.start()
 
     def release(self) -> None:
         self._timer.stop()
         self._panel.session.events.slide.disconnect(self.clear)
         self._panel.stage.camera.events.zoom.disconnect(self._adjust_soon)
         self._panel.viewer.layers.events.inserted.disconnect(self._adjust_soon)
-        self.clear()
+        self._remove()
+
+    def _remove(self) -> None:
+        layer, self.layer = self.layer, None
+        if layer is not None and layer in self._panel.viewer.layers:
+            self._panel.viewer.layers.remove(layer)
 
     def _adjust_soon(self) -> None:
         if self.layer is not None:
@@ -88,11 +100,14 @@ class Lines:
         layers = self._panel.viewer.layers
         if self.layer is None or self.layer not in layers:
             return
+        if not len(self.layer.data):
+            self._remove()
+            return
         width = _WIDTH / self._panel.stage.camera.zoom / self.layer.scale[-1]
         if width != self.layer.edge_width:
             self.layer.edge_width = width
         place = layers.index(self.layer)
-        if not all(isinstance(above, Vectors) for above in layers[place:]):
+        if not all(isinstance(above, Vectors) for above in list(layers)[place:]):
             layers.move(place, len(layers))
 
 
@@ -127,6 +142,7 @@ class Lasso:
     def start(self) -> None:
         self.clear()
         if self._panel.session.slide:
+            self._panel.session.jobs.in_thread(_prepare_vectors, lambda _: None)
             self._panel.session.overlays = True
             self._switch(True)
             self._on_change()
@@ -164,6 +180,7 @@ class Lasso:
 
 def trace(marks: Sequence[Note]) -> tuple[Floats, Floats]:
     """Segments and their RGB colours, later marks on top."""
+    _prepare_vectors()
     shapes = np.array([mark.shape for mark in marks])
     tolerance = 1.0
     while shapely.get_num_coordinates(shapes).sum() > _MOST_POINTS and tolerance < 1000:
@@ -180,10 +197,15 @@ def trace(marks: Sequence[Note]) -> tuple[Floats, Floats]:
     segments, owners = np.concatenate([segments, corners[struck]]), np.concatenate([owners, struck])
     inset = np.minimum((1 - _INSET) * sides.min(axis=1), 40) / sides.min(axis=1) * patches
     segments = segments + (centres[owners] - segments) * inset[owners, None, None]
-    last = {shape.wkb: index for index, shape in enumerate(shapes)}
+    last = {wkb: index for index, wkb in enumerate(shapely.to_wkb(shapes))}
     order = np.argsort(owners, kind="stable")
     order = order[np.isin(owners[order], list(last.values()))]
     return segments[order], np.array([rgb(COLOURS[mark.kind]) for mark in marks])[owners[order]] / 255
+
+
+def _prepare_vectors() -> None:
+    """Call it off the GUI thread, which napari's first Vectors layer would stall with this import."""
+    import_module("pandas")
 
 
 def _segments(shapes: Any) -> tuple[Floats, Any]:
