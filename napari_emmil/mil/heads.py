@@ -28,9 +28,13 @@ class HeadLearner:
     def fit(self, lessons: Sequence[Lesson], round_index: int) -> float:
         labels = np.concatenate([lesson.labels for lesson in lessons])
         weights = np.concatenate([lesson.weights for lesson in lessons]) / len(labels)
+        # Filled in place: in a large cohort these rows are most of the memory, once for each fold.
+        rows = np.empty((len(labels), self._heads.shape[1] - 1), np.float32)
+        parts = np.split(rows, np.cumsum([len(lesson.labels) for lesson in lessons])[:-1])
         losses = []
         for scale, head in enumerate(self._heads):
-            rows = np.concatenate([self._features[each.bag.key][scale, each.instances] for each in lessons])
+            for part, lesson in zip(parts, lessons, strict=True):
+                part[:] = self._features[lesson.bag.key][scale, lesson.instances]
             head[:], loss = fit_softmax(rows, labels, weights, PENALTY / len(lessons), head, self._steps)
             losses.append(loss)
         return float(np.mean(losses))
