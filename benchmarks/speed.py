@@ -6,63 +6,48 @@
 Each PYTHON is that of an environment with the peer. Run nothing else meanwhile.
 """
 
-import argparse
 from functools import cache
 from pathlib import Path
 from statistics import median
 
 from reference import print_table, run, run_json, tools
+from workbench import big_slide, full_size_run, start
 
-import napari_emmil
-
-HERE = Path(__file__).parent
+HERE = Path(__file__).absolute().parent
 SLIDES = {
-    "40X JPEG": ("--width", 30720, "--height", 23040),
-    "40X JPEG 2000": ("--width", 30720, "--height", 23040, "--codec", "jpeg2000"),
-    "20X JPEG": ("--width", 19200, "--height", 11520, "--mpp", 0.5),
+    "40X JPEG": {"width": 30720, "height": 23040},
+    "40X JPEG 2000": {"width": 30720, "height": 23040, "codec": "jpeg2000"},
+    "20X JPEG": {"width": 19200, "height": 11520, "mpp": 0.5},
 }
 NETWORKS = {"Table 1 CNN": ("paper", "paper"), "ResNet-18": ("pretrained", "resnet18")}
 REPEATS = 3
 
 
-def slide(name: str, *options: object) -> Path:
-    path = WORK / f"{name.replace(' ', '-')}.svs"
-    if not path.exists():
-        run(tools() / "make_big_slide.py", path, *options)
-    return path
+def slide(kind: str) -> Path:
+    return big_slide(kind.replace(" ", "-"), **SLIDES[kind])
 
 
 def trained(network: str, scales: int) -> Path:
-    """A real run of the full network. Its labels mean nothing, which does not change its speed."""
-    preset, labels = NETWORKS[network][0], WORK / "labels.csv"
-    (WORK / "training").mkdir(exist_ok=True)
-    paths = [slide(f"training/{i}", "--width", 3840 * (2 + i), "--height", 7680) for i in range(4)]
-    labels.write_text(
-        "slide,label\n" + "".join(f"{path.name},{'ab'[i % 2]}\n" for i, path in enumerate(paths))
-    )
-    out = WORK / f"{preset}-{scales}"
-    if not (out / "run.json").exists():
-        options = {"preset": preset, "mpp": (0.5, 2.0)[:scales], "locations": 16, "rounds": 1, "epochs": 1}
-        napari_emmil.train(labels, WORK / "training", out, **options)
-    return out
+    preset = NETWORKS[network][0]
+    return full_size_run(f"{preset}-{scales}", preset=preset, mpp=("0.5", "0.5,2")[scales - 1])
 
 
 @cache
 def our_rate(network: str, kind: str, scales: int = 1, repeats: int = REPEATS, **environment: str) -> float:
-    command = (HERE / "predict_rate.py", trained(network, scales), slide(kind, *SLIDES[kind]))
+    command = (HERE / "predict_rate.py", trained(network, scales), slide(kind))
     return median(run_json(*command, **environment)["patches_per_s"] for _ in range(repeats))
 
 
 def predict() -> None:
     rows = []
-    for kind, options in SLIDES.items():
+    for kind in SLIDES:
         for network, (_, theirs) in NETWORKS.items():
             peers = [
                 run_json(
                     tools() / "peer_speed.py",
                     peer,
                     theirs,
-                    slide(kind, *options),
+                    slide(kind),
                     python=getattr(ARGUMENTS, peer),
                 )["patches_per_s"]
                 for peer in ("wsinfer", "tiatoolbox")
@@ -88,7 +73,7 @@ def older_cpus() -> None:
 
 
 def m_step() -> None:
-    found = run_json(HERE / "m_step.py", slide("40X JPEG", *SLIDES["40X JPEG"]))
+    found = run_json(HERE / "m_step.py", slide("40X JPEG"))
     row = [
         found["device"],
         found["plain_patches_per_s"],
@@ -99,7 +84,7 @@ def m_step() -> None:
 
 
 def viewer() -> None:
-    command, big = tools() / "viewer_speed.py", slide("5 gigapixels")
+    command, big = tools() / "viewer_speed.py", big_slide("5-gigapixels")
     times = {"napari-wsi": [], "napari-emmil": [], "floor": []}
     for _ in range(REPEATS):
         for reader, found in times.items():
@@ -119,13 +104,6 @@ def slider() -> None:
 PARTS = {part.__name__: part for part in (predict, scales, older_cpus, m_step, viewer, slider)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("work", type=Path)
-    for peer in ("wsinfer", "tiatoolbox", "napari-wsi"):
-        parser.add_argument(f"--{peer}", metavar="PYTHON", required=True)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    ARGUMENTS = parser.parse_args()
-    WORK = ARGUMENTS.work.absolute()
-    WORK.mkdir(parents=True, exist_ok=True)
+    ARGUMENTS = start(__doc__, list(PARTS), peers=["wsinfer", "tiatoolbox", "napari-wsi"])
     for part in ARGUMENTS.parts:
         PARTS[part]()

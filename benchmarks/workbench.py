@@ -15,12 +15,16 @@ PCAM_OPTIONS = {"patch_size": 96, "mpp": "0.97,3.88"}
 EMMIL = ("-m", "napari_emmil")
 
 
-def start(description: str, parts: Sequence[str] = (), long_parts: Sequence[str] = ()) -> argparse.Namespace:
+def start(
+    description: str, parts: Sequence[str] = (), long_parts: Sequence[str] = (), peers: Sequence[str] = ()
+) -> argparse.Namespace:
     """Read the command line, and move into its work folder, which keeps the inputs for the next time."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", type=Path)
     if parts:
         parser.add_argument("--parts", nargs="+", choices=[*parts, *long_parts], default=parts)
+    for peer in peers:
+        parser.add_argument(f"--{peer}", metavar="PYTHON", required=True, type=os.path.abspath)
     arguments = parser.parse_args()
     os.environ["EMMIL_SHARED"] = str(tools().parent.absolute())
     work = arguments.work.absolute()
@@ -58,11 +62,11 @@ def gibibytes(maxrss: int) -> float:
     return maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 
 
-def big_slide(name: str, width: int = 100_000, height: int = 50_000) -> Path:
+def big_slide(name: str, width: int = 100_000, height: int = 50_000, **options: object) -> Path:
     path = Path(f"{name}.svs").absolute()
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
-        run(tools() / "make_big_slide.py", path, *flags({"width": width, "height": height}))
+        run(tools() / "make_big_slide.py", path, *flags({"width": width, "height": height} | options))
     return path
 
 

@@ -13,7 +13,7 @@ from napari_emmil.mil.em import Round, run_em
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import Selection
 
-_CORES = joblib.cpu_count()
+_SIDE_BY_SIDE = min(joblib.cpu_count(), 5)  # each holds a copy of its kept instances
 NEVER = -1
 """The fold of a bag that every member trains on."""
 
@@ -85,5 +85,5 @@ def _advance(runs: Sequence[Iterator[Round]]) -> list[Round | None]:
     """The next round of each, side by side. A lone member uses the cores itself."""
     if len(runs) == 1:
         return [next(runs[0], None)]
-    with serial_blas(), ThreadPoolExecutor(_CORES) as pool:
+    with serial_blas(), ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
         return list(pool.map(lambda run: next(run, None), runs))

@@ -153,7 +153,7 @@ class Jobs:
 
     def warm_up(self) -> None:
         if not self.workers and not self._closed:
-            self._start_worker("napari_emmil.pipeline.analysis")
+            self._start_worker("napari_emmil.pipeline.analysis", "napari_emmil.nets.encoders")
 
     def close(self) -> None:
         self._closed = True
