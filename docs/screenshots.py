@@ -101,7 +101,7 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
 
     review.retrain.click()
     wait(lambda: review.changes.comparison and session.result)
-    yield "changes", review.changes
+    yield "changes", review
 
     evaluate = panel.show_tab("Evaluate")
     evaluate.form.folds.setValue(2)

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from napari_emmil.nets.batches import to_device
 from napari_emmil.nets.layers import StridedConv, normalise_and_pool, pooled_size
+from napari_emmil.settings import TABLE_1_MIN_SIZE
 
-TABLE_1_MIN_SIZE = 200
-"""Smaller patches get the compact network."""
 PIXEL_MEAN, PIXEL_SCALE = 180, 64  # whole numbers and a power of two, so bfloat16 loses nothing
 _DROPOUT = 0.5
 

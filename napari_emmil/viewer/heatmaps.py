@@ -118,7 +118,7 @@ def _likeliest(run: Run, result: SlideResult, scale: int | None) -> CellMap:
     probabilities, at = _at_scale(run, result, scale)
     image = paint(result.grid, result.cells, probabilities.argmax(axis=1))
     legend = Swatches(tuple(class_colours(run.model.patch_classes).items()))
-    return CellMap(maps.LIKELIEST, f"The class that a patch most resembles{at}", result.grid, image, legend)
+    return CellMap(maps.LIKELIEST, f"Each patch most resembles{at}", result.grid, image, legend)
 
 
 def _smoothed(grid: Grid, smoothed: Smoothed, name: str) -> CellMap:

@@ -1,5 +1,6 @@
 """A microscope's habits around the canvas: objectives, the power, a minimap, and what is under the cursor."""
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +73,7 @@ class Microscope(QWidget):
         stage.camera.events.center.connect(self._on_camera)
         panel.viewer.cursor.events.position.connect(self._read_cursor)
         panel.viewer.dims.events.point.connect(self._on_camera)
+        panel.viewer.events.help.connect(self._drop_mode_hint, position="last")
         panel.heatmaps.changed.connect(self._on_maps)
         session.events.slide.connect(self._on_slide, max_args=0)
         for field in ("shown_map", "overlays"):
@@ -92,6 +94,11 @@ class Microscope(QWidget):
         if event and event.type() == QEvent.Type.Resize:
             self._place_corners()
         return False
+
+    def _drop_mode_hint(self) -> None:
+        """napari's status bar advertises digits for a layer's modes, but here they are the objectives."""
+        if re.search(r"<[0-6]>", self._panel.viewer.help):
+            self._panel.viewer.help = ""
 
     def _place_corners(self) -> None:
         top = self.sizeHint().height() + _GAP

@@ -61,7 +61,7 @@ class PredictionTab(Tab):
             ),
             label("For research, not for diagnosis.", style="hint"),
         )
-        self.watch(self._refresh, "slide", "run", "result", "analysis", "no_answer", "hidden")
+        self.watch(self._refresh, "slide", "run", "result", "analysis", "no_answer", "hidden", "training")
 
     def _refresh(self) -> None:
         session = self.session
@@ -72,6 +72,7 @@ class PredictionTab(Tab):
         show_text(self.problem, session.no_answer)
         for name, step in self.steps.items():
             step.setVisible(name in steps)
+        self.steps["analyse"].setText("Try again" if session.no_answer else "Analyse this slide")
         show_text(self.model, f"Model: {run.folder.name} ({', '.join(run.model.classes)})" if run else "")
         self.given_scale.setVisible(bool(slide and slide.typed_scale))
         if slide and slide.typed_scale:
@@ -90,6 +91,8 @@ class PredictionTab(Tab):
             return "This file does not state a credible scale. It can be analysed once you give one.", (
                 "scale",
             )
+        if session.run is None and session.training:
+            return "A model is being trained. The answer appears here when it is ready.", ()
         if session.run is None:
             return "To analyse this slide, load a trained model or train one.", ("load", "train")
         if session.hidden:

@@ -4,6 +4,7 @@ from typing import Any
 
 import napari
 
+from napari_emmil.errors import EmmilError
 from napari_emmil.slides.synthetic import draw_demo_slide
 from napari_emmil.store.folders import cache_folder
 from napari_emmil.store.runs import Run
@@ -28,16 +29,18 @@ def _train_demo(viewer: napari.Viewer) -> None:
     panel = panel_of(viewer)
     panel.dock_all()
     panel.show_tab("Prediction")
+    session = panel.session
 
-    def load(demo: Any) -> None:
-        train = panel.tab("Train")
-        if panel.session.run is None:
-            panel.session.use_run(Run(demo.run))
-        if not train.labels.line_edit.value:
-            train.choose(demo.labels, demo.slides)
+    def finish(outcome: Any) -> None:
+        if isinstance(outcome, EmmilError):
+            session.report_error(outcome)
+        elif session.run is None:
+            session.use_run(Run(outcome.run))
+            if not (train := panel.tab("Train")).labels.line_edit.value:
+                train.choose(outcome.labels, outcome.slides)
+        session.training = None
 
-    if panel.session.run is None:
-        folder = cache_folder() / "sample" / "demo"
-        panel.session.jobs.submit(
-            Job("Training the demo", "napari_emmil.pipeline.demo:demo", (folder,), on_done=load)
-        )
+    if session.run is None and session.training is None:
+        call = "napari_emmil.pipeline.demo:demo", (cache_folder() / "sample" / "demo",)
+        session.training = job = Job("Training the demo", *call, on_done=finish, on_error=finish)
+        session.jobs.submit(job)

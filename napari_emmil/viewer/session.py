@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_emmil.cohort.text import column_key
 from napari_emmil.errors import EmmilError, StoppedError, StoreError
 from napari_emmil.pipeline.events import CellsScored, RoundFinished, TissueFound
-from napari_emmil.pipeline.lookup import RESULTS_FOLDER, kept_path
+from napari_emmil.pipeline.lookup import RESULTS_FOLDER, covariate_cells, kept_path
 from napari_emmil.progress import Event
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.slide import open_slide
@@ -206,12 +205,8 @@ class Session(State):
     def _given(self, identity: str) -> dict[str, Any]:
         """What the label table adds to a slide, as the options of `analyse`."""
         assert self.run
-        entry, covariates = self.entry(identity), None
-        if entry:
-            cells = {column_key(heading): cell for heading, cell in entry.columns.items()}
-            covariates = {
-                each.name: cells.get(column_key(each.name), "") for each in self.run.model.covariates
-            }
+        entry = self.entry(identity)
+        covariates = covariate_cells(self.run, entry.columns) if entry else None
         return {"mpp": self._table_mpp(identity), "covariates": covariates}
 
     def _table_mpp(self, identity: str) -> float | None:

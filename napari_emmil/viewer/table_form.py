@@ -52,7 +52,7 @@ class TableForm:
         self._preview = Preview()
         self._merge: dict[str, str] = {}
         self._left_out: set[str] = set()
-        self.fields: dict[str, Any] = {"sheet": ComboBox(label="Tab", choices=self._sheets)}
+        self.fields: dict[str, Any] = {"sheet": ComboBox(label="Excel tab", choices=self._sheets)}
         for role in ROLES:
             self.fields[f"{role}_column"] = ComboBox(
                 label=_TITLES[role], choices=partial(self._columns, role)

@@ -122,6 +122,9 @@ class TrainTab(Tab):
         run = self.session.run
         if run and run.training and run.training.labels == labels:
             self.settings_form.show(run.model.settings)
+            with self.panel.reporting():
+                if own_copy := run.encoder_folder:
+                    self.settings_form["encoder"].value = str(own_copy)
 
     def release(self) -> None:
         self._pause.stop()

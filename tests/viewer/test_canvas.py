@@ -335,6 +335,8 @@ def test_the_sample_shows_a_slide_at_once_and_trains_behind_it(panel, submitted,
     assert panel.session.slide.name.startswith("synthetic")
     (job,) = submitted
     assert job.function == "napari_emmil.pipeline.demo:demo"
+    assert "A model is being trained" in words(panel.tab("Prediction"))
+    assert panel.viewer.help == ""
     job.on_done(
         SimpleNamespace(run=make_run(tmp_path / "run").folder, labels=tmp_path / "t.csv", slides=tmp_path)
     )

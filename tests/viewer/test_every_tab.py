@@ -30,6 +30,7 @@ CONTROLS = (QAbstractButton, QAbstractItemView, QAbstractSlider, QAbstractSpinBo
 
 
 def test_an_empty_tab_says_what_to_do(panel):
+    panel.tab("Evaluate").setup.header.setChecked(True)  # a finished evaluation folds it
     advice = (
         "Open a folder",
         "Open a slide",

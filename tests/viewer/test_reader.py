@@ -4,7 +4,6 @@ import sys
 import numpy as np
 import pytest
 import tifffile
-from napari.components import ViewerModel
 from npe2 import PluginManager, PluginManifest
 
 from napari_emmil.errors import SlideError
@@ -13,9 +12,15 @@ from napari_emmil.store.choices import remember
 from napari_emmil.viewer import display
 from napari_emmil.viewer.reader import get_reader
 from tests.slide_files import texture, write_slide
+from tests.viewer.gui import require_gui
 
 
 def opened(path):
+    try:
+        from napari.components import ViewerModel
+    except OSError:  # it needs no display, but stops at an OpenGL library that is there and will not load
+        require_gui()
+        raise
     PluginManager.instance().discover()  # as opening a window would
     (layer,) = ViewerModel().open(str(path), plugin="napari-emmil")
     return layer

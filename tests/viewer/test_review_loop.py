@@ -33,7 +33,7 @@ def training(panel, trained):
     """The Train tab, set up for the synthetic cohort. The window is shared, so it is emptied afterwards."""
     replace_workers(panel.session)
     tab = panel.show_tab("Train")
-    tab.settings_form.show(trained.run.model.settings)
+    tab.settings_form.show(trained.run.model.settings.model_copy(update={"encoder": str(trained.encoder)}))
     yield tab
     for box in (tab.labels, tab.slides, tab.out):
         box.value = ""

@@ -139,7 +139,8 @@ def test_a_folder_of_features_decides_the_geometry_and_needs_no_encoder(panel, t
 def test_a_runs_own_table_brings_its_settings(panel, tab, trained):
     panel.session.use_run(trained.run)
     tab.choose(trained.labels, trained.slides)
-    assert checked(tab).request.settings == trained.run.model.settings
+    encoder = {"encoder": str(trained.run.folder / "encoder")}
+    assert checked(tab).request.settings == trained.run.model.settings.model_copy(update=encoder)
 
 
 def test_blinded_reading_hides_which_slide_has_which_label(panel, tab, sheet):

@@ -42,6 +42,7 @@ class Browser(QWidget):
             LISTS,
         )
         self.classes = combo("The class to rank this slide's patches for.", self._pick_class)
+        self.classes.setMinimumContentsLength(5)  # the lists' names need the room
         self.similar = button(
             "Similar", "List the training patches most like the chosen one.", self.find_similar
         )

@@ -131,6 +131,7 @@ def summarise(comparison: Comparison) -> list[str]:
     lines += [
         f"{_TITLES.get(name, name)}: {' → '.join(map(_plain, pair))}"
         for name, pair in comparison.settings.items()
+        if name != "corrections"  # the first line says it
     ]
     if comparison.new_classes:
         lines.append(f"New classes for patches: {', '.join(comparison.new_classes)}")

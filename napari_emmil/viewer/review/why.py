@@ -89,8 +89,9 @@ class WhyThisAnswer(Fold):
         )
 
     def _show_regions(self, regions: tuple[list[Region], list[Region]]) -> None:
-        self.regions = regions
-        for title, widgets, found in zip(self.sides, self.places, regions, strict=True):
+        pro, contra = ([each for each in found if round(each.log_odds, 2)] for found in regions)
+        self.regions = pro, contra
+        for title, widgets, found in zip(self.sides, self.places, self.regions, strict=True):
             title.setVisible(bool(found))
             for rank, widget in enumerate(widgets):
                 widget.setVisible(rank < len(found))
