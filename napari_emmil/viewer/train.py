@@ -183,7 +183,7 @@ class TrainTab(Tab):
         """The list of slides and the wording of problems name labels, which a blinded reader must not see."""
         if plan := self._latest:
             blinded = self.session.blinded
-            self.table_form.show(replace(plan.preview, slides=()) if blinded else plan.preview)
+            self.table_form.show(replace(plan.preview, slides=[]) if blinded else plan.preview)
             problems = [Problem(each.severity, None, _HIDDEN) if blinded else each for each in plan.problems]
             self.cohort_view.describe(plan.cohort, problems)
 
