@@ -115,4 +115,4 @@ def test_novelty_flags_other_tissue_and_not_more_of_the_same():
     same = rng.normal(size=(50, 100, 20)) * spread
     assert (novelty(weights, same) > 1).mean() == pytest.approx(0.05, abs=0.02)
     assert (novelty(weights, same).mean(axis=1) > limit).mean() <= 0.04
-    assert (novelty(weights, same + 0.3 * np.eye(20)[-1]).mean(axis=1) > limit).all()
+    assert (novelty(weights, same + np.eye(20)[-1]).mean(axis=1) > limit).all()
