@@ -20,7 +20,7 @@ def conformal_thresholds(probabilities: Floats, labels: Ints, patients: Sequence
     thresholds = []
     for label, column in enumerate(probabilities.T):
         hardest: dict[str, float] = {}
-        for row in np.flatnonzero(labels == label):
+        for row in np.flatnonzero(labels == label).tolist():
             hardest[patients[row]] = min(float(column[row]), hardest.get(patients[row], 1))
         misses = math.floor(MISS_RATE * (len(hardest) + 1) + 1e-9)
         thresholds.append(sorted(hardest.values())[misses - 1] if misses else 0.0)

@@ -37,7 +37,7 @@ class Ensemble:
     ) -> None:
         self.bags, self.folds, self.background = bags, folds, background
         self.members = range(folds.max() + 1)
-        self.held = np.flatnonzero(folds != NEVER)
+        self.held: list[int] = np.flatnonzero(folds != NEVER).tolist()
         self._new_learner = new_learner
 
     def trained_by(self, member: int) -> list[Bag]:

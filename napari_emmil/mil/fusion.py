@@ -39,7 +39,9 @@ class Examples:
 
     def without(self, fold: int) -> tuple[Ints, Self]:
         rows = np.flatnonzero(self.folds != fold)
-        return rows, type(self)(self.labels[rows], [self.patients[row] for row in rows], self.folds[rows])
+        return rows, type(self)(
+            self.labels[rows], [self.patients[row] for row in rows.tolist()], self.folds[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +61,8 @@ class Validation:
 
     @property
     def losses(self) -> Floats:
-        return np.negative(
-            log_softmax(self.logits, axis=1)[np.arange(len(self.logits)), self.examples.labels]
-        )
+        losses: Floats = -log_softmax(self.logits, axis=1)[np.arange(len(self.logits)), self.examples.labels]
+        return losses
 
     @property
     def log_loss(self) -> float:

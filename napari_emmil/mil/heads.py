@@ -86,4 +86,5 @@ def _softmax_by_column(heads: Floats, features: Floats) -> Floats:
     logits = np.ascontiguousarray(np.swapaxes(features @ heads[..., :-1, :] + heads[..., -1:, :], -1, -2))
     logits -= logits.max(axis=-2, keepdims=True)
     probabilities: Floats = np.exp(logits, out=logits)
-    return probabilities / probabilities.sum(axis=-2, keepdims=True)
+    probabilities /= probabilities.sum(axis=-2, keepdims=True)
+    return probabilities

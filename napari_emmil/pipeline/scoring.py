@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,8 +108,8 @@ def embed_slide(
         return embeddings
     with serial_blas():
         embeddings = _compute(task, report, focus, on_block)
-    unreadable = np.count_nonzero(embeddings.quality == Quality.UNREADABLE)
-    share = unreadable / max(1, unreadable + np.count_nonzero(embeddings.quality == Quality.TISSUE))
+    unreadable = int(np.count_nonzero(embeddings.quality == Quality.UNREADABLE))
+    share = unreadable / max(1, unreadable + int(np.count_nonzero(embeddings.quality == Quality.TISSUE)))
     if share > MOST_UNREADABLE:
         raise SlideError(
             f"{share:.0%} of the tissue in {task.path} cannot be read, which is too much to judge it. "
@@ -162,11 +162,12 @@ def _compute(
                 return Block(blocks[number], quality, (), (), ())
             restain = number in restained
             rng = np.random.default_rng([int(task.slide_id[:8], 16), restained.get(number, 0)])
+            dtype: type[np.floating[Any]] = task.network.dtype
             outputs = [
                 _embed(network, pixels, count if restain else 0, rng)
                 for network, pixels, count in zip(networks, patches.pixels, _RESTAINED_PATCHES, strict=False)
             ]
-            vectors, shifts = (tuple(each[i].astype(task.network.dtype) for each in outputs) for i in (0, 1))
+            vectors, shifts = (tuple(each[i].astype(dtype) for each in outputs) for i in (0, 1))
             return Block(blocks[number], quality, vectors, patches.index, shifts)
 
         done: list[Block] = []

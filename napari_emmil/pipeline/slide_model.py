@@ -80,7 +80,8 @@ def fit_slide_model(
     covariate_names: Sequence[str],
 ) -> SlideModel:
     """The regression on the held-out slides, over the best of `choices` and the covariates."""
-    vectors, features = [], ()
+    vectors = []
+    features: tuple[Feature, ...] = ()
     for evidence in study.evidence({block for choice in choices for block in choice}, held_out):
         vectors.append(evidence.vector)
         features = evidence.features

@@ -22,7 +22,7 @@ from napari_emmil.pipeline.classes import background_class, with_patch_classes
 from napari_emmil.pipeline.networks import EncoderRef, NetworkRef
 from napari_emmil.pipeline.patch_model import PatchModel
 from napari_emmil.pipeline.samples import Sample
-from napari_emmil.progress import Progress, Reporter
+from napari_emmil.progress import Event, Progress, Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.slides.patches import PatchReader
 from napari_emmil.slides.slide import open_slide
@@ -90,9 +90,7 @@ class Study:
         rng = np.random.default_rng(self.settings.seed)
         drawn = []
         for done, sample in enumerate(self.samples):
-            embeddings = sample.embeddings(
-                network, lambda _, at=done: self.report(Progress(stage, at, 2 * count))
-            )
+            embeddings = sample.embeddings(network, lambda _: self.report(Event()))  # so that Stop is heard
             drawn.append(
                 [
                     (rows[rng.permutation(np.unique(index))[:share]], shifts[:share])

@@ -82,7 +82,8 @@ class Grid:
 
     def centres_from_cells(self, cells: Ints) -> Floats:
         """(n, 2) level-0 x, y of the middle of each cell."""
-        return (cells[:, ::-1] + 0.5) * np.array([self.cell_width, self.cell_height])
+        centres: Floats = (cells[:, ::-1] + 0.5) * np.array([self.cell_width, self.cell_height])
+        return centres
 
     def cell_from_point(self, x: float, y: float) -> tuple[int, int]:
         """The (row, column) under a level-0 point; it may lie outside the grid."""
