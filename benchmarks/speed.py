@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from reference import print_table, run, run_json, tools
-from workbench import big_slide, full_size_run, start
+from workbench import big_slide, full_size_run, seconds, start
 
 HERE = Path(__file__).absolute().parent
 SLIDES = {
@@ -62,6 +62,30 @@ def scales() -> None:
     print_table(["Network", "Time of two scales over one"], rows)
 
 
+def limit() -> None:
+    """How near `predict` comes to what the CPU does on its best bfloat16 convolution, with no reading."""
+    import timm
+    import torch
+    from plain_rate import plain_cnn
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def gigaflop(network: torch.nn.Module, images: torch.Tensor) -> float:
+        with FlopCounterMode(display=False) as counter:
+            network(images)
+        return counter.get_total_flops() / 1e9
+
+    layer = torch.nn.Conv2d(256, 256, 3).to(torch.bfloat16, memory_format=torch.channels_last)
+    maps = torch.rand(16, 256, 50, 50).to(torch.bfloat16, memory_format=torch.channels_last)
+    with torch.no_grad():
+        peak = gigaflop(layer, maps) / min(seconds(lambda: layer(maps)) for _ in range(30))
+    rows = []
+    for name, network in zip(NETWORKS, (plain_cnn(), timm.create_model("resnet18")), strict=True):
+        cost = gigaflop(network, torch.rand(1, 3, 400, 400))
+        share = our_rate(name, "40X JPEG") * cost / peak
+        rows.append([name, f"{cost:.2f}", f"{peak / cost:.0f}", f"{share:.0%}"])
+    print_table([f"Peak {peak:.0f} GFLOP/s", "GFLOP a patch", "Most patches/s", "Reached"], rows)
+
+
 def older_cpus() -> None:
     rows = []
     for cap in ("AVX512_CORE", "AVX2"):
@@ -101,7 +125,7 @@ def slider() -> None:
     print(run(HERE / "slider.py"), end="\n\n")
 
 
-PARTS = {part.__name__: part for part in (predict, scales, older_cpus, m_step, viewer, slider)}
+PARTS = {part.__name__: part for part in (predict, scales, limit, older_cpus, m_step, viewer, slider)}
 
 if __name__ == "__main__":
     ARGUMENTS = start(__doc__, list(PARTS), peers=["wsinfer", "tiatoolbox", "napari-wsi"])

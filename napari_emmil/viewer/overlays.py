@@ -43,6 +43,7 @@ class Overlays:
         self.layers: dict[str, Any] = {}
         self._drawn: dict[str, CellMap] = {}
         self._drawing = False
+        self._filling: object = None
         self._fill = _timer(_FILL_MILLISECONDS, heatmaps.update)
         self._tidy = _timer(1, self._catch_up)
         heatmaps.changed.connect(self.draw)
@@ -157,8 +158,10 @@ class Overlays:
                     self._viewer.layers.remove(layer)
 
     def _on_cells_scored(self) -> None:
+        """The first cells are drawn at once, and later ones a few times a second."""
         if not self._fill.isActive():
-            self._fill.start()
+            is_first, self._filling = self._filling is not self._session.analysis, self._session.analysis
+            self._fill.start(0 if is_first else _FILL_MILLISECONDS)
 
     def _on_toggled(self, shown: bool) -> None:
         self.draw()
