@@ -94,13 +94,13 @@ def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
         "select all": [gallery.selectAll, partial(gallery.select, 0)],
         "mark": [partial(tab.desk.save, [gallery.patches[n].note(Kind.CLASS, "normal")]) for n in range(10)],
         "undo": [tab.desk.undo_last] * 10,
+        "go to a patch": [partial(browser.step, 1)] * 10,
     }
     results = {name: measure(steps, busy) for name, steps in phases.items()}
-    going = measure([partial(browser.step, 1)] * 10, busy)
     listed = len(gallery.patches)
     viewer.close()
     worst = max(result["stall_ms"] for result in results.values())
-    return {"patches": listed, "worst_stall_ms": worst, "phases": results, "going to a patch": going}
+    return {"patches": listed, "worst_stall_ms": worst, "phases": results}
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@
 Each PYTHON is that of an environment with the peer. Run nothing else meanwhile.
 """
 
-from functools import cache
 from pathlib import Path
 from statistics import median
 
@@ -32,10 +31,12 @@ def trained(network: str, scales: int) -> Path:
     return full_size_run(f"{preset}-{scales}", preset=preset, mpp=("0.5", "0.5,2")[scales - 1])
 
 
-@cache
-def our_rate(network: str, kind: str, scales: int = 1, repeats: int = REPEATS, **environment: str) -> float:
-    command = (HERE / "predict_rate.py", trained(network, scales), slide(kind))
-    return median(run_json(*command, **environment)["patches_per_s"] for _ in range(repeats))
+def one_rate(network: str, path: Path, scales: int = 1, **environment: str) -> float:
+    return run_json(HERE / "predict_rate.py", trained(network, scales), path, **environment)["patches_per_s"]
+
+
+def our_rate(network: str, kind: str = "40X JPEG") -> float:
+    return median(one_rate(network, slide(kind)) for _ in range(REPEATS))
 
 
 def predict() -> None:
@@ -58,7 +59,11 @@ def predict() -> None:
 
 
 def scales() -> None:
-    rows = [[each, f"{our_rate(each, '40X JPEG') / our_rate(each, '40X JPEG', 2):.2f}×"] for each in NETWORKS]
+    """In pairs, because a shared machine's speed drifts over minutes."""
+    rows, path = [], slide("40X JPEG")
+    for network in NETWORKS:
+        ratio = median(one_rate(network, path) / one_rate(network, path, 2) for _ in range(REPEATS))
+        rows.append([network, f"{ratio:.2f}×"])
     print_table(["Network", "Time of two scales over one"], rows)
 
 
@@ -81,7 +86,7 @@ def limit() -> None:
     rows = []
     for name, network in zip(NETWORKS, (plain_cnn(), timm.create_model("resnet18")), strict=True):
         cost = gigaflop(network, torch.rand(1, 3, 400, 400))
-        share = our_rate(name, "40X JPEG") * cost / peak
+        share = one_rate(name, slide("40X JPEG")) * cost / peak
         rows.append([name, f"{cost:.2f}", f"{peak / cost:.0f}", f"{share:.0%}"])
     print_table([f"Peak {peak:.0f} GFLOP/s", "GFLOP a patch", "Most patches/s", "Reached"], rows)
 
@@ -91,7 +96,7 @@ def older_cpus() -> None:
     for cap in ("AVX512_CORE", "AVX2"):
         for network in NETWORKS:
             plain = run_json(HERE / "plain_rate.py", NETWORKS[network][1], ONEDNN_MAX_CPU_ISA=cap)
-            ours = our_rate(network, "40X JPEG", repeats=1, ONEDNN_MAX_CPU_ISA=cap)
+            ours = one_rate(network, big_slide("small", 15360, 7680), ONEDNN_MAX_CPU_ISA=cap)
             rows.append([cap, network, f"{plain['patches_per_s']:.0f}", f"{ours:.0f}"])
     print_table(["Instruction cap", "Network", "Plain float32, network alone", "Ours, from the file"], rows)
 

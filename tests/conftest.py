@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,13 @@ from tests.cohorts import PAPER, PRETRAINED, Tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """napari reads this when it is imported, and must never write to the user's own settings."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    os.environ["NAPARI_CONFIG"] = str(Path(folder.name, "settings.yaml"))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -10,6 +10,7 @@ from napari.utils.colormaps import Colormap, ensure_colormap
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
+from napari_emmil.slides.geometry import Grid
 from napari_emmil.store.placement import as_drawn
 from napari_emmil.viewer.heatmaps import Heatmaps
 from napari_emmil.viewer.maps import GREY, CellMap, Ramp, Swatches
@@ -20,6 +21,7 @@ OUTLINE = "Chosen patch"
 OVERLAY_KEY = "emmil_overlay"
 """In the metadata of any other layer that the key for hiding overlays should hide."""
 _FILL_MILLISECONDS = 250
+_FRAME_MILLISECONDS = 40
 _CLICK_PIXELS = 4
 _FRAME_SIDE = 36
 _SPARE = [GREY, GREY]  # a stepped colormap needs two colours
@@ -49,7 +51,10 @@ class Overlays:
         heatmaps.changed.connect(self.draw)
         session.cells_scored.connect(self._on_cells_scored)
         session.events.slide.connect(self._on_slide, priority=4)
-        for field in ("selected_cell", "unfinished", "result"):
+        # A frame after the camera has moved there: drawing both at once would stall the window.
+        self._mark = _timer(_FRAME_MILLISECONDS, self._outline)
+        session.events.selected_cell.connect(lambda: self._mark.start())
+        for field in ("unfinished", "result"):
             session.events[field].connect(self._outline, max_args=0)
         session.events.overlays.connect(self._on_toggled)
         for field in ("shown_map", "opacity"):
@@ -80,6 +85,7 @@ class Overlays:
     def close(self) -> None:
         self._fill.stop()
         self._tidy.stop()
+        self._mark.stop()
 
     def _paint(self, cell_map: CellMap) -> None:
         name, grid, legend = cell_map.name, cell_map.grid, cell_map.legend
@@ -120,16 +126,19 @@ class Overlays:
             if layer:
                 assign(layer, visible=False)
             return
-        x, y, width, height = source.grid.boxes_from_cells(np.array([session.selected_cell]))[0]
+        self._place_outline(source.grid, session.selected_cell, session.overlays)
+
+    def _place_outline(self, grid: Grid, cell: tuple[int, int], visible: bool) -> None:
+        x, y, width, height = grid.boxes_from_cells(np.array([cell]))[0]
         place = self._stage.placement()
         pixel = np.array([height, width]) * place["scale"] / _FRAME_SIDE
         # The frame's first pixel lies two outside the patch, and napari centres it on its coordinate.
         where = {"scale": pixel, "translate": self._stage.world_from_point(x, y) - 1.5 * pixel}
-        if layer is None:
+        if OUTLINE not in self.layers:
             look = {"rgb": True, "blending": "translucent_no_depth", "units": place["units"]}
-            layer = napari.layers.Image(_frame(), name=OUTLINE, **look, **where)
+            layer = napari.layers.Image(_frame(), name=OUTLINE, visible=visible, **look, **where)
             self._add(OUTLINE, layer, len(self._viewer.layers))
-        assign(layer, **where, visible=session.overlays)
+        assign(self.layers[OUTLINE], **where, visible=visible)
 
     def _add(self, name: str, layer: Any, index: int) -> None:
         layers = self._viewer.layers
@@ -144,6 +153,9 @@ class Overlays:
         unused = [name for name in self.layers if name not in maps and not (name == OUTLINE and maps)]
         if waiting := [each for name, each in maps.items() if name not in self._drawn]:
             self._paint(waiting[0])
+        elif maps and OUTLINE not in self.layers:  # ahead of the first click, which has enough to draw
+            grid = next(iter(maps.values())).grid
+            self._place_outline(grid, (grid.rows // 2, grid.columns // 2), visible=False)
         elif unused and not self._session.analysis:
             self._viewer.layers.remove(self.layers[unused[0]])
         else:

@@ -77,6 +77,7 @@ def test_a_batch_with_a_failed_slide_writes_the_rest_and_fails(tiny, pretrained_
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(arguments, named, capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)
     status, out, log = run(capsys, *arguments)
     assert (status, out, len(log.splitlines())) == (1, "", 1)

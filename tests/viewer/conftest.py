@@ -40,12 +40,9 @@ def trained(tmp_path_factory, private_folders):
 
 
 @pytest.fixture(scope="session")
-def window(tmp_path_factory, private_folders):
+def window(private_folders):
     """One napari window for all tests, because each costs seconds."""
     require_gui()
-    from napari.settings import get_settings
-
-    get_settings(tmp_path_factory.mktemp("napari") / "settings.yaml")  # never the user's own
     from napari_emmil.viewer.app import open_viewer
     from napari_emmil.viewer.panel import panel_of
 

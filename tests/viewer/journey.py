@@ -63,7 +63,7 @@ def main(labels, slides, encoder, slide, out):
     click(gallery.viewport(), (middle.x(), middle.y()))
     in_view = result.grid.cell_from_point(*review.panel.stage.point_from_world(viewer.scene.camera.center))
     assert in_view == session.selected_cell
-    assert viewer.layers["Chosen patch"].visible
+    wait_until(lambda: "Chosen patch" in viewer.layers and viewer.layers["Chosen patch"].visible, 30)
 
     assert psutil.Process().children()
     viewer.close()

@@ -219,10 +219,9 @@ def test_doubts_are_spelled_out_and_blinding_hides_everything(panel, submitted, 
     assert panel.microscope.under_cursor.text() == "tumour 90% · normal 10%"
 
     panel.session.blinded = True
-    assert not any(
-        np.isfinite(layer.data).any() for layer in panel.viewer.layers[1:] if layer.name != maps.QUALITY
-    )
-    wait_until(lambda: {layer.name for layer in panel.viewer.layers} == {planted.path.name, maps.QUALITY}, 30)
+    harmless = {planted.path.name, maps.QUALITY, OUTLINE}
+    assert not any(np.isfinite(each.data).any() for each in panel.viewer.layers if each.name not in harmless)
+    wait_until(lambda: {layer.name for layer in panel.viewer.layers} == harmless, 30)
     assert "%" not in words(tab) + words(panel.microscope) + words(panel.tab("Thresholds"))
 
 
@@ -240,6 +239,7 @@ def test_objectives_minimap_and_a_click_on_a_patch(panel, planted):
     x, y = planted.result.grid.centres_from_cells(np.array([[6, 9]]))[0]
     click(*canvas_point(panel, x, y))
     assert panel.session.selected_cell == (6, 9)
+    wait_until(lambda: OUTLINE in panel.viewer.layers and panel.viewer.layers[OUTLINE].visible, 30)
     outline = panel.viewer.layers[OUTLINE]
     white = np.argwhere(outline.data[..., 0] == 255)
     corners = [
