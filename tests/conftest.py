@@ -18,6 +18,15 @@ def pytest_configure(config):
     os.environ["NAPARI_CONFIG"] = str(Path(folder.name, "settings.yaml"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes all the GUI tests, since windows on one display steal each other's focus."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("gui" if item.path.parent.name == "viewer" else item.path.stem)
+        )
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_folders(tmp_path_factory):
     """No test reads or writes the user's own cache or reviews."""
