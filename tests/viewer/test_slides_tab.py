@@ -15,6 +15,8 @@ from qtpy.QtWidgets import QAbstractButton, QFileDialog, QInputDialog, QLineEdit
 
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.export.pseudonyms import pseudonym
+from napari_emmil.slides.files import slide_id
+from napari_emmil.store.cache import Cache
 from napari_emmil.store.typed import Typed, recall_typed
 from napari_emmil.viewer.exports import ExportButton
 from tests.browser import Page
@@ -156,6 +158,8 @@ def test_exports_with_pseudonyms_and_none_while_blinded(tab, shelf, tmp_path):
 @pytest.mark.slow
 def test_analyse_all_with_a_real_worker(tab, trained):
     paths = sorted(trained.slides.iterdir())[-2:]
+    for path in paths:  # an earlier test may have analysed them
+        Cache().clear(slide_id(path))
     tab.session.paths = tuple(paths)
     tab.session.use_run(trained.run)
     wait_for_list(tab, 2)
