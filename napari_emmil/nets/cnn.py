@@ -54,7 +54,7 @@ class Table1Cnn(PatchCnn):
         parts = (
             torch.split(pixels, 1) if pixels.is_cpu else [pixels]
         )  # one patch's first maps fill a CPU's cache
-        maps = torch.cat([normalise_and_pool(self.conv1(_standardise(part)), 6, 4) for part in parts])
+        maps = torch.cat([normalise_and_pool(self.conv1(standardise(part)), 6, 4) for part in parts])
         maps = normalise_and_pool(self.conv2(maps), 3, 2)
         maps = self.conv4(self.conv3(maps).relu_()).relu_()
         return nn.functional.max_pool2d(maps, 3, 2, ceil_mode=True).permute(0, 2, 3, 1).flatten(1)
@@ -82,7 +82,7 @@ class CompactCnn(PatchCnn):
         self.output = nn.Linear(self.hidden, classes)
 
     def features(self, pixels: Tensor, momentum: float | None = None) -> Tensor:
-        maps = _standardise(pixels)
+        maps = standardise(pixels)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             maps = conv(maps)
             if conv is not self.convs[-1]:
@@ -127,5 +127,5 @@ def build_cnn(size: int, classes: int, rng: np.random.Generator | None = None) -
     return network
 
 
-def _standardise(pixels: Tensor) -> Tensor:
+def standardise(pixels: Tensor) -> Tensor:
     return (pixels.permute(0, 3, 1, 2) - float(PIXEL_MEAN)).div_(PIXEL_SCALE)

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from napari_emmil.nets.backbones import pool_stages
 from napari_emmil.nets.device import Device
+from napari_emmil.nets.fused import FusedConv, can_fuse_on
+from napari_emmil.nets.layers import max_pool
 
 _PLAIN_LAYERS = (
     *(ResNet, BasicBlock, Bottleneck, nn.Sequential),
@@ -18,9 +20,7 @@ _PLAIN_LAYERS = (
 def can_fuse(network: Any, device: Device) -> bool:
     """True for the classic design, without attention, blurred pooling or a deep stem."""
     return (
-        device.is_cpu
-        and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        can_fuse_on(device)
         and isinstance(network, ResNet)
         and nn.Sequential not in (type(network.conv1), type(network.maxpool))
         and all(
@@ -31,39 +31,22 @@ def can_fuse(network: Any, device: Device) -> bool:
     )
 
 
-class _FusedConv:
-    """A convolution with its batch normalisation folded in, and its weights in oneDNN's own layout."""
-
-    def __init__(self, conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> None:
-        """`shape` is that of the usual input; `.shape` is the output's."""
-        folded = nn.utils.fuse_conv_bn_eval(conv, norm).to(dtype)
-        weight = folded.weight.detach().contiguous(memory_format=torch.channels_last)
-        geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
-        self._arguments = packed, folded.bias.detach(), *geometry
-        reach = conv.dilation[0] * (conv.kernel_size[0] - 1) + 1
-        side = (shape[-1] + 2 * conv.padding[0] - reach) // conv.stride[0] + 1
-        self.shape = [shape[0], conv.out_channels, side, side]
-
-    def __call__(self, maps: Tensor, activation: str = "relu") -> Any:
-        return torch.ops.mkldnn._convolution_pointwise(maps, *self._arguments, activation, [], "")
-
-    def add_to(self, shortcut: Tensor, maps: Tensor) -> Any:
-        """ReLU of the sum, written over `shortcut`."""
-        return torch.ops.mkldnn._convolution_pointwise_.binary(
-            shortcut, maps, *self._arguments, "add", None, "relu", [], None
-        )
+def _folded(conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> FusedConv:
+    """The convolution with its batch normalisation folded in."""
+    folded = nn.utils.fuse_conv_bn_eval(conv, norm)
+    geometry = {name: getattr(conv, name) for name in ("padding", "stride", "dilation", "groups")}
+    return FusedConv(folded.weight, folded.bias, shape, dtype, **geometry)
 
 
 class _FusedBlock:
     def __init__(self, block: Any, shape: list[int], dtype: torch.dtype) -> None:
         self._shortcut = (
-            _FusedConv(block.downsample[0], block.downsample[1], shape, dtype) if block.downsample else None
+            _folded(block.downsample[0], block.downsample[1], shape, dtype) if block.downsample else None
         )
         self._convs = []
         for number in "123" if isinstance(block, Bottleneck) else "12":
             self._convs.append(
-                _FusedConv(getattr(block, f"conv{number}"), getattr(block, f"bn{number}"), shape, dtype)
+                _folded(getattr(block, f"conv{number}"), getattr(block, f"bn{number}"), shape, dtype)
             )
             shape = self._convs[-1].shape
         self.shape = shape
@@ -80,7 +63,7 @@ class FusedResNet:
 
     def __init__(self, network: Any, shape: list[int], dtype: torch.dtype) -> None:
         self._dtype = dtype
-        self._stem = _FusedConv(network.conv1, network.bn1, shape, dtype)
+        self._stem = _folded(network.conv1, network.bn1, shape, dtype)
         shape = [*self._stem.shape[:2], *[(self._stem.shape[-1] + 1) // 2] * 2]
         self._stages: list[list[_FusedBlock]] = []
         for stage in (network.layer1, network.layer2, network.layer3, network.layer4):
@@ -91,8 +74,8 @@ class FusedResNet:
 
     def __call__(self, images: Tensor) -> Tensor:
         maps = self._stem(images.to(self._dtype, memory_format=torch.channels_last))
-        means = [pool_stages([maps])]
-        maps = nn.functional.max_pool2d(maps, 3, 2, padding=1)
+        means = [pool_stages([maps.sum(2, keepdim=True)]) / maps.shape[2]]  # spares a large float32 copy
+        maps = max_pool(maps, 3, 2, padding=1)
         for stage in self._stages:
             for block in stage:
                 maps = block(maps)

@@ -1,6 +1,7 @@
 """Faster equivalents of PyTorch's layers, for channels-last maps."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -24,10 +25,10 @@ class StridedConv(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, stride=2, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.conv2d(_pair_columns(input), _pair_columns(self.weight), self.bias, (2, 1))
+        return nn.functional.conv2d(pair_columns(input), pair_columns(self.weight), self.bias, (2, 1))
 
 
-def _pair_columns(maps: Tensor) -> Tensor:
+def pair_columns(maps: Tensor) -> Tensor:
     count, channels, height, width = maps.shape
     pixels = maps.permute(0, 2, 3, 1)[:, :, : width - width % 2].contiguous()
     return pixels.view(count, height, width // 2, 2 * channels).permute(0, 3, 1, 2)
@@ -45,25 +46,30 @@ def normalise_and_pool(maps: Tensor, window: int, stride: int) -> Tensor:
             maps = maps.float()
         if maps.requires_grad:
             return _NormaliseAndPool.apply(maps, window, stride)  # type: ignore[no-any-return]
-        fourth_powers, _ = _normalised_to_the_fourth(_relu(maps))
-        return _pool_without_indices(fourth_powers, window, stride).sqrt_().sqrt_()
+        return max_pool(fourth_powers(_relu(maps), _divisors), window, stride).sqrt_().sqrt_()
 
 
 def _relu(maps: Tensor) -> Tensor:
     return maps.view(_BITS[maps.dtype]).clamp(min=0).view(maps.dtype) if maps.is_cpu else maps.relu()
 
 
-def _normalised_to_the_fourth(maps: Tensor) -> tuple[Tensor, Tensor]:
-    """(x / d^¾)⁴ and d. The maximum is at the same place, and the slow root is left for after pooling."""
-    squares = maps * maps
-    divisors = nn.functional.conv2d(squares, *_band(maps.shape[1], maps.dtype, maps.device))
-    squares.div_(divisors)
-    return squares.mul_(squares).div_(divisors), divisors
+def fourth_powers(maps: Tensor, divisors_of: Callable[[Tensor], Tensor]) -> Tensor:
+    """(x / d^¾)⁴, written over x. Maxima stay in place, and the slow root is left for after pooling."""
+    squares = maps.mul_(maps)
+    return _divided(squares, divisors_of(squares))
+
+
+def _divided(squares: Tensor, divisors: Tensor) -> Tensor:
+    return squares.div_(divisors).mul_(squares).div_(divisors)
+
+
+def _divisors(squares: Tensor) -> Tensor:
+    return nn.functional.conv2d(squares, *band(squares.shape[1], squares.dtype, squares.device))
 
 
 @cache
 @torch.inference_mode(False)
-def _band(channels: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+def band(channels: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """The weights and bias of the 1×1 convolution that sums neighbouring channels into the divisor."""
     index = torch.arange(channels)
     near = (index[:, None] - index).abs() <= LRN_SIZE // 2
@@ -71,19 +77,28 @@ def _band(channels: int, dtype: torch.dtype, device: torch.device) -> tuple[Tens
     return weights.to(device, dtype), torch.ones(channels, dtype=dtype, device=device)
 
 
-def _pool_without_indices(maps: Tensor, window: int, stride: int) -> Tensor:
-    """Max-pooling of maps that are not negative: along rows, then along columns."""
+def max_pool(maps: Tensor, window: int, stride: int, padding: int = 0) -> Tensor:
+    """Max-pooling of maps that are not negative. Sizes round up, unless the maps are padded."""
     if not maps.is_cpu:
-        return nn.functional.max_pool2d(maps, window, stride, ceil_mode=True)
-    bits = maps.view(_BITS[maps.dtype]).permute(0, 2, 3, 1)
-    for axis in (1, 2):
-        lines = bits.movedim(axis, 0)
-        pooled = lines[::stride][: pooled_size(len(lines), window, stride)].clone()
-        for offset in range(1, window):
-            shifted = lines[offset::stride][: len(pooled)]
-            pooled[: len(shifted)].clamp_(min=shifted)
-        bits = pooled.movedim(0, axis)
-    return bits.permute(0, 3, 1, 2).view(maps.dtype)
+        return nn.functional.max_pool2d(maps, window, stride, padding, ceil_mode=not padding)
+    return max_along(max_along(maps, 2, window, stride, padding), 3, window, stride, padding)
+
+
+def max_along(maps: Tensor, axis: int, window: int, stride: int, padding: int = 0) -> Tensor:
+    """`max_pool` along one axis, on a CPU."""
+    lines = maps.view(_BITS[maps.dtype]).movedim(axis, 0)
+    count = (
+        (len(lines) + 2 * padding - window) // stride + 1
+        if padding
+        else pooled_size(len(lines), window, stride)
+    )
+    pooled = lines[::stride][:count].clone()
+    for offset in range(1, window - padding):
+        later = lines[offset::stride][: len(pooled)]
+        pooled[: len(later)].clamp_(min=later)
+    for offset in range(1, padding + 1):
+        pooled[1:].clamp_(min=lines[stride - offset :: stride][: len(pooled) - 1])
+    return pooled.movedim(0, axis).view(maps.dtype)
 
 
 class _NormaliseAndPool(torch.autograd.Function):
@@ -92,9 +107,10 @@ class _NormaliseAndPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, window: int, stride: int) -> Any:
         maps = _relu(maps)
-        fourth_powers, divisors = _normalised_to_the_fourth(maps)
+        squares = maps * maps
+        divisors = _divisors(squares)
         ctx.pooling = [window] * 2, [stride] * 2, [0, 0], [1, 1], True  # no padding or dilation; round up
-        pooled, places = torch.ops.aten.max_pool2d_with_indices(fourth_powers, *ctx.pooling)
+        pooled, places = torch.ops.aten.max_pool2d_with_indices(_divided(squares, divisors), *ctx.pooling)
         pooled.sqrt_().sqrt_()
         chosen = _by_place(divisors).gather(1, _by_place(places))
         ctx.save_for_backward(maps, pooled, places, chosen)
@@ -113,8 +129,8 @@ class _NormaliseAndPool(torch.autograd.Function):
 
         roots = divisors.rsqrt()
         direct = unpool(gradient * roots * roots.sqrt() * pooled.sign())
-        band, _ = _band(maps.shape[1], maps.dtype, maps.device)
-        through_divisors = nn.functional.conv2d(unpool(gradient * pooled / divisors), band)
+        weights, _ = band(maps.shape[1], maps.dtype, maps.device)
+        through_divisors = nn.functional.conv2d(unpool(gradient * pooled / divisors), weights)
         return direct.addcmul_(maps, through_divisors, value=-2 * LRN_BETA), None, None
 
 

@@ -12,9 +12,11 @@ from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.errors import StoreError
 from napari_emmil.mil.bags import Bag, Lesson
 from napari_emmil.nets.batches import BatchedNetwork, BatchLimit
-from napari_emmil.nets.cnn import PatchCnn, build_cnn
+from napari_emmil.nets.cnn import PatchCnn, Table1Cnn, build_cnn
 from napari_emmil.nets.device import Device, mixed_precision
 from napari_emmil.nets.examples import Examples
+from napari_emmil.nets.fused import can_fuse_on
+from napari_emmil.nets.fused_cnn import FusedTable1
 from napari_emmil.nets.shared_readers import Readers, SharedReaders
 from napari_emmil.nets.streams import run_streams, stream_pool
 from napari_emmil.nets.trainer import BATCH_SIZE, Trainer
@@ -135,7 +137,10 @@ def _scorer(network: PatchCnn, size: int, device: Device) -> BatchedNetwork:
         outputs = [torch.cat([network.output(rows).softmax(1), rows], 1) for rows in hidden]
         return torch.cat(outputs)[: len(features)]
 
-    return BatchedNetwork(features, network.output.out_features + network.hidden, size, device, finish)
+    width = network.output.out_features + network.hidden
+    if isinstance(network, Table1Cnn) and can_fuse_on(device):
+        return BatchedNetwork(FusedTable1(network, size, device.dtype), width, size, device, finish)
+    return BatchedNetwork(features, width, size, device, finish)
 
 
 def _load(networks: list[PatchCnn], weights: Arrays) -> None:

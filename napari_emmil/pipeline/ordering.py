@@ -21,8 +21,12 @@ def unfocused() -> None:
 def block_order(grid: Grid, cells: Ints, blocks: list[Ints], focus: Focus) -> Iterator[int]:
     """Block numbers: those on screen, then a spread sample, then the rest in reading order.
 
-    Neighbouring blocks share tiles, so reading order is the cheapest. `focus` is asked before every block.
+    Neighbouring blocks share tiles, so reading order is the cheapest, and work that nobody watches keeps to
+    it. `focus` is asked before every block.
     """
+    if focus is unfocused:
+        yield from range(len(blocks))
+        return
     centres = np.array([grid.centres_from_cells(cells[block]).mean(axis=0) for block in blocks])
     reach = 2 * np.array([grid.cell_width, grid.cell_height])
     spread = spread_order(centres)

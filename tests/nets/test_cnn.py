@@ -10,7 +10,7 @@ from torch import nn
 from napari_emmil.errors import StoreError
 from napari_emmil.nets.cnn import build_cnn
 from napari_emmil.nets.device import mixed_precision
-from napari_emmil.nets.layers import LRN_ALPHA, StridedConv, normalise_and_pool
+from napari_emmil.nets.layers import LRN_ALPHA, StridedConv, max_pool, normalise_and_pool
 from napari_emmil.nets.pixel_learner import cnn_scorers
 from napari_emmil.nets.streams import run_streams
 from napari_emmil.slides.geometry import PatchGeometry
@@ -54,6 +54,21 @@ def test_normalise_and_pool_and_its_gradient(side, window, stride):
     torch.testing.assert_close(normalise_and_pool(maps.detach(), window, stride), expected)
     upstream = torch.randn(expected.shape, generator=torch.Generator().manual_seed(1))
     torch.testing.assert_close(*(torch.autograd.grad(out, maps, upstream) for out in (found, expected)))
+
+
+@pytest.mark.parametrize("side", [7, 8, 9, 10])
+def test_padded_pooling_is_that_of_pytorch(side):
+    maps = torch.rand(2, 4, side, side + 1, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(max_pool(maps, 3, 2, padding=1), nn.functional.max_pool2d(maps, 3, 2, padding=1))
+
+
+@pytest.mark.parametrize(
+    "size", [200, 208, 209, 210, 211, 212, 214]
+)  # the last strip has 46, 50, 1, 2, 3 rows
+def test_strips_score_like_whole_patches(size):
+    network, pixels = network_for(size), patches(2, size)
+    expected = network(torch.tensor(pixels)).softmax(1).detach()
+    assert relative_error(scorer_of(network, size, FLOAT32)(pixels)[:, :3], expected) < 1e-4
 
 
 def test_large_float16_values_do_not_overflow():
