@@ -46,9 +46,14 @@ def progress_bars() -> Iterator[Reporter]:
             case Notice(text):
                 console.print(text)
             case RoundFinished(done):
+                accuracy = done.validation_accuracy
                 console.print(
                     f"Round {done.index}: loss {done.loss:.3f}, {done.kept_share:.0%} of locations kept, "
-                    f"validation accuracy {done.validation_accuracy:.0%}"
+                    + (
+                        "too few patients to validate"
+                        if accuracy is None
+                        else f"validation accuracy {accuracy:.0%}"
+                    )
                 )
 
     with bars:

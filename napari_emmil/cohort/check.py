@@ -58,7 +58,9 @@ def check_cohort(
     problems += [*_scale_problems(entries if source.needs_scale else ()), *_copies(entries)]
 
     usable = tuple(entry for entry in entries if entry.label)
-    cohort = Cohort(usable, tuple(sorted({entry.label for entry in usable})), table=labels)
+    cohort = Cohort(
+        usable, tuple(sorted({entry.label for entry in usable})), table=labels, merge=options.merge
+    )
     problems += _class_problems(cohort, folds, training)
     if usable:
         problems += _confounders(cohort)

@@ -54,6 +54,8 @@ class Cohort:
     classes: tuple[str, ...]
     problems: tuple[Problem, ...] = ()
     table: Path | None = None
+    merge: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The class that each merged or renamed label became."""
 
     @property
     def labels(self) -> list[str]:

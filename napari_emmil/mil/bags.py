@@ -32,14 +32,21 @@ class Bag:
     patient: str
     fixes: Ints | None = None
     """(n,) values of `Fix`, or classes."""
+    added: Mask | None = None
+    """(n,) True for an instance that is here only because of its ruling, beside an even sample."""
 
     @cached_property
     def rulings(self) -> Ints:
         return np.full(len(self.coords), Fix.FREE) if self.fixes is None else self.fixes
 
     @cached_property
-    def usable(self) -> Mask:
-        return np.not_equal(self.rulings, Fix.EXCLUDE)
+    def typical(self) -> Mask:
+        """The instances that stand for the bag. Only they are smoothed, thresholded and summed up."""
+        usable: Mask = self.rulings != Fix.EXCLUDE
+        return usable if self.added is None else usable & ~self.added
+
+    def typical_part(self, values: Floats, axis: int = 0) -> Floats:
+        return values if self.typical.all() else values.compress(self.typical, axis)
 
 
 @dataclass(frozen=True, eq=False)

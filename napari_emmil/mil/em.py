@@ -42,25 +42,27 @@ def run_em(
     rounds: int,
     background: int | None = None,
     after: Round | None = None,
+    lenders: Sequence[Bag] = (),
 ) -> Iterator[Round]:
     """Yield the first M step, then up to `rounds` pairs of an E step and an M step.
 
     To go on from an earlier round, pass it as `after`, with the learner as that round left it.
     The first round does not depend on `selection`, so several settings can share it.
+    Of the bags in `lenders`, only the instances that are ruled to be another class are trained on.
     """
 
     def maximise(index: int, kept: list[Mask]) -> Round:
-        loss = learner.fit(lessons(bags, kept), index)
+        loss = learner.fit(lessons([*bags, *lenders], [*kept, *(bag.rulings >= 0 for bag in lenders)]), index)
         predicted = zip(bags, learner.predict(bags), strict=True)
         return Round(index, loss, kept, [scales[..., bag.label].mean(axis=0) for bag, scales in predicted])
 
     if after is None:
-        after = maximise(0, [_overrule(bag, np.ones(len(bag.coords), bool)) for bag in bags])
+        after = maximise(0, [_overrule(bag, bag.typical) for bag in bags])
         yield after
-    smoothers = [Smoother(bag.coords[bag.usable], selection.sigma) for bag in bags]
+    smoothers = [Smoother(bag.coords[bag.typical], selection.sigma) for bag in bags]
     while after.index < rounds:
         scores = [
-            smooth(probabilities[bag.usable])
+            smooth(probabilities[bag.typical])
             for bag, smooth, probabilities in zip(bags, smoothers, after.probabilities, strict=True)
         ]
         kept = expect(bags, scores, selection, background)
@@ -73,14 +75,14 @@ def run_em(
 def expect(
     bags: Sequence[Bag], scores: Sequence[Floats], selection: Selection, background: int | None
 ) -> list[Mask]:
-    """The E step, from the smoothed scores of each bag's usable instances."""
+    """The E step, from the smoothed scores of each bag's typical instances."""
     of_class = class_percentiles(bags, scores, selection.p2)
     kept = []
     for bag, score in zip(bags, scores, strict=True):
-        keep = bag.usable.copy()
+        keep = bag.typical.copy()
         if bag.label != background:
             thresholds = Thresholds(float(percentile(score, selection.p1)), float(of_class[bag.label]))
-            keep[bag.usable] = thresholds.keeps(score)
+            keep[bag.typical] = thresholds.keeps(score)
         kept.append(_overrule(bag, keep))
     return kept
 

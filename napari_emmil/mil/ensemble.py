@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import joblib
 import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats, Ints
-from napari_emmil.mil.bags import Bag, Learner
+from napari_emmil.mil.bags import Bag, Fix, Learner
 from napari_emmil.mil.em import Round, run_em
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import Selection
@@ -43,6 +43,19 @@ class Ensemble:
     def trained_by(self, member: int) -> list[Bag]:
         return [bag for bag, fold in zip(self.bags, self.folds, strict=True) if fold != member]
 
+    def lenders(self, member: int) -> list[Bag]:
+        """Held-out bags, with only their rulings for classes that the member would otherwise never see.
+
+        Without them, its evidence would not compare with the other members'. They tell no bag's label.
+        """
+        ruled = (np.unique(bag.fixes) for bag in self.trained_by(member) if bag.fixes is not None)
+        seen = list({bag.label for bag in self.bags}.union(*ruled))
+        held = (self.bags[row] for row in np.flatnonzero(self.folds == member))
+        unseen = ((bag, (bag.rulings >= 0) & ~np.isin(bag.rulings, seen)) for bag in held)
+        return [
+            replace(bag, fixes=np.where(lent, bag.rulings, Fix.FREE)) for bag, lent in unseen if lent.any()
+        ]
+
     def stages(self, selection: Selection, rounds: int, after: Stage | None = None) -> Iterator[Stage]:
         """As `run_em`, for all the members."""
         learners = [self._learner(after, member) for member in self.members]
@@ -54,6 +67,7 @@ class Ensemble:
                 rounds=rounds,
                 background=self.background,
                 after=after.rounds[member] if after else None,
+                lenders=self.lenders(member),
             )
             for member in self.members
         ]

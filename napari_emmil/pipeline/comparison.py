@@ -1,17 +1,21 @@
 """What changed between a run and the one that it was retrained from. Needs no torch."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_emmil.arrays import Floats, Ints, Mask
+from napari_emmil.errors import StoreError
 from napari_emmil.mil.bags import Fix
 from napari_emmil.mil.weights import balanced_shares
+from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.store.cache import Cache
 from napari_emmil.store.corrections import corrections_of
 from napari_emmil.store.model import Model, TrainingSlide
-from napari_emmil.store.results import SlideResult
-from napari_emmil.store.runs import Run
+from napari_emmil.store.results import SlideResult, read_result
+from napari_emmil.store.runs import Run, SlideRounds
 
 Pair = tuple[float, float]
 """Before and after."""
@@ -63,12 +67,11 @@ def compare_runs(old: Run, new: Run) -> Comparison:
         if same_grid and earlier.grid == slide.grid and slide.held_out_by is not None:
             one, other = before[slide.slide_id], after[slide.slide_id]
             rows, others = _shared_cells(one.cells, other.cells)
-            calls = (
-                _likeliest(old.model, one.probabilities[rows]),
-                _likeliest(new.model, other.probabilities[others]),
+            changed.append(
+                _likeliest(old.model, one.probabilities[rows])
+                != _likeliest(new.model, other.probabilities[others])
             )
-            changed.append(calls[0] != calls[1])
-            agreed.append(_agreement(new.model, slide, one.cells[rows], np.array(calls)))
+            agreed.append(_agreement(old, one, new, other, slide))
     moved, agreement = np.concatenate(changed), np.hstack(agreed)
     slides.sort(key=lambda each: (len(set(each.predictions)) == 1, -abs(each.of_label[1] - each.of_label[0])))
     was_set, is_set = (run.model.settings.model_dump() | vars(run.model.selection) for run in (old, new))
@@ -107,14 +110,24 @@ def _likeliest(model: Model, probabilities: Floats) -> NDArray[np.str_]:
     return names
 
 
-def _agreement(model: Model, slide: TrainingSlide, cells: Ints, calls: NDArray[np.str_]) -> Mask:
+def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slide: TrainingSlide) -> Mask:
     """(2, marked cells) whether each run's call is the reviewer's."""
-    label = model.classes.index(slide.label)
-    fixes = corrections_of(slide.slide_id).fixes(
-        slide.grid, cells, model.patch_classes, label, model.background_index
-    )
+    assert new.training
+    model, label = new.model, new.model.classes.index(slide.label)
+    marks = corrections_of(slide.slide_id, new.training.table_options.get("merge"))
+    fixes = marks.fixes(slide.grid, after.cells, model.patch_classes, label, model.background_index)
     if fixes is None:
         return np.empty((2, 0), bool)
+    # Most marks lie outside the old run's sample, but within the result on which they were made.
+    seen: SlideRounds | SlideResult = before
+    with suppress(StoreError):
+        result = read_result(cached_result_path(Cache(), old, slide.slide_id))
+        seen = result if result.grid == slide.grid else before
+    rows, others = _shared_cells(seen.cells, after.cells)
+    calls = np.array(
+        [_likeliest(old.model, seen.probabilities[rows]), _likeliest(model, after.probabilities[others])]
+    )
+    fixes = fixes[others]
     named = np.array(model.patch_classes)[np.where(fixes >= 0, fixes, label)]
     agrees: Mask = (calls == named) != (fixes == Fix.DROP)
     return agrees[:, ~np.isin(fixes, (Fix.FREE, Fix.EXCLUDE))]

@@ -71,11 +71,12 @@ def run_rounds(
     for stage in ensemble.stages(selection, rounds, history.stages[-1] if history.stages else None):
         evidence = study.evidence(MAP_EVIDENCE if study.encoder else ["histogram"], ensemble.held_out(stage))
         features = np.stack([each.vector for each in evidence])
+        validation = validate(features, study.examples, [USUAL_INVERSE_PENALTY])
         summary = RoundSummary(
             index=stage.index,
             loss=float(np.mean([each.loss for each in stage.rounds])),
             kept_share=float(np.mean([each.kept_share for each in stage.rounds])),
-            validation_accuracy=validate(features, study.examples, [USUAL_INVERSE_PENALTY]).accuracy,
+            validation_accuracy=validation.accuracy if validation.by_fold else None,
         )
         earlier = (replace(each, states=[], held_out=[]) for each in history.stages)
         history = History((*earlier, stage), (*history.summaries, summary))
@@ -100,10 +101,15 @@ def finish(study: Study, selection: Selection, trials: tuple[Trial, ...], histor
     for member, state in enumerate(last.states):
         weights |= prefixed(f"{member}/" if study.encoder else CNN, state)
     weights[CLASS_SCORES] = _class_scores(study, [blend_scales(each, scale_weights) for each in held_out])
-    held_out_features = [features[study.bags[row].key][0] for row in study.ensemble.held]
-    weights["novelty"], unfamiliar_from = fit_novelty(held_out_features)
+    held = [study.bags[row] for row in study.ensemble.held]
+    weights["novelty"], unfamiliar_from = fit_novelty(
+        [bag.typical_part(features[bag.key][0]) for bag in held]
+    )
 
     validation, background = slide_model.validation, patch_model.background
+    plausible_from = conformal_thresholds(
+        validation.probabilities, study.examples.labels, study.examples.patients
+    )
     model = Model(
         id=checksum_of(weights),
         settings=settings.model_copy(update={"encoder": study.encoder.name if study.encoder else ""}),
@@ -120,9 +126,7 @@ def finish(study: Study, selection: Selection, trials: tuple[Trial, ...], histor
         covariates=slide_model.covariates,
         features=slide_model.features,
         regression=slide_model.regression,
-        plausible_from=conformal_thresholds(
-            validation.probabilities, study.examples.labels, study.examples.patients
-        ),
+        plausible_from=plausible_from if validation.by_fold else (0.0,) * len(plausible_from),
         unfamiliar_from=unfamiliar_from,
         patients_by_class=study.patients_by_class,
     )
@@ -136,7 +140,9 @@ def _class_scores(study: Study, probabilities: Sequence[Floats]) -> Floats:
     by_sigma = []
     for done, sigma in enumerate(SIGMAS, start=1):
         pairs = zip(bags, probabilities, strict=True)
-        scores = [Smoother(bag.coords, sigma)(each[:, bag.label]) for bag, each in pairs]
+        scores = [
+            Smoother(bag.coords[bag.typical], sigma)(each[bag.typical, bag.label]) for bag, each in pairs
+        ]
         by_class = class_percentiles(bags, scores, PERCENTILES.astype(float))
         by_sigma.append([by_class[label] for label in sorted(by_class)])
         study.report(Progress("Calibrating", done, len(SIGMAS)))

@@ -1,12 +1,11 @@
 """The locations of each training slide: sampled, screened, embedded, and with the reviewer's corrections."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_emmil.arrays import Ints
-from napari_emmil.cohort.cohort import Entry
+from napari_emmil.arrays import Ints, Mask
+from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import CohortError, NoDiagnosisError, SlideError
 from napari_emmil.pipeline.cluster import map_slides
 from napari_emmil.pipeline.networks import EncoderRef, NetworkRef
@@ -29,20 +28,22 @@ class Sample:
     corrections: Corrections
     grid: Grid
     cells: Ints
+    added: Mask
+    """The cells that are here for their marks alone. The others are an even sample of the tissue."""
     held: Embeddings | None
     """Its embeddings, if the cache does not have them. Others wait on disk, so a cohort can be large."""
 
     def embeddings(self, network: NetworkRef, report: Reporter = silent) -> Embeddings:
         if self.held and network == self.task.network:
             return self.held
-        embeddings = _select(replace(self.task, network=network), self.corrections, report)
+        embeddings, _ = _select(replace(self.task, network=network), self.corrections, report)
         if not np.array_equal(embeddings.cells, self.cells):
             raise SlideError(f"{self.entry.path} reads differently than it did. Check its drive, and repeat.")
         return embeddings
 
 
 def sample_slides(
-    entries: Sequence[Entry],
+    cohort: Cohort,
     settings: Settings,
     encoder: EncoderRef | None,
     device: str,
@@ -50,11 +51,12 @@ def sample_slides(
     report: Reporter,
 ) -> list[Sample]:
     """Slides with nothing to judge are left out, with a notice. Unreadable ones stop the training."""
+    entries = cohort.entries
     jobs = [
         (
             entry,
             sample_task(entry, settings, encoder, device),
-            corrections_of(entry.slide_id) if settings.corrections else Corrections(),
+            corrections_of(entry.slide_id, cohort.merge) if settings.corrections else Corrections(),
         )
         for entry in entries
     ]
@@ -88,9 +90,9 @@ def sample_task(entry: Entry, settings: Settings, network: NetworkRef | None, de
 
 def _sample(job: tuple[Entry, SlideTask, Corrections], report: Reporter) -> Sample:
     entry, task, corrections = job
-    embeddings = _select(task, corrections, report)
+    embeddings, added = _select(task, corrections, report)
     held = None if is_stored(task.path) else embeddings
-    return Sample(entry, task, corrections, embeddings.header.grid, embeddings.cells, held)
+    return Sample(entry, task, corrections, embeddings.header.grid, embeddings.cells, added, held)
 
 
 def _shelved(sample: Sample, remote: bool) -> Sample:
@@ -102,22 +104,27 @@ def _shelved(sample: Sample, remote: bool) -> Sample:
     return replace(sample, held=None) if sample.task.cache_path.exists() else sample
 
 
-def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> Embeddings:
-    """The usual sample, unless an outline leaves little of it or a correction lies outside it."""
+def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> tuple[Embeddings, Mask]:
+    """The usual sample, or another if an outline leaves little of it; and the marked cells that it lacks."""
     usual = embed_slide(task, report)
     if not corrections.marks:
-        return usual
+        return usual, np.zeros(len(usual.cells), bool)
     grid = usual.header.grid
     chosen = without_exclusions(usual, corrections)
     unsampled = chosen.quality == Quality.TISSUE
     unsampled[*chosen.cells.T] = False
     missed = len(corrections.taught(grid, np.argwhere(unsampled), 1))
-    if missed or (unsampled.any() and len(chosen.cells) < task.sample / 2):
+    is_thin = unsampled.any() and len(chosen.cells) < task.sample / 2
+    added = np.zeros(len(chosen.cells), bool)
+    if missed or is_thin:
         whole = without_exclusions(embed_slide(replace(task, whole=True), report), corrections)
-        rows = sample_cells(whole.cells, task.sample), corrections.taught(grid, whole.cells, task.sample)
-        chosen = replace(whole.only(np.union1d(*rows)), stain_shifts=usual.stain_shifts)
+        even = (
+            sample_cells(whole.cells, task.sample) if is_thin else np.flatnonzero(~unsampled[*whole.cells.T])
+        )
+        rows = np.union1d(even, corrections.taught(grid, whole.cells, task.sample))
+        chosen, added = replace(whole.only(rows), stain_shifts=usual.stain_shifts), ~np.isin(rows, even)
     require_cells(chosen, task.path.name)
-    return chosen
+    return chosen, added
 
 
 def without_exclusions(embeddings: Embeddings, corrections: Corrections) -> Embeddings:

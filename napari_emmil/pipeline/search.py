@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from napari_emmil.mil.bags import Fix
 from napari_emmil.mil.ensemble import Ensemble
 from napari_emmil.mil.fusion import USUAL_INVERSE_PENALTY, validate
 from napari_emmil.mil.thresholds import Selection
@@ -66,7 +67,10 @@ def _thinned(study: Study) -> Ensemble:
     each = max(1, MOST_LOCATIONS // len(study.bags))
     bags, features = [], {}
     for bag in study.bags:
-        rows = sample_cells(bag.coords, each)[:each]
-        bags.append(replace(bag, coords=bag.coords[rows], fixes=bag.rulings[rows]))
+        even = np.flatnonzero(bag.typical)[sample_cells(bag.coords[bag.typical], each)[:each]]
+        rows = np.union1d(even, np.flatnonzero(bag.rulings != Fix.FREE))
+        bags.append(
+            replace(bag, coords=bag.coords[rows], fixes=bag.rulings[rows], added=~np.isin(rows, even))
+        )
         features[bag.key] = study.features[bag.key][:, rows]
     return Ensemble(bags, study.ensemble.folds, study.new_learner(features), study.model.background)

@@ -48,13 +48,16 @@ def evidence_choices(study: Study) -> tuple[tuple[str, ...], ...]:
 
 def fit_slide_scorers(study: Study, blocks: Collection[str]) -> None:
     """Add each member's pooled head and attention module to the study's model. Neither depends on EM."""
+    if {"pooled", "attention"}.isdisjoint(blocks):
+        return
     members = study.ensemble.members
     for member in members:
         bags = study.ensemble.trained_by(member)
         labels = np.array([bag.label for bag in bags])
         shares = balanced_shares(labels.tolist(), [bag.patient for bag in bags])
+        features = [bag.typical_part(study.features[bag.key], 1) for bag in bags]
         if "pooled" in blocks:
-            means = np.stack([study.features[bag.key].mean(axis=1) for bag in bags], axis=1)
+            means = np.stack([each.mean(axis=1) for each in features], axis=1)
             start = np.zeros((means.shape[2] + 1, len(study.model.classes)))
             penalties = _POOLED_PENALTY / len(bags) * (means.var(axis=1).mean(axis=1) + 1e-6)
             study.model.weights[f"{member}/pooled"] = np.stack(
@@ -69,7 +72,7 @@ def fit_slide_scorers(study: Study, blocks: Collection[str]) -> None:
                 study.report(Progress("Fitting attention", done + share, len(members)))
 
             rng = np.random.default_rng([study.settings.seed, member])
-            weights = fit_attention([study.features[bag.key][0] for bag in bags], labels, shares, rng, tell)
+            weights = fit_attention([each[0] for each in features], labels, shares, rng, tell)
             study.model.weights.update(prefixed(f"{member}/attention/", weights))
 
 

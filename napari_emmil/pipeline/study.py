@@ -9,7 +9,7 @@ import numpy as np
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.splits import patient_folds, patients_per_class, require_enough_patients
 from napari_emmil.errors import CohortError
-from napari_emmil.mil.bags import Bag, Learner
+from napari_emmil.mil.bags import Bag, Fix, Learner
 from napari_emmil.mil.ensemble import NEVER, Ensemble
 from napari_emmil.mil.evidence import Evidence
 from napari_emmil.mil.fusion import Examples
@@ -75,13 +75,24 @@ class Study:
         folds = self.ensemble.folds if self.encoder else self._split(held)
         return Examples(np.array([bag.label for bag in held]), [bag.patient for bag in held], folds)
 
+    @property
+    def corrected_locations(self) -> int:
+        """How many rulings some member trains on."""
+        ensemble, ruled = self.ensemble, {}
+        for member in ensemble.members:
+            ruled |= {bag.key: bag.rulings for bag in ensemble.trained_by(member)}
+            ruled = {bag.key: bag.rulings for bag in ensemble.lenders(member)} | ruled
+        return sum(int(np.count_nonzero(rulings != Fix.FREE)) for rulings in ruled.values())
+
     def evidence(
         self, blocks: Collection[str], held_out: Sequence[Floats], bags: Sequence[Bag] | None = None
     ) -> Iterator[Evidence]:
         """Of each held-out slide, from its member's probabilities. `bags` are thinned copies of the usual."""
         for row, by_scale in zip(self.ensemble.held, held_out, strict=True):
             bag, member = (bags or self.bags)[row], self.ensemble.folds[row]
-            yield self.model.evidence(blocks, bag.coords, by_scale, self.features.get(bag.key), member)
+            features = bag.typical_part(self.features[bag.key], 1) if self.features and not bags else None
+            cells = bag.coords[bag.typical]
+            yield self.model.evidence(blocks, cells, bag.typical_part(by_scale, 1), features, member)
 
     def project(self, network: NetworkRef) -> dict[str, Floats]:
         """Fit the model's projections on that network's outputs, and return every slide's features."""
@@ -93,7 +104,7 @@ class Study:
             embeddings = sample.embeddings(network, lambda _: self.report(Event()))  # so that Stop is heard
             drawn.append(
                 [
-                    (rows[rng.permutation(np.unique(index))[:share]], shifts[:share])
+                    (rows[rng.permutation(np.unique(index[~sample.added]))[:share]], shifts[:share])
                     for rows, index, shifts in zip(
                         embeddings.vectors, embeddings.index, embeddings.stain_shifts, strict=True
                     )
@@ -138,7 +149,7 @@ class Study:
         fixes = sample.corrections.fixes(
             sample.grid, sample.cells, self.model.patch_classes, label, self.model.background
         )
-        return Bag(entry.slide_id, sample.cells, label, entry.patient, fixes)
+        return Bag(entry.slide_id, sample.cells, label, entry.patient, fixes, sample.added)
 
     def _split(self, bags: Sequence[Bag]) -> Ints:
         """As many folds as are asked for and as the smallest class can fill."""

@@ -7,13 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, StoreError
-from napari_emmil.mil.bags import Fix
 from napari_emmil.nets.device import Device, choose_device
 from napari_emmil.pipeline.checking import checked_cohort
 from napari_emmil.pipeline.checkpoints import load_history, save_history
@@ -67,10 +64,9 @@ def train(
             return finished
 
     with workshop(out, overwrite) as shop:
-        samples = sample_slides(cohort.entries, settings, encoder, device, scheduler, report)
+        samples = sample_slides(cohort, settings, encoder, device, scheduler, report)
         study = Study(samples, cohort.classes, settings, encoder, hardware, report)
-        corrected = sum(np.count_nonzero(bag.rulings != Fix.FREE) for bag in study.bags)
-        if corrected:
+        if corrected := study.corrected_locations:
             report(Notice(f"Reviewers' corrections fix {corrected} locations."))
         if encoder:  # its slow part, the embeddings, resumes from the cache
             fitted = fit(study)
@@ -84,7 +80,7 @@ def train(
             request=request,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             device=hardware.description,
-            corrected_locations=int(corrected),
+            corrected_locations=corrected,
             slides=training_slides(study, fitted),
             fold_regressions=fitted.slide_model.validation.by_fold,
         )
@@ -143,7 +139,7 @@ def request_digest(cohort: Cohort, settings: Settings, encoder: EncoderRef | Non
     slides = [
         (
             (entry.name, entry.slide_id, entry.label, entry.patient, entry.mpp, recall(entry.slide_id).plane),
-            settings.corrections and corrections_of(entry.slide_id).digest,
+            settings.corrections and corrections_of(entry.slide_id, cohort.merge).digest,
         )
         for entry in cohort.entries
     ]

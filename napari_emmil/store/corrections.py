@@ -1,7 +1,7 @@
 """What a slide's marks mean for one grid of cells. Marks are shapes, so they suit any patch size."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -111,9 +111,12 @@ class Corrections:
         return limits
 
 
-def corrections_of(slide_id: str) -> Corrections:
-    notes = (entry.note for entry in Reviews().entries(slide_id))
-    return Corrections(tuple(note for note in notes if note.shape is not None))
+def corrections_of(slide_id: str, merge: Mapping[str, str] | None = None) -> Corrections:
+    """A mark about a label in `merge` is about the class that the label became."""
+    marks = [entry.note for entry in Reviews().entries(slide_id) if entry.note.shape is not None]
+    if merged := {text_key(label): name for label, name in (merge or {}).items()}:
+        marks = [replace(mark, text=merged.get(text_key(mark.text), mark.text)) for mark in marks]
+    return Corrections(tuple(marks))
 
 
 def patch_shape(grid: Grid, cell: Sequence[int] | Ints) -> BaseGeometry:

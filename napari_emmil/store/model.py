@@ -26,8 +26,8 @@ class RoundSummary(Record):
     index: int
     loss: float
     kept_share: float
-    validation_accuracy: float
-    """Balanced, on held-out training patients. It guided the training, so it is no test result."""
+    validation_accuracy: float | None
+    """Balanced, on held-out training patients, and so no test result. None if they are too few to tell."""
 
 
 class Trial(Record):

@@ -209,7 +209,9 @@ class TrainTab(Tab):
         self._progress.setVisible(bool(self.session.history or self.session.training))
         self.next_step.setVisible(bool(self._started and self.session.run and not self.session.training))
         for name, curve in self.curves.items():
-            curve.set_values([getattr(summary, name) for summary in self.session.history])
+            values = [getattr(summary, name) for summary in self.session.history]
+            curve.set_values([value for value in values if value is not None])
+            curve.setVisible(None not in values)
 
     def _show_notices(self) -> None:
         """The cohort's problems, which training repeats, are on show already."""

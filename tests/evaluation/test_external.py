@@ -1,9 +1,12 @@
 import shutil
 
 import pytest
+import shapely
 
 from napari_emmil import evaluate, predict, share, train
 from napari_emmil.errors import EmmilError
+from napari_emmil.slides.files import slide_id
+from napari_emmil.store.reviews import Kind, Note, Reviews
 from tests.cohorts import rows_of
 from tests.evaluation.cohorts import QUICK, figure, write_rows
 
@@ -57,6 +60,18 @@ def test_a_table_may_know_one_class_and_only_by_a_merged_name(cohort, run, teste
     figures = evaluation.scorings[0].groups[0].figures
     assert "accuracy" in figures
     assert "auroc" not in figures
+
+
+def test_a_run_can_be_tested_without_the_reviewers_exclusions(cohort, tested, tmp_path, fresh_folders):
+    def probabilities(**options):
+        tested(cohort.rows[6:], overwrite=True, **options)
+        return [row["p_mixed"] for row in rows_of(tmp_path / "out" / "slides.csv")]
+
+    unmarked = probabilities()
+    marked = slide_id(cohort.slides / cohort.rows[6]["slide"])
+    Reviews().add([Note(marked, Kind.ARTEFACT, "", shapely.box(0, 0, 10_000, 250))], "reader")
+    assert probabilities() != unmarked
+    assert probabilities(corrections=False) == unmarked
 
 
 def test_options_of_training_are_refused(cohort, tested):

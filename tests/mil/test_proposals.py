@@ -27,5 +27,5 @@ def test_a_mislabelled_bag_does_not_crowd_out_other_false_alarms():
 def test_corrections_are_heard_but_do_not_drown_their_class(ordinary, corrected, counts_for):
     fixes = np.repeat([Fix.FREE, Fix.KEEP], [ordinary, corrected])
     bag = Bag("a", np.arange(len(fixes))[:, None], 0, "a", fixes)
-    (lesson,) = lessons([bag], [bag.usable])
+    (lesson,) = lessons([bag], [bag.typical])
     assert lesson.weights[-1] / lesson.weights[0] == pytest.approx(counts_for)

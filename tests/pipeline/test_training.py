@@ -7,9 +7,11 @@ import pytest
 
 import napari_emmil
 from napari_emmil.errors import CohortError, EmmilError, StoppedError, StoreError
+from napari_emmil.mil import em
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.pipeline import search, slide_model
 from napari_emmil.pipeline.classes import background_class
+from napari_emmil.pipeline.comparison import compare_runs
 from napari_emmil.pipeline.events import RoundFinished
 from napari_emmil.progress import Notice, Progress
 from napari_emmil.slides.files import slide_id
@@ -107,6 +109,7 @@ def test_two_patients_of_each_class_and_one_scale_are_enough_but_never_certain(t
     result = napari_emmil.analyse(run, tiny.unseen[0])
     assert len(result.by_scale) == len(run.model.history) == 1
     assert result.answer.uncertain
+    assert (run.model.history[0].validation_accuracy is None) == (preset == "paper")  # one is held out
 
 
 def test_a_class_of_one_patient_is_named_before_any_slide_is_read(tiny, tmp_path):
@@ -153,6 +156,48 @@ def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, fresh_fol
     assert len(napari_emmil.analyse(after, large).answer.probabilities) == 3
     ignoring = napari_emmil.train(tiny.labels, slides, tmp_path / "ignoring", corrections=False, **options)
     assert ignoring.model.regression == before.model.regression
+    # The only fold that holds the mark learns the class too, and the comparison counts the mark.
+    assert replay.probabilities[replay.cells.tolist().index(cell)].argmax() == 3
+    comparison = compare_runs(before, after)
+    assert (comparison.marked, comparison.agreeing, comparison.corrected) == (1, (0, 1), (0, 1))
+
+
+def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path, fresh_folders, monkeypatch):
+    slides = shutil.copytree(tiny.slides, tmp_path / "slides")
+    large = draw_demo_slide(slides / "synthetic-02.tiff", "round-cell", side=16)
+    evidence = ["histogram", "tails", "pooled", "attention"]
+    options = tiny.options(locations=32, evidence=evidence, **PRETRAINED)
+    lessons = em.lessons  # with the marks' teaching taken out, they must change nothing at all
+    monkeypatch.setattr(
+        em,
+        "lessons",
+        lambda bags, kept: lessons(bags, [k & b.typical for b, k in zip(bags, kept, strict=True)]),
+    )
+    before = napari_emmil.train(tiny.labels, slides, tmp_path / "before", **options)
+    result, sampled = napari_emmil.analyse(before, large), before.rounds(slide_id(large)).cells.tolist()
+    cells = [cell for cell in result.cells.tolist() if cell not in sampled][:20]
+    shapes = [patch_shape(result.grid, cell) for cell in cells]
+    Reviews().add(
+        [Note(slide_id(large), Kind.DISCRIMINATIVE, "round-cell", each) for each in shapes], "reader"
+    )
+
+    after = napari_emmil.retrain(before, tmp_path / "after")
+    assert len(after.rounds(slide_id(large)).cells) == len(sampled) + 20
+    np.testing.assert_allclose(after.model.regression.centre, before.model.regression.centre, atol=1e-4)
+    for name in ("class_scores", "novelty", "0/heads", "1/heads"):
+        np.testing.assert_allclose(after.weights()[name], before.weights()[name], rtol=1e-3, atol=1e-4)
+
+
+def test_marks_follow_their_label_into_a_merged_class(tiny, pretrained_run, tmp_path, fresh_folders):
+    slide = next(each for each in pretrained_run.training.slides if each.label == "round-cell")
+    shapes = [patch_shape(slide.grid, cell) for cell in pretrained_run.rounds(slide.slide_id).cells[:2]]
+    kinds = Kind.NOT_DISCRIMINATIVE, Kind.CLASS
+    Reviews().add(
+        [Note(slide.slide_id, k, "Round-cell", s) for k, s in zip(kinds, shapes, strict=True)], "reader"
+    )
+    run = tiny.train(tmp_path / "run", merge={"round-cell": "pure", "spindle-cell": "pure"}, **PRETRAINED)
+    assert run.model.patch_classes == ("mixed", "pure")
+    assert (run.rounds(slide.slide_id).kept[:, :2] == [False, True]).all()
 
 
 def test_a_stopped_training_goes_on_from_its_last_round_to_the_same_run(tiny, paper_run, tmp_path):

@@ -81,8 +81,9 @@ class CrossValidation:
 
     @cached_property
     def _samples(self) -> list[Sample]:
-        entries, settings = self.cohort.entries, self.settings
-        samples = sample_slides(entries, settings, self.encoder, self.device, self.scheduler, self.report)
+        samples = sample_slides(
+            self.cohort, self.settings, self.encoder, self.device, self.scheduler, self.report
+        )
         for name, tested in self.plan.items():
             rest = tuple(sample.entry for sample in samples if sample.entry.slide_id not in tested)
             usable = replace(self.cohort, entries=rest)
@@ -184,7 +185,7 @@ def _judge(test: _Test, report: Reporter) -> tuple[Prediction, dict[str, Reading
 
 def _describe(sample: Sample, report: Reporter) -> Floats:
     """The mean and the deviation of each hand-made feature over the sampled locations."""
-    embeddings = sample.embeddings(MorphologyRef(), report)
+    embeddings = sample.embeddings(MorphologyRef(), report).only(np.flatnonzero(~sample.added))
     rows: Sequence[Floats] = [v[i] for v, i in zip(embeddings.vectors, embeddings.index, strict=True)]
     return np.concatenate([np.r_[each.mean(axis=0), each.std(axis=0)] for each in rows], dtype=np.float64)
 

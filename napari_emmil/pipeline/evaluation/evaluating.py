@@ -65,10 +65,10 @@ def evaluate(
         for text in warnings:
             report(Notice(text))
         protocol = "A frozen model on this cohort; nothing was fitted."
-        request = digest(request_digest(cohort, run.model.settings, None), run.model.id)
+        tested_with = run.model.settings.model_copy(update={"corrections": settings.corrections})
+        request = digest(request_digest(cohort, tested_with, None), run.model.id)
         with claim(out, request, overwrite, inputs) as output:
-            encoder_folder = external.encoder_folder(settings)
-            folds = [external.judge_with_run(run, cohort, encoder_folder, device, scheduler, report)]
+            folds = [external.judge_with_run(run, cohort, settings, device, scheduler, report)]
             findings = Findings(cohort, folds, columns, kinds, protocol, warnings)
             return findings.publish(output, ways, settings.seed, report)
 

@@ -1,5 +1,6 @@
 """A frozen run on another cohort. Nothing is fitted."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from napari_emmil.cohort.cohort import Cohort
@@ -12,6 +13,7 @@ from napari_emmil.pipeline.evaluation.answers import Fold
 from napari_emmil.pipeline.prediction import Prediction, unanswered
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import EvaluateOptions, Settings
+from napari_emmil.store.corrections import Corrections
 from napari_emmil.store.runs import Run
 
 OVERLAP = "overlap"
@@ -23,7 +25,9 @@ def require_no_training(run: Run, options: EvaluateOptions, settings: Settings) 
     own = run.model.settings.model_dump() | vars(run.model.selection)
     names = [name for name in options.model_dump(exclude_defaults=True) if name not in ("by", "score_as")]
     names += [
-        name for name in sorted(settings.model_fields_set - {"seed"}) if getattr(settings, name) != own[name]
+        name
+        for name in sorted(settings.model_fields_set - {"seed", "corrections"})
+        if getattr(settings, name) != own[name]
     ]
     if "encoder" in names and encoder_folder(settings):
         names.remove("encoder")
@@ -62,8 +66,9 @@ def overlap(run: Run, cohort: Cohort) -> tuple[dict[str, str], list[str]]:
 
 
 def judge_with_run(
-    run: Run, cohort: Cohort, encoder: Path | None, device: str, scheduler: str | None, report: Reporter
+    run: Run, cohort: Cohort, settings: Settings, device: str, scheduler: str | None, report: Reporter
 ) -> Fold:
+    encoder = encoder_folder(settings)
     load_run(run.folder, run.model.id, encoder)
     cells = {each.name: cohort.column(each.name) for each in run.model.covariates}
     for each in run.model.covariates:
@@ -75,6 +80,12 @@ def judge_with_run(
         request = make_request(
             run, entry.path, device=device, mpp=entry.mpp, covariates=known, encoder_folder=encoder
         )
+        if not settings.corrections:
+            request = replace(
+                request,
+                corrections=Corrections(),
+                inputs=request.inputs.model_copy(update={"exclusions": ""}),
+            )
         jobs.append((entry.name, request))
     predictions = {}
     for index, outcome in map_slides(_judge, jobs, "Testing", scheduler, report):

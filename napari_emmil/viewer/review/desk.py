@@ -14,12 +14,14 @@ from napari_emmil.store.files import write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.model import Record
 from napari_emmil.store.reviews import Entry, Kind, Note, Reviews
+from napari_emmil.store.runs import Run
 from napari_emmil.viewer.controls import counted
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.session import Session
 
 _PREFERENCES = "reviewer.json"
 _UNUSED = ". Retraining learns only from slides in the label table, and this is not one."
+_HELD_OUT = ". This slide is held out of the network's training, so retraining will not learn from it."
 
 
 class _Preferences(Record):
@@ -84,8 +86,7 @@ class Desk:
         blinded = session.hides(first) and not reviews.ever_judged(first, session.reviewer)
         run_id = session.run.model.id if session.run else ""
         self._done.append(reviews.add(notes, session.reviewer, run_id, blinded=blinded))
-        unused = notes[0].kind in TEACHING and session.run and not session.run.training_slide(first)
-        self._announce("Saved", notes, _UNUSED if unused else "")
+        self._announce("Saved", notes, _why_unused(notes[0], session.run))
 
     def undo_last(self) -> None:
         """The last action of this sitting, on any slide; or else the reviewer's last on the open one."""
@@ -111,6 +112,15 @@ class Desk:
     def _show(self, entries: list[Entry]) -> None:
         self._entries = entries
         self.entries_changed.emit()
+
+
+def _why_unused(note: Note, run: Run | None) -> str:
+    if note.kind not in TEACHING or run is None:
+        return ""
+    if (slide := run.training_slide(note.slide_id)) is None:
+        return _UNUSED
+    is_new_class = text_key(note.text) not in map(text_key, run.model.classes)
+    return _HELD_OUT if run.model.members == 1 and slide.held_out_by is not None and not is_new_class else ""
 
 
 def describe(note: Note) -> str:
