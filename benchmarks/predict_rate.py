@@ -11,9 +11,10 @@ import sys
 import tempfile
 import time
 
-import napari_emmil.nets.encoders  # noqa: F401 (imported on first use, which would be inside the clock)
+from napari_emmil.pipeline.analysis import prepare
 from napari_emmil.pipeline.prediction import predict
 
+prepare(None)  # imports what is imported on first use; it loads no network
 with tempfile.TemporaryDirectory() as work:
     os.environ.update(EMMIL_CACHE=f"{work}/cache", EMMIL_DATA=f"{work}/data")
     start = time.perf_counter()

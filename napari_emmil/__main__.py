@@ -1,5 +1,5 @@
 """`python -m napari_emmil` is the `emmil` command."""
 
-from napari_emmil.cli.main import main
+from napari_emmil.cli.main import run
 
-raise SystemExit(main())
+run()

@@ -1,12 +1,23 @@
 """The entry point: a user's mistake ends in one message, never a traceback."""
 
+import gc
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from napari_emmil.cli.parser import build_parser
 from napari_emmil.errors import EmmilError
 
 _INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 50_000
+
+
+def run() -> NoReturn:
+    """`main` as a program. Collecting garbage would add a second to its imports, and to its exit."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

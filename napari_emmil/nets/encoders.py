@@ -23,8 +23,8 @@ class Encoder(BatchedNetwork):
     `name` is the one to pin in a run. `checksum` is a SHA-256 of the weights and their normalisation.
     """
 
-    def __init__(self, name: str, checksum: str, backbone: Backbone, device: Device) -> None:
-        self.name, self.checksum = name, checksum
+    def __init__(self, name: str, checksum: str, weights: Path, backbone: Backbone, device: Device) -> None:
+        self.name, self.checksum, self.weights = name, checksum, weights
         self._side = backbone.side
         self._model = _fastest_model(backbone, device)
         # Whole rows, because broadcasting over an axis of three is slow.
@@ -67,7 +67,7 @@ def load_encoder(
                 f"{files.weights} is not the version of the encoder {name} that this run was trained with. "
                 "Get a folder with the original encoder from whoever made the run, or train again."
             )
-        return Encoder(full_name(name), found, backbone, device)
+        return Encoder(full_name(name), found, files.weights, backbone, device)
     except EmmilError:
         raise
     except Exception as error:  # a model's constructor can fail in any way on a file that is not ours

@@ -59,12 +59,12 @@ def is_published(name: str) -> bool:
     return bool(_HUB_NAME.fullmatch(name) or _registered(name))
 
 
-def find_files(name: str, folder: Path | None = None) -> EncoderFiles:
-    """Read from `folder` if it is given. Otherwise download what the cache lacks."""
+def find_files(name: str, folder: Path | None = None, *, download: bool = True) -> EncoderFiles:
+    """Read from `folder` if it is given, and otherwise from the cache. `download` what that lacks."""
     if folder is not None:
         return _read_folder(folder)
     if hub_name := _HUB_NAME.fullmatch(name):
-        get = partial(_fetch, name, hub_name["repository"], hub_name["revision"])
+        get = partial(_fetch, name, hub_name["repository"], hub_name["revision"], download=download)
         config = _read_json(get(_CONFIG))
         preprocessor = _read_json(get(_PREPROCESSOR)) if "model_type" in config else {}
         return EncoderFiles(config, preprocessor, get(*_WEIGHT_FILES))
@@ -73,7 +73,7 @@ def find_files(name: str, folder: Path | None = None) -> EncoderFiles:
             raise EmmilError(f"timm has no weights on Hugging Face for {name}. Choose another encoder.")
         repository, _, revision = registered.hf_hub_id.partition("@")
         names = (registered.hf_hub_filename,) if registered.hf_hub_filename else _WEIGHT_FILES
-        weights = _fetch(name, repository, revision or None, *names)
+        weights = _fetch(name, repository, revision or None, *names, download=download)
         config = {"architecture": registered.architecture, "pretrained_cfg": registered.to_dict()}
         return EncoderFiles(config, {}, weights)
     if not Path(name).expanduser().is_dir():
@@ -112,12 +112,14 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise EmmilError(f"{path} cannot be read ({error}). Copy or download it again.") from error
 
 
-def _fetch(name: str, repository: str, revision: str | None, *choices: str) -> Path:
+def _fetch(name: str, repository: str, revision: str | None, *choices: str, download: bool) -> Path:
     """One of the files `choices`: from the cache without any request, or else downloaded."""
     for file in choices:
         cached = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
         if isinstance(cached, str):
             return Path(cached)
+    if not download:
+        raise EmmilError(f"The encoder {name} is not on this computer.")
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     for file in choices:
         try:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 
 from napari_emmil.errors import StoreError
 from napari_emmil.pipeline.events import CellsScored
 from napari_emmil.pipeline.judge import Judge
 from napari_emmil.pipeline.lookup import cached_result_path, covariate_cells, portable_result_path
-from napari_emmil.pipeline.networks import NetworkRef, network_of
+from napari_emmil.pipeline.networks import EncoderRef, NetworkRef, load_networks, network_of
 from napari_emmil.pipeline.ordering import Focus, unfocused
 from napari_emmil.pipeline.samples import require_cells, without_exclusions
 from napari_emmil.pipeline.scoring import Block, SlideTask, embed_slide
@@ -39,6 +40,12 @@ class Request:
     pairing: Pairing | None = None
     results: Path | None = None
     """The `results` folder of a batch, from which it resumes when its workers' caches are gone."""
+
+    @property
+    def task(self) -> SlideTask:
+        run, _, network = load_run(self.run, self.run_id, self.encoder_folder)
+        reading = self.slide, self.slide_id, self.inputs.mpp, self.inputs.plane
+        return SlideTask.of(*reading, run.model.settings, network, self.device)
 
 
 def analyse(
@@ -82,7 +89,7 @@ def make_request(
 
 def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused) -> SlideResult:
     """The kept result if it still holds; otherwise a new one, which is kept."""
-    run, judge, network = load_run(request.run, request.run_id, request.encoder_folder)
+    run, judge, _ = load_run(request.run, request.run_id, request.encoder_folder)
     cache, pairing = Cache(), request.pairing
     kept = cached_result_path(cache, run, request.slide_id)
     places = [kept, portable_result_path(request.results, request.slide_id)] if request.results else [kept]
@@ -102,20 +109,7 @@ def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused)
         probabilities = judge.probabilities(block.vectors, block.index, standpoint.members)
         report(CellsScored(block.rows[good], probabilities[good]))
 
-    settings = run.model.settings
-    task = SlideTask(
-        request.slide,
-        request.slide_id,
-        request.inputs.mpp,
-        request.inputs.plane,
-        run.model.geometry,
-        settings.filters,
-        network,
-        settings.locations,
-        whole=True,
-        device=request.device,
-    )
-    embeddings = without_exclusions(embed_slide(task, report, focus, show), request.corrections)
+    embeddings = without_exclusions(embed_slide(request.task, report, focus, show), request.corrections)
     require_cells(embeddings, request.slide.name)
     if pairing:
         header = embeddings.header.model_copy(update={"bounds_origin": pairing.bounds_origin})
@@ -126,6 +120,20 @@ def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused)
     write_result(kept, result)
     cache.added(kept)
     return result
+
+
+def prepare(run: Run | None) -> None:
+    """Import and load what a first slide would otherwise wait for. It raises rather than download."""
+    from napari_emmil.nets.device import choose_device
+    from napari_emmil.nets.hub import find_files
+
+    import_module("napari_emmil.nets.encoders")
+    import_module("napari_emmil.pipeline.inference")
+    if run:
+        *_, network = load_run(run.folder, run.model.id, None)
+        if isinstance(network, EncoderRef):
+            find_files(network.name, network.folder, download=False)
+        load_networks(network, run.model.geometry, choose_device())
 
 
 @lru_cache(maxsize=2)

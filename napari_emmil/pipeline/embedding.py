@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.nets.device import choose_device
 from napari_emmil.pipeline.cluster import map_slides, require_shared
-from napari_emmil.pipeline.networks import EncoderRef, pin_encoder
+from napari_emmil.pipeline.networks import EncoderRef
+from napari_emmil.pipeline.pinning import pin_encoder
 from napari_emmil.pipeline.scales import scale_for
 from napari_emmil.pipeline.scoring import SlideTask, embed_slide
 from napari_emmil.pipeline.stored import find_stored, is_embedded
@@ -95,9 +96,8 @@ def embed(
         try:
             identity = slide_id(path)
             mpp = scale_for(path, identity, row.mpp if row else None, chosen.slide_mpp)
-            reading = (path.absolute(), identity, mpp, recall(identity).plane, geometry, settings.filters)
-            task = SlideTask(*reading, encoder, settings.locations, whole=True, device=device, portable=True)
-            jobs.append(_Job(name, task, recipe, out))
+            task = SlideTask.of(path, identity, mpp, recall(identity).plane, settings, encoder, device)
+            jobs.append(_Job(name, replace(task, portable=True), recipe, out))
         except SlideError as error:
             outcomes[name] = error
         report(Progress("Checking slides", done, len(ours)))

@@ -1,20 +1,24 @@
 """Picklable names for the networks that read patches. A process keeps the last one that it loaded."""
 
+from __future__ import annotations
+
 import hashlib
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from threading import Lock
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.batches import PatchNetwork
-from napari_emmil.nets.device import Device
-from napari_emmil.nets.pixel_learner import cnn_scorers
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.runs import CNN, ENCODER_FOLDER, LOCAL_ENCODER, Run
+
+if TYPE_CHECKING:  # PyTorch takes over a second to import, and timm longer
+    from napari_emmil.nets.batches import PatchNetwork
+    from napari_emmil.nets.device import Device
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class EncoderRef:
     dtype = np.float16
 
     def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
-        from napari_emmil.nets.encoders import load_encoder  # timm takes seconds to import
+        from napari_emmil.nets.encoders import load_encoder
         from napari_emmil.nets.hub import is_published
 
         if self.folder is None and not is_published(self.name):  # a run's word for it is never a path
@@ -51,10 +55,12 @@ class CnnRef:
     dtype = np.float32  # its first columns are probabilities, which float16 would round to 1
 
     @classmethod
-    def of(cls, weights: Arrays, classes: int) -> "CnnRef":
+    def of(cls, weights: Arrays, classes: int) -> CnnRef:
         return cls(weights, classes, checksum_of(weights))
 
     def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
+        from napari_emmil.nets.pixel_learner import cnn_scorers
+
         return list(cnn_scorers(self.weights, geometry, self.classes, device))
 
 
@@ -88,17 +94,13 @@ def load_networks(network: NetworkRef, geometry: PatchGeometry, device: Device) 
         return _loaded[key]
 
 
-def pin_encoder(name: str, geometry: PatchGeometry, device: Device) -> EncoderRef:
-    """Find or download the encoder that the user named, and fix its version."""
-    from napari_emmil.nets.encoders import load_encoder
-
-    encoder = load_encoder(name, geometry.size, device)
+def keep_networks(
+    checksum: str, geometry: PatchGeometry, device: Device, networks: list[PatchNetwork]
+) -> None:
+    """Spare `load_networks` the loading of these."""
     with _loading:
         _loaded.clear()
-        _loaded[encoder.checksum, geometry, device] = [encoder] * len(geometry.mpp)
-    if Path(encoder.name).is_absolute():
-        return EncoderRef(LOCAL_ENCODER, encoder.checksum, Path(encoder.name))
-    return EncoderRef(encoder.name, encoder.checksum, None)
+        _loaded[checksum, geometry, device] = networks
 
 
 def network_of(run: Run, encoder_folder: Path | None = None) -> NetworkRef:

@@ -11,7 +11,6 @@ from napari_emmil.mil.evidence import Evidence
 from napari_emmil.mil.heads import apply_heads
 from napari_emmil.mil.projection import project
 from napari_emmil.mil.smoothing import Smoother
-from napari_emmil.nets.attention import attend
 from napari_emmil.store.files import unprefixed
 
 _SCALE_NAMES = ("high power", "low power")
@@ -70,6 +69,8 @@ class PatchModel:
             looks = [f"{name}: overall look" for name in names]
             parts.append(evidence.mean_of("pooled", looks, logits[:, columns]))
         if "attention" in blocks and features is not None:
+            from napari_emmil.nets.attention import attend  # PyTorch takes over a second to import
+
             attention, logits = attend(unprefixed(f"{member}/attention/", self.weights), features[0])
             attended = [f"{name}: most telling areas" for name in names]
             parts.append(evidence.mean_of("attention", attended, _centred(logits)[:, columns], attention))

@@ -16,7 +16,6 @@ from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.export.formats import export_slide, slide_outputs
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import slide_row, write_patches, write_table
-from napari_emmil.nets.device import choose_device
 from napari_emmil.pipeline.analysis import Request, load_run, make_request, serve
 from napari_emmil.pipeline.batch_folder import (
     CASE_COLUMNS,
@@ -100,8 +99,6 @@ def predict(
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
     note_output(out)
-    if scheduler is None:
-        report(Notice(f"Device: {choose_device(device).description}."))
 
     def shown(text: str) -> str:
         return pseudonym(chosen.pseudonym_key, text) if chosen.pseudonym_key else text
@@ -133,6 +130,12 @@ def predict(
         report(Progress("Checking slides", index + 1, len(paths)))
     if chosen.slide_mpp and (own := sum(job.request.inputs.mpp is None for job in jobs.values())):
         report(Notice(f"--slide-mpp is for slides with no scale; {own} of these keep their own."))
+    if scheduler is None and (
+        device != "auto" or any(job.request.task.needs_network for job in jobs.values())
+    ):
+        from napari_emmil.nets.device import choose_device  # PyTorch takes over a second to import
+
+        report(Notice(f"Device: {choose_device(device).description}."))
     patients = [shown(match.patient) if match and match.patient else "" for match in matches]
     batch = [_about(name, patients[index], jobs.get(index)) for index, name in enumerate(names)]
     register(out, batch)

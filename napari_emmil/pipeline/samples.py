@@ -13,7 +13,7 @@ from napari_emmil.pipeline.scoring import SlideTask, cache_embeddings, embed_sli
 from napari_emmil.pipeline.stored import is_stored
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings
-from napari_emmil.slides.geometry import Grid, PatchGeometry
+from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.quality import Quality
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.store.choices import recall
@@ -74,17 +74,9 @@ def sample_slides(
 
 
 def sample_task(entry: Entry, settings: Settings, network: NetworkRef | None, device: str) -> SlideTask:
-    return SlideTask(
-        entry.path.absolute(),
-        entry.slide_id,
-        entry.mpp,
-        recall(entry.slide_id).plane,
-        PatchGeometry(settings.patch_size, settings.mpp),
-        settings.filters,
-        network,
-        settings.locations,
-        whole=False,
-        device=device,
+    plane = recall(entry.slide_id).plane
+    return replace(
+        SlideTask.of(entry.path, entry.slide_id, entry.mpp, plane, settings, network, device), whole=False
     )
 
 

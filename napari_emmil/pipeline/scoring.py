@@ -1,43 +1,33 @@
 """The one unit of work: run the networks over the blocks of a slide. Viewer, CLI and cluster all call it."""
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.arrays import Floats, Ints
 from napari_emmil.errors import NoDiagnosisError, SlideError, StoreError
 from napari_emmil.mil.threads import serial_blas
-from napari_emmil.nets.augment import augment
-from napari_emmil.nets.batches import PatchNetwork
-from napari_emmil.nets.device import choose_device
-from napari_emmil.nets.streams import run_streams
-from napari_emmil.pipeline.events import READING_PATCHES, TissueFound
-from napari_emmil.pipeline.networks import EncoderRef, NetworkRef, load_networks
-from napari_emmil.pipeline.ordering import Focus, block_order, unfocused
+from napari_emmil.pipeline.networks import EncoderRef, NetworkRef
+from napari_emmil.pipeline.ordering import Focus, unfocused
 from napari_emmil.pipeline.stored import is_stored, read_stored
-from napari_emmil.progress import Progress, Reporter, silent
-from napari_emmil.settings import Filter
+from napari_emmil.progress import Reporter, silent
+from napari_emmil.settings import Filter, Settings
 from napari_emmil.slides.geometry import PatchGeometry
-from napari_emmil.slides.patches import READING_VERSION, PatchReader, split_blocks
-from napari_emmil.slides.quality import Quality, screen_patches
-from napari_emmil.slides.rescanning import rescan
-from napari_emmil.slides.sampling import sample_cells
-from napari_emmil.slides.slide import open_slide
-from napari_emmil.slides.tissue import TISSUE_VERSION, find_tissue
+from napari_emmil.slides.patches import READING_VERSION
+from napari_emmil.slides.quality import Quality
+from napari_emmil.slides.tissue import TISSUE_VERSION
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.embeddings import Embeddings, Header, read_embeddings, write_embeddings
+from napari_emmil.store.embeddings import Embeddings, read_embeddings, write_embeddings
 from napari_emmil.store.files import digest
 from napari_emmil.store.recipes import Recipe
 
 MOST_UNREADABLE = 0.1
 """A slide with a larger share of its tissue unreadable gets no answer."""
-_RESTAINED_BLOCKS = 16
-_RESTAINED_PATCHES = (2, 1)  # of each such block, by scale
 
 
 @dataclass(frozen=True)
@@ -58,6 +48,22 @@ class SlideTask:
     portable: bool = False
     """For `emmil embed`: whole, with the stain shifts of the sample too, and not cached."""
 
+    @classmethod
+    def of(
+        cls,
+        path: Path,
+        slide_id: str,
+        mpp: float | None,
+        plane: int,
+        settings: Settings,
+        network: NetworkRef | None,
+        device: str,
+    ) -> Self:
+        """For every cell of the slide."""
+        geometry = PatchGeometry(settings.patch_size, settings.mpp)
+        reading = path.absolute(), slide_id, mpp, plane, geometry, settings.filters
+        return cls(*reading, network, settings.locations, whole=True, device=device)
+
     @property
     def cache(self) -> Cache:
         """That of the process which asks, since a worker may have another."""
@@ -70,6 +76,10 @@ class SlideTask:
         return self.cache.path(
             self.slide_id, f"embeddings-{digest(reading, network, self.whole or self.sample)}"
         )
+
+    @property
+    def needs_network(self) -> bool:
+        return not is_stored(self.path) and not self.cache_path.exists() and cached_embeddings(self) is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +116,10 @@ def embed_slide(
         return _stored(task)
     if not task.portable and (embeddings := cached_embeddings(task)):
         return embeddings
+    from napari_emmil.pipeline.inference import compute  # PyTorch takes over a second to import
+
     with serial_blas():
-        embeddings = _compute(task, report, focus, on_block)
+        embeddings = compute(task, report, focus, on_block)
     unreadable = int(np.count_nonzero(embeddings.quality == Quality.UNREADABLE))
     share = unreadable / max(1, unreadable + int(np.count_nonzero(embeddings.quality == Quality.TISSUE)))
     if share > MOST_UNREADABLE:
@@ -139,79 +151,3 @@ def _stored(task: SlideTask) -> Embeddings:
         keep=tuple(name for name in get_args(Filter) if name not in task.filters),
     )
     return read_stored(task.path, task.slide_id, task.mpp, wanted, None if task.whole else task.sample)
-
-
-def _compute(
-    task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None]
-) -> Embeddings:
-    device = choose_device(task.device)
-    with open_slide(task.path, mpp=task.mpp, plane=task.plane) as slide:
-        reader = PatchReader(slide, task.geometry)
-        tissue = find_tissue(slide, task.geometry, task.filters, report=report)
-        cells = tissue.cells if task.whole else tissue.cells[sample_cells(tissue.cells, task.sample)]
-        report(TissueFound(tissue.grid, tissue.quality, cells))
-        networks = load_networks(task.network, task.geometry, device) if task.network else []
-        blocks = split_blocks(cells)
-        restained = _restained_blocks(task, cells, blocks)
-
-        def score(number: int) -> Block:
-            patches = reader.read(cells[blocks[number]], scales=None if networks else [0])
-            quality = screen_patches(patches.pixels[0], task.geometry.mpp[0], task.filters)[patches.index[0]]
-            quality[patches.unreadable] = Quality.UNREADABLE
-            if task.network is None:
-                return Block(blocks[number], quality, (), (), ())
-            restain = number in restained
-            rng = np.random.default_rng([int(task.slide_id[:8], 16), restained.get(number, 0)])
-            dtype: type[np.floating[Any]] = task.network.dtype
-            outputs = [
-                _embed(network, pixels, count if restain else 0, rng)
-                for network, pixels, count in zip(networks, patches.pixels, _RESTAINED_PATCHES, strict=False)
-            ]
-            vectors, shifts = (tuple(each[i].astype(dtype) for each in outputs) for i in (0, 1))
-            return Block(blocks[number], quality, vectors, patches.index, shifts)
-
-        done: list[Block] = []
-        count = 0
-        with closing(run_streams(score, block_order(tissue.grid, cells, blocks, focus), device)) as scored:
-            for block in scored:
-                done.append(block)
-                count += len(block.rows)
-                on_block(block)
-                report(Progress(READING_PATCHES, count, len(cells)))
-        header = Header(slide_id=task.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2])
-    return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
-
-
-def _restained_blocks(task: SlideTask, cells: Ints, blocks: list[Ints]) -> dict[int, int]:
-    """The blocks that get restained patches, each with its place among the blocks of the training sample."""
-    if not isinstance(task.network, EncoderRef) or (task.whole and not task.portable):
-        return {}
-    sampled = set(sample_cells(cells, task.sample).tolist() if task.whole else range(len(cells)))
-    numbers = [number for number, block in enumerate(blocks) if block[0] in sampled]
-    every = -(-len(numbers) // _RESTAINED_BLOCKS)
-    return {number: place for place, number in enumerate(numbers) if place % every == 0}
-
-
-def _embed(
-    network: PatchNetwork, pixels: Pixels, restained: int, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """The patches' vectors, and how restaining and rescanning move those of a few."""
-    if not restained:
-        vectors = network(pixels)
-        return vectors, vectors[:0]
-    chosen = rng.permutation(len(pixels))[:restained]
-    both = network(np.concatenate([pixels, rescan(augment(pixels[chosen], pixels.shape[1], rng), rng)]))
-    return both[: len(pixels)], both[len(pixels) :] - both[chosen]
-
-
-def _assemble(header: Header, quality: NDArray[np.uint8], cells: Ints, blocks: list[Block]) -> Embeddings:
-    rows = np.concatenate([block.rows for block in blocks])
-    quality[*cells[rows].T] = np.concatenate([block.quality for block in blocks])
-    vectors, index, shifts = [], [], []
-    for scale in range(len(blocks[0].vectors)):
-        starts = np.cumsum([0] + [len(block.vectors[scale]) for block in blocks])
-        placed = np.concatenate([block.index[scale] + starts[i] for i, block in enumerate(blocks)])
-        vectors.append(np.concatenate([block.vectors[scale] for block in blocks]))
-        index.append(placed[np.argsort(rows)].astype(np.int32))
-        shifts.append(np.concatenate([block.stain_shifts[scale] for block in blocks]))
-    return Embeddings(header, quality, cells, tuple(vectors), tuple(index), tuple(shifts)).within(quality)

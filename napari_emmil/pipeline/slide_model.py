@@ -1,11 +1,12 @@
 """Fitting what turns a slide's maps into its answer: the extra evidence, and the regression over it."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from napari_emmil.arrays import Floats
+from napari_emmil.arrays import Arrays, Floats
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.fusion import Validation, final_regression, validate
@@ -13,6 +14,8 @@ from napari_emmil.mil.heads import fit_softmax
 from napari_emmil.mil.regression import Feature, Regression
 from napari_emmil.mil.weights import balanced_shares
 from napari_emmil.nets.attention import fit_attention
+from napari_emmil.nets.device import choose_device
+from napari_emmil.nets.streams import run_streams
 from napari_emmil.pipeline.study import Study
 from napari_emmil.progress import Progress
 from napari_emmil.store.files import prefixed
@@ -27,6 +30,7 @@ EVIDENCE_CHOICES = (
 _PATIENTS_TO_CHOOSE = 10  # of each class; with fewer, the choice is luck
 _POOLED_PENALTY = 5.0
 _POOLED_STEPS = 50
+_STAGE = "Fitting attention"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,30 +54,35 @@ def fit_slide_scorers(study: Study, blocks: Collection[str]) -> None:
     """Add each member's pooled head and attention module to the study's model. Neither depends on EM."""
     if {"pooled", "attention"}.isdisjoint(blocks):
         return
-    members = study.ensemble.members
-    for member in members:
-        bags = study.ensemble.trained_by(member)
+    typical = {bag.key: bag.typical_part(study.features[bag.key], 1) for bag in study.bags}
+
+    def fit_member(member: int) -> Arrays:
+        bags, weights = study.ensemble.trained_by(member), {}
         labels = np.array([bag.label for bag in bags])
         shares = balanced_shares(labels.tolist(), [bag.patient for bag in bags])
-        features = [bag.typical_part(study.features[bag.key], 1) for bag in bags]
         if "pooled" in blocks:
-            means = np.stack([each.mean(axis=1) for each in features], axis=1)
+            means = np.stack([typical[bag.key].mean(axis=1) for bag in bags], axis=1)
             start = np.zeros((means.shape[2] + 1, len(study.model.classes)))
             penalties = _POOLED_PENALTY / len(bags) * (means.var(axis=1).mean(axis=1) + 1e-6)
-            study.model.weights[f"{member}/pooled"] = np.stack(
+            weights["pooled"] = np.stack(
                 [
                     fit_softmax(rows, labels, shares, penalty, start, _POOLED_STEPS)[0]
                     for rows, penalty in zip(means, penalties, strict=True)
                 ]
             )
         if "attention" in blocks:
-
-            def tell(share: float, done: int = member) -> None:
-                study.report(Progress("Fitting attention", done + share, len(members)))
-
             rng = np.random.default_rng([study.settings.seed, member])
-            weights = fit_attention([each[0] for each in features], labels, shares, rng, tell)
-            study.model.weights.update(prefixed(f"{member}/attention/", weights))
+            weights |= prefixed(
+                "attention/", fit_attention([typical[bag.key][0] for bag in bags], labels, shares, rng)
+            )
+        return prefixed(f"{member}/", weights)
+
+    members = study.ensemble.members
+    study.report(Progress(_STAGE, 0, len(members)))
+    with closing(run_streams(fit_member, members, choose_device("cpu"))) as fitted:
+        for done, weights in enumerate(fitted, start=1):
+            study.model.weights.update(weights)
+            study.report(Progress(_STAGE, done, len(members)))
 
 
 def fit_slide_model(

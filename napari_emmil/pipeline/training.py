@@ -16,7 +16,8 @@ from napari_emmil.pipeline.checking import checked_cohort
 from napari_emmil.pipeline.checkpoints import load_history, save_history
 from napari_emmil.pipeline.classes import background_class
 from napari_emmil.pipeline.fitting import fit
-from napari_emmil.pipeline.networks import EncoderRef, pin_encoder
+from napari_emmil.pipeline.networks import EncoderRef
+from napari_emmil.pipeline.pinning import pin_encoder
 from napari_emmil.pipeline.provenance import slide_rounds, training_slides
 from napari_emmil.pipeline.samples import sample_slides
 from napari_emmil.pipeline.scales import scale_for

@@ -1,19 +1,20 @@
-"""The process that does the viewer's heavy work: `python -m napari_emmil.pipeline.worker [MODULE...]`.
+"""The process that does the viewer's heavy work: `python -m napari_emmil.pipeline.worker`.
 
 It reads pickled `(kind, content)` orders from standard input, answers on standard output, runs one call at a
-time, and exits when its input closes. The modules are imported ahead of the first call.
+time, and exits when its input closes. A call of the kind "prepare" gets no answer.
 """
 
+import gc
 import inspect
 import os
 import pickle
 import pkgutil
 import queue
 import signal
-import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import psutil
@@ -27,7 +28,7 @@ _PROGRESS_SECONDS = 0.1
 class Worker:
     def __init__(self, orders: BinaryIO, answers: BinaryIO) -> None:
         self._orders, self._answers = orders, answers
-        self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._sending = threading.Lock()
         self._focus: object = None
@@ -37,9 +38,9 @@ class Worker:
         try:
             while True:
                 kind, content = pickle.load(self._orders)
-                if kind == "call":
+                if kind in ("call", "prepare"):
                     self._stopping.clear()
-                    self._calls.put(content)
+                    self._calls.put((kind, content))
                 elif kind == "stop":
                     self._stopping.set()
                 else:
@@ -49,7 +50,11 @@ class Worker:
 
     def serve(self) -> None:
         while True:
-            call = self._calls.get()
+            kind, call = self._calls.get()
+            if kind == "prepare":
+                with suppress(Exception):  # the call that needs the same will say what is wrong
+                    self._run(*pickle.loads(call))
+                continue
             try:
                 self._send("done", self._run(*pickle.loads(call)))
             except EmmilError as error:
@@ -94,8 +99,7 @@ def main() -> None:
         os.dup2(nowhere.fileno(), 0)  # on Windows, loading a DLL waits for a blocked read of standard input
         os.dup2(nowhere.fileno(), 1)
     threading.Thread(target=worker.listen, daemon=True).start()
-    for module in sys.argv[1:]:
-        pkgutil.resolve_name(module)
+    gc.set_threshold(50_000)  # or collections would take a quarter of the time of its imports
     worker.serve()
 
 

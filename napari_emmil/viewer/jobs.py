@@ -151,9 +151,11 @@ class Jobs:
             if job and job.priority == Priority.OPEN_SLIDE:
                 link.send("focus", box)
 
-    def warm_up(self) -> None:
-        if not self.workers and not self._closed:
-            self._start_worker("napari_emmil.pipeline.analysis", "napari_emmil.nets.encoders")
+    def warm_up(self, run: object = None) -> None:
+        """Have an idle worker ready, with the run's network loaded."""
+        if not self.busy and not self._closed:
+            link = next(iter(self.workers), None) or self._start_worker()
+            link.send("prepare", pickle.dumps(("napari_emmil.pipeline.analysis:prepare", (run,), {})))
 
     def close(self) -> None:
         self._closed = True
@@ -165,8 +167,8 @@ class Jobs:
             link.kill()
             link.process.wait()
 
-    def _start_worker(self, *preload: str) -> Link:
-        link = Link(lambda *answer: self._post(partial(self._heard, *answer)), preload)
+    def _start_worker(self) -> Link:
+        link = Link(lambda *answer: self._post(partial(self._heard, *answer)))
         self.workers[link] = None
         return link
 

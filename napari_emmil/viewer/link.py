@@ -4,7 +4,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +12,11 @@ from typing import Any
 class Link:
     """`heard(link, kind, content)` is called on a reading thread; the last kind is "exited"."""
 
-    def __init__(self, heard: Callable[["Link", str, Any], None], preload: Sequence[str] = ()) -> None:
+    def __init__(self, heard: Callable[["Link", str, Any], None]) -> None:
         self._heard = heard
         # -P: a stray numpy.py in the user's folder must not be imported.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "napari_emmil.pipeline.worker", *preload],
+            [sys.executable, "-P", "-m", "napari_emmil.pipeline.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

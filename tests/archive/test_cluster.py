@@ -15,7 +15,7 @@ from filelock import FileLock
 import napari_emmil
 from napari_emmil.errors import EmmilError, SlideError, StoppedError
 from napari_emmil.nets import gpus
-from napari_emmil.pipeline import dask_client, scoring
+from napari_emmil.pipeline import dask_client, inference
 from napari_emmil.pipeline.cluster import map_slides, require_shared
 from napari_emmil.pipeline.lookup import RESULTS_FOLDER, kept_path
 from napari_emmil.progress import Notice, Progress, silent
@@ -37,7 +37,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def no_local_work(local, monkeypatch):
-    monkeypatch.setattr(scoring, "_compute", lambda *_: pytest.fail("the client read a slide's patches"))
+    monkeypatch.setattr(inference, "compute", lambda *_: pytest.fail("the client read a slide's patches"))
 
 
 def listening(pid):

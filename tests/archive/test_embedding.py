@@ -11,7 +11,7 @@ import napari_emmil
 from napari_emmil.cli.main import main
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets import encoders
-from napari_emmil.pipeline import scoring
+from napari_emmil.pipeline import inference
 from napari_emmil.store.cache import Cache
 from tests.archive.outputs import assert_same_tables, assert_same_weights
 from tests.cohorts import rows_of
@@ -74,7 +74,7 @@ def test_two_processes_share_a_cache(moved, local):
 def test_moved_shards_train_and_predict_as_the_slides_do(moved, local, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(encoders, "load_encoder", lambda *_, **__: pytest.fail("the encoder was loaded"))
-        patch.setattr(scoring, "_compute", lambda *_: pytest.fail("a slide was read"))
+        patch.setattr(inference, "compute", lambda *_: pytest.fail("a slide was read"))
         run = napari_emmil.train(local.cohort.labels, moved, tmp_path / "run", locations=24, **local.training)
         napari_emmil.predict(run, moved, tmp_path / "from-folder", export=["geojson"])
     assert_same_weights(run, local.run)

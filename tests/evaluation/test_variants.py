@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_emmil.export.evaluation.wording import VARIANTS
-from napari_emmil.pipeline import scoring
+from napari_emmil.pipeline import inference
 from napari_emmil.pipeline.evaluation.answers import Fold
 from tests.archive.dask_processes import running_cluster
 from tests.cohorts import rows_of
@@ -64,7 +64,7 @@ def test_under_the_papers_preset_the_model_is_em_cnn_lr(evaluated, tmp_path):
 def test_a_cluster_gives_the_local_answers(evaluated, tmp_path, fresh_folders):
     (tmp_path / "cluster").mkdir()
     with running_cluster(tmp_path / "cluster", workers=1) as cluster, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scoring, "_compute", lambda *_: pytest.fail("the client read a slide's patches"))
+        patch.setattr(inference, "compute", lambda *_: pytest.fail("the client read a slide's patches"))
         evaluated(out=tmp_path / "spread", scheduler=cluster.address, compare=True, **NORTH)
     evaluated(compare=True, **NORTH)
     for name in (None, *list(VARIANTS)[1:]):

@@ -48,7 +48,7 @@ def submitted(panel, monkeypatch, fresh_folders):
     """The jobs that would have gone to a worker. The test answers in its place."""
     jobs = []
     monkeypatch.setattr(panel.session.jobs, "submit", lambda job, first=False: jobs.append(job))
-    monkeypatch.setattr(panel.session.jobs, "warm_up", lambda: None)
+    monkeypatch.setattr(panel.session.jobs, "warm_up", lambda *_: None)
     return jobs
 
 

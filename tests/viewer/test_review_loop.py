@@ -112,7 +112,7 @@ from tests.viewer.reviewing import click_tile, open_review
 settings, run, slide = map(Path, sys.argv[1:])
 get_settings(settings)
 panel = panel_of(open_viewer())
-panel.session.jobs.warm_up = lambda: None  # the result is kept, so no worker is needed
+panel.session.jobs.warm_up = lambda *_: None  # the result is kept, so no worker is needed
 click_tile(open_review(panel, Run(run), slide), 0)
 for key in "DXDXD":
     press(panel, key)

@@ -31,7 +31,7 @@ def sheet(tmp_path):
 
 @pytest.fixture
 def tab(panel, monkeypatch):
-    monkeypatch.setattr(panel.session.jobs, "warm_up", lambda: None)
+    monkeypatch.setattr(panel.session.jobs, "warm_up", lambda *_: None)
     tab = panel.show_tab("Train")
     yield tab
     for box in (tab.labels, tab.slides, tab.out):

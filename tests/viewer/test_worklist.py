@@ -28,7 +28,7 @@ WORTH = "Most worth my time"
 class IdleLink:
     """A worker that answers only when the test says so."""
 
-    def __init__(self, heard, preload):
+    def __init__(self, heard):
         self.heard = heard
 
     def send(self, kind, content=None):
