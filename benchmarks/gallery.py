@@ -3,8 +3,7 @@
     python benchmarks/gallery.py [SLIDE] [--patches N]
 
 Run it on a display. Thumbnails are read from SLIDE, or else from a small synthetic one; the scores are made
-up, since only the gallery is measured. `stall_ms` and `cpu_ms` are as in worklist.py. Going to a patch is
-given apart, because it is napari's reading and drawing of the slide and the outline.
+up, since only the gallery is measured. `stall_ms` and `cpu_ms` are as in worklist.py.
 """
 
 import argparse
@@ -13,6 +12,7 @@ import math
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -27,9 +27,8 @@ from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.quality import Quality
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.corrections import patch_shape
 from napari_emmil.store.results import write_result
-from napari_emmil.store.reviews import Kind, Note, Reviews
+from napari_emmil.store.reviews import Kind
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.app import open_viewer
 from napari_emmil.viewer.panel import panel_of
@@ -41,7 +40,7 @@ PATCH_SIZE = 32
 
 
 def prepare(folder: Path, path: Path, count: int) -> Run:
-    """A run whose cells are small enough for the slide to have `count`, its result, and some marks."""
+    """A run whose cells are small enough for the slide to have `count`, and its result."""
     with open_slide(path) as slide:
         spacing, size = slide.require_spacing(), (slide.width, slide.height)
     mpp = math.sqrt(size[0] * spacing.x * size[1] * spacing.y / count) / PATCH_SIZE
@@ -57,10 +56,6 @@ def prepare(folder: Path, path: Path, count: int) -> Run:
     quality.flat[:count] = Quality.TISSUE
     result = make_result(run.model, grid, quality, rng.dirichlet((1, 1), count), slide_id=identity)
     write_result(cached_result_path(Cache(), run, identity), result)
-    cells = rng.choice(result.cells, MARKS)
-    Reviews().add(
-        [Note(identity, Kind.CLASS, "normal", patch_shape(grid, cell)) for cell in cells], "benchmark"
-    )
     return run
 
 
@@ -86,13 +81,20 @@ def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
     def smooth(sigma: float) -> None:
         session.selection = replace(session.selection, sigma=sigma)
 
+    def mark(start: int, stop: int) -> Callable[[], None]:
+        return lambda: tab.desk.save(
+            [gallery.patches[n].note(Kind.CLASS, "normal") for n in range(start, stop)]
+        )
+
     measure([], busy)  # the window's first painting is not the gallery's
     phases = {
         "list": [partial(browser.lists.setCurrentIndex, index) for index in (1, 2, 0)],
         "scroll": [partial(scroll, share) for share in np.linspace(1, 0, 30)],
         "reorder": [partial(smooth, sigma) for sigma in (0.5, 2.0)],
         "select all": [gallery.selectAll, partial(gallery.select, 0)],
-        "mark": [partial(tab.desk.save, [gallery.patches[n].note(Kind.CLASS, "normal")]) for n in range(10)],
+        "first mark": [mark(10, 11)],
+        f"mark {MARKS:,} at once": [mark(11, 11 + MARKS)],
+        "mark": [mark(n, n + 1) for n in range(10)],
         "undo": [tab.desk.undo_last] * 10,
         "go to a patch": [partial(browser.step, 1)] * 10,
     }

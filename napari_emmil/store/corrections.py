@@ -136,6 +136,7 @@ def cells_under(shape: BaseGeometry | None, grid: Grid) -> tuple[Ints, Ints]:
         np.arange(max(a, 0), min(b + 1, size)) for a, b, size in zip(first, last, grid.shape, strict=True)
     ]
     x, y = (window[1] + 0.5) * grid.cell_width, (window[0][:, None] + 0.5) * grid.cell_height
+    shape = shapely.force_2d(shape)  # a copy: threads share marks, but cannot share a prepared shape
     shapely.prepare(shape)
     rows, columns = np.nonzero(shapely.contains_xy(shape, x, y))
     if len(rows):

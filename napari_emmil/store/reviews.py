@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -162,20 +163,7 @@ class Reviews:
     def _entries(self, where: str, *values: object) -> list[Entry]:
         rows = self._rows(f"{_ENTRIES} AND {where} ORDER BY notes.id", values)
         with self._explaining():
-            shapes = shapely.from_wkb([row[0] for row in rows])
-            return [
-                Entry(
-                    Note(slide, Kind(kind), text, shape),
-                    action,
-                    who,
-                    datetime.fromisoformat(time),
-                    run_id,
-                    bool(blinded),
-                )
-                for shape, (_, slide, kind, text, action, who, time, run_id, blinded) in zip(
-                    shapes, rows, strict=True
-                )
-            ]
+            return [_entry(*row) for row in rows]
 
     def _rows(self, query: str, values: Sequence[object]) -> list[Any]:
         if not self.path.exists():
@@ -205,6 +193,22 @@ class Reviews:
                 f"The review record {self.path} cannot be used: {error}. Check that its disk has room and is "
                 "writable. If the file is damaged, restore it from a copy, or move it away to start afresh."
             ) from error
+
+
+@lru_cache(maxsize=30_000)  # each new mark has its slide's entries read again
+def _entry(
+    shape: bytes | None,
+    slide: str,
+    kind: str,
+    text: str,
+    action: int,
+    who: str,
+    time: str,
+    run: str,
+    blinded: int,
+) -> Entry:
+    note = Note(slide, Kind(kind), text, shapely.from_wkb(shape))
+    return Entry(note, action, who, datetime.fromisoformat(time), run, bool(blinded))
 
 
 def _now() -> str:

@@ -8,7 +8,6 @@ import napari
 import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
 from numpy.typing import NDArray
-from qtpy.QtCore import QTimer
 
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.store.placement import as_drawn
@@ -16,12 +15,12 @@ from napari_emmil.viewer.heatmaps import Heatmaps
 from napari_emmil.viewer.maps import GREY, CellMap, Ramp, Swatches
 from napari_emmil.viewer.session import Session
 from napari_emmil.viewer.stage import Stage, assign
+from napari_emmil.viewer.timers import FRAME_MILLISECONDS, single_shot
 
 OUTLINE = "Chosen patch"
 OVERLAY_KEY = "emmil_overlay"
 """In the metadata of any other layer that the key for hiding overlays should hide."""
 _FILL_MILLISECONDS = 250
-_FRAME_MILLISECONDS = 40
 _CLICK_PIXELS = 4
 _FRAME_SIDE = 36
 _SPARE = [GREY, GREY]  # a stepped colormap needs two colours
@@ -46,13 +45,13 @@ class Overlays:
         self._drawn: dict[str, CellMap] = {}
         self._drawing = False
         self._filling: object = None
-        self._fill = _timer(_FILL_MILLISECONDS, heatmaps.update)
-        self._tidy = _timer(1, self._catch_up)
+        self._fill = single_shot(_FILL_MILLISECONDS, heatmaps.update)
+        self._tidy = single_shot(1, self._catch_up)
         heatmaps.changed.connect(self.draw)
         session.cells_scored.connect(self._on_cells_scored)
         session.events.slide.connect(self._on_slide, priority=4)
         # A frame after the camera has moved there: drawing both at once would stall the window.
-        self._mark = _timer(_FRAME_MILLISECONDS, self._outline)
+        self._mark = single_shot(FRAME_MILLISECONDS, self._outline)
         session.events.selected_cell.connect(lambda: self._mark.start())
         for field in ("unfinished", "result"):
             session.events[field].connect(self._outline, max_args=0)
@@ -213,11 +212,3 @@ def _frame() -> NDArray[np.uint8]:
         frame = np.pad(frame, ((1, 1), (1, 1), (0, 0)))
         frame[[0, -1]] = frame[:, [0, -1]] = grey, grey, grey, 255
     return frame
-
-
-def _timer(milliseconds: int, action: Any) -> QTimer:
-    timer = QTimer()
-    timer.setSingleShot(True)
-    timer.setInterval(milliseconds)
-    timer.timeout.connect(action)
-    return timer

@@ -10,6 +10,7 @@ from qtpy.QtCore import QEvent, QObject, Qt, Signal  # type: ignore[attr-defined
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.viewer.garbage import Freezer
 from napari_emmil.viewer.heatmaps import Heatmaps
 from napari_emmil.viewer.jobs import Jobs
 from napari_emmil.viewer.keys import Keys
@@ -35,6 +36,7 @@ class Panel(QObject):
         self.viewer, self.window = viewer, window
         self._closing = self._closed = False
         self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        self._freezer = Freezer()
         self.session = Session(Jobs(self._post))
         self.keys = Keys(window)
         self.stage = Stage(viewer, self.session)
@@ -114,6 +116,7 @@ class Panel(QObject):
         self._closed = True
         self.session.jobs.close()
         self.overlays.close()
+        self._freezer.close()
         for tab in self.tabs.values():
             tab.release()
 

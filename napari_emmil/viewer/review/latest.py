@@ -15,6 +15,7 @@ class Latest:
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
         self._future: Future[Any] | None = None
+        self._turn = 0  # if a callback knew its own future, that cycle would keep the answer alive
 
     @property
     def pending(self) -> bool:
@@ -22,12 +23,13 @@ class Latest:
 
     def ask(self, work: Callable[[], Value], show: Callable[[Value], object]) -> None:
         def deliver(to: Callable[[Any], object], outcome: object) -> None:
-            if self._future is future:
+            if self._future and self._turn == turn:
                 self._future = None
                 to(outcome)
 
         self.cancel()
-        self._future = future = self._jobs.in_thread(
+        self._turn = turn = self._turn + 1
+        self._future = self._jobs.in_thread(
             work, lambda value: deliver(show, value), lambda error: deliver(self._jobs.failed.emit, error)
         )
 

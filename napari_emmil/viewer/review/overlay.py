@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import shapely
 from napari.layers import Vectors
-from qtpy.QtCore import QTimer
 from shapely.geometry.base import BaseGeometry
 
 from napari_emmil.arrays import Floats
@@ -21,6 +20,7 @@ from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.review.legend import COLOURS
 from napari_emmil.viewer.stage import assign, suits
 from napari_emmil.viewer.tab import Tab
+from napari_emmil.viewer.timers import FRAME_MILLISECONDS, single_shot
 
 MARKS, REGION = "Marks", "Drawn region"
 _WIDTH = 3  # screen pixels
@@ -34,10 +34,8 @@ class Lines:
     def __init__(self, tab: Tab, name: str) -> None:
         self._panel, self._name = tab.panel, name
         self.layer: Vectors | None = None
-        self._timer = QTimer(tab)
-        self._timer.setSingleShot(True)
-        self._timer.setInterval(150)
-        self._timer.timeout.connect(self._adjust)
+        self._timer = single_shot(150, self._adjust, tab)
+        self._unveiling = single_shot(FRAME_MILLISECONDS, self._unveil, tab)
         tab.panel.stage.camera.events.zoom.connect(self._adjust_soon)
         tab.panel.viewer.layers.events.inserted.connect(self._adjust_soon)
         # Before the next slide's layer comes, which may be in other units.
@@ -57,13 +55,14 @@ class Lines:
                 vector_style="line",
                 opacity=1,
                 blending="translucent_no_depth",
-                visible=self._panel.session.overlays,
+                visible=False,  # adding it and first drawing it would together stall the window
                 metadata={OVERLAY_KEY: True},
                 **self._panel.stage.placement(),
             )
             self.layer._max_vectors_thumbnail = 32  # napari draws its thumbnail line by line, in Python
             layers.append(self.layer)
             layers.selection = selected
+            self._unveiling.start()
         else:
             self.layer.data = vectors
             place = self._panel.stage.placement()
@@ -90,6 +89,10 @@ class Lines:
         layer, self.layer = self.layer, None
         if layer is not None and layer in self._panel.viewer.layers:
             self._panel.viewer.layers.remove(layer)
+
+    def _unveil(self) -> None:
+        if self.layer is not None:
+            self.layer.visible = self._panel.session.overlays
 
     def _adjust_soon(self) -> None:
         if self.layer is not None:

@@ -1,6 +1,5 @@
 """The Slides tab."""
 
-import gc
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -47,8 +46,6 @@ class SlidesTab(Tab):
         self.watch(self._on_opened, "slide")
         self.panel.keys.add("N", "Next slide", partial(self.step, 1))
         self.panel.keys.add("P", "Previous slide", partial(self.step, -1))
-        # A long list sets off full garbage collections. Walking napari's objects would stall the window.
-        gc.freeze()
 
     def open_folder(self, folder: Path) -> None:
         def show(paths: list[Path]) -> None:
@@ -113,7 +110,6 @@ class SlidesTab(Tab):
     def release(self) -> None:
         self.labeller.store()
         self._redraw.stop()
-        gc.unfreeze()
         super().release()
 
     def _build_welcome(self) -> QWidget:
