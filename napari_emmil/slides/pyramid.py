@@ -4,6 +4,7 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cv2
 import dask.array as da
 import numpy as np
 
@@ -12,6 +13,7 @@ from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide
 
 _LAST_LEVEL = 512  # napari reads the last level whole
+_FIRST_VIEW = 2048  # and then, to fill the window, a level of up to this size
 _CHUNKS = (1, 128, 128, 3)  # napari widens every view to whole chunks
 
 
@@ -24,10 +26,13 @@ def lazy_pyramid(slide: Slide, *other_planes: Slide) -> list[da.Array]:
     while max(shapes[-1]) > _LAST_LEVEL:
         shapes.append((-(-shapes[-1][0] // 2), -(-shapes[-1][1] // 2)))
     planes = (slide, *other_planes) if other_planes else slide
-    return [
-        _lazy(_Region(planes, slide.width / columns, slide.height / rows, range(rows), range(columns)))
+    # Made from the first view's level, the last one decodes the same tiles. A sketch has none in common.
+    shared = sum(max(shape) <= _FIRST_VIEW for shape in shapes[:-1]) if len(slide.levels) > 1 else 0
+    regions = [
+        _Region(planes, slide.width / columns, slide.height / rows, range(rows), range(columns))
         for rows, columns in shapes
     ]
+    return [*map(_lazy, regions[:-1]), _lazy(replace(regions[-1], oversampling=2**shared))]
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class _Region:
     step_y: float
     rows: range
     columns: range
+    oversampling: int = 1
     dtype = np.dtype(np.uint8)
 
     @property
@@ -70,7 +76,11 @@ class _Region:
             return np.stack([replace(self, planes=plane).read() for plane in self.planes])
         width, height = len(self.columns), len(self.rows)
         left, top = self.columns.start * self.step_x, self.rows.start * self.step_y
-        return self.planes.view(Box(left, top, width * self.step_x, height * self.step_y), (width, height))
+        box, times = Box(left, top, width * self.step_x, height * self.step_y), self.oversampling
+        pixels = self.planes.view(box, (width * times, height * times))
+        if times == 1:
+            return pixels
+        return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
     def __getitem__(self, chunk: tuple[slice, ...]) -> Pixels:
         part = self.crop(chunk)

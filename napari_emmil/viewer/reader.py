@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,25 +44,22 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None
     if not isinstance(path, str):
         return None
     try:
-        open_slide(path).close()
+        return partial(read_slide, opened=open_slide(path))
     except SlideError:
         # A damaged scanner file is ours to explain. Other readers may know the remaining kinds better.
-        if Path(path).suffix.lower() not in SCANNER_SUFFIXES:
-            return None
-    return read_slide
+        return read_slide if Path(path).suffix.lower() in SCANNER_SUFFIXES else None
 
 
 @_sparing_collections()
-def read_slide(path: str | Path) -> list[LayerData]:
+def read_slide(path: str | Path, opened: "Slide | None" = None) -> list[LayerData]:
     from napari_emmil.slides.slide import open_slide
 
-    slide = open_slide(path)
+    slide = opened or open_slide(path)
     if slide.spacing is None:
         from napari_emmil.slides.files import slide_id
         from napari_emmil.store.choices import recall
 
         if mpp := recall(slide_id(slide.path)).mpp:
-            slide.close()
             slide = open_slide(path, mpp=mpp)
     if viewer := napari.current_viewer():
         show_scale_bar(viewer)

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import napari
-from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QPlainTextEdit
 
 from napari_emmil.cohort.cohort import Problem
@@ -32,6 +31,7 @@ from napari_emmil.viewer.plots import Curve
 from napari_emmil.viewer.settings_form import SettingsForm
 from napari_emmil.viewer.tab import Tab
 from napari_emmil.viewer.table_form import TableForm, chosen_path, form_of, path_box
+from napari_emmil.viewer.timers import single_shot
 
 _TYPING_MILLISECONDS = 350
 _HIDDEN = "The check found something, which is not shown in blinded reading (Review tab)."
@@ -52,9 +52,7 @@ class TrainTab(Tab):
         self._request: Request | None = None
         self._started: Job | None = None
         self._suggested: Path | None = None
-        self._pause = QTimer(self)
-        self._pause.setSingleShot(True)
-        self._pause.timeout.connect(self._check)
+        self._pause = single_shot(_TYPING_MILLISECONDS, self._check, self)
 
         self.labels = path_box(
             "Label table", "A CSV or Excel file with one diagnosis for each slide or patient."
@@ -133,7 +131,7 @@ class TrainTab(Tab):
 
     def _edited(self) -> None:
         self.plan = self._request = None
-        self._pause.start(_TYPING_MILLISECONDS)
+        self._pause.start()
         self._show_plan()
 
     def _recheck_scale(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
 from napari_emmil.arrays import Floats
@@ -18,6 +18,7 @@ from napari_emmil.viewer.review.gallery import Gallery
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.review.thumbnails import require_same_slide
 from napari_emmil.viewer.tab import Tab
+from napari_emmil.viewer.timers import single_shot
 
 MOST, LEAST, ON_SLIDE, IN_COHORT, SIMILAR = LISTS = (
     "Most discriminative",
@@ -52,9 +53,7 @@ class Browser(QWidget):
         self._subject: object = None
         self._descriptor: tuple[Run, Floats] | None = None
         self._leading = False
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self._load)
+        self._timer = single_shot(_SETTLE_MS, self._load, self)
         choices = QHBoxLayout()
         for control, share in ((self.lists, 7), (self.classes, 4), (self.similar, 0)):
             choices.addWidget(control, share)

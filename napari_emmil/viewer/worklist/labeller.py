@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QComboBox, QLineEdit
 
 from napari_emmil.cohort.text import listing, spellings, tidy
@@ -14,6 +13,7 @@ from napari_emmil.store.typed import Typed
 from napari_emmil.viewer.controls import Fold, button, confirm, fill, label, row, show_text, tooltip
 from napari_emmil.viewer.pickers import pick_target
 from napari_emmil.viewer.tab import Tab
+from napari_emmil.viewer.timers import single_shot
 from napari_emmil.viewer.worklist.catalogue import Catalogue
 from napari_emmil.viewer.worklist.items import Item
 from napari_emmil.viewer.worklist.label_table import LabelTable, gather_labels
@@ -49,11 +49,9 @@ class Labeller(Fold):
         self._tab, self._catalogue, self._on_enter = tab, catalogue, on_enter
         self._item: Item | None = None
         self._shown, self._saved = Typed(), ""
-        self._pause = QTimer(self)
-        self._pause.setSingleShot(True)
-        self._pause.timeout.connect(self.store)
-        self.label.editTextChanged.connect(lambda: self._pause.start(_PAUSE_MS))
-        self.patient.textEdited.connect(lambda: self._pause.start(_PAUSE_MS))
+        self._pause = single_shot(_PAUSE_MS, self.store, self)
+        self.label.editTextChanged.connect(lambda: self._pause.start())
+        self.patient.textEdited.connect(lambda: self._pause.start())
         for field in (self._diagnosis, self.patient):
             field.returnPressed.connect(self._go_on)
 

@@ -13,6 +13,7 @@ from napari_emmil.slides.files import find_slides
 from napari_emmil.viewer.controls import button, column, combo, counted, label, row, tooltip
 from napari_emmil.viewer.pickers import RUN_TIP, pick_folder, pick_run
 from napari_emmil.viewer.tab import Tab
+from napari_emmil.viewer.timers import single_shot
 from napari_emmil.viewer.worklist.arrangement import FILTERS, ORDERS
 from napari_emmil.viewer.worklist.backlog import Backlog
 from napari_emmil.viewer.worklist.items import Item
@@ -35,9 +36,7 @@ class SlidesTab(Tab):
         self.backlog = Backlog(self.session, self.worklist, self.listen)
         self._welcome, self._list = self._build_welcome(), self._build_list()
         self.add(self._welcome, self._list, stretch=1)
-        self._redraw = QTimer(self)
-        self._redraw.setSingleShot(True)
-        self._redraw.timeout.connect(self.refresh)
+        self._redraw = single_shot(_REDRAW_MS, self.refresh, self)
         self.listen(self.worklist.changed, self._redraw_soon)
         self.listen(self.worklist.rearranged, self.refresh)
         self.listen(self.catalogue.reset, self._reveal)
@@ -187,7 +186,7 @@ class SlidesTab(Tab):
 
     def _redraw_soon(self) -> None:
         if not self._redraw.isActive():
-            self._redraw.start(_REDRAW_MS)
+            self._redraw.start()
 
     def _reveal(self) -> None:
         self.table.reveal(self.catalogue.current)
