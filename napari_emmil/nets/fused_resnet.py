@@ -11,6 +11,7 @@ from napari_emmil.nets.device import Device
 from napari_emmil.nets.fused import FusedConv, can_fuse_on
 from napari_emmil.nets.layers import max_pool
 
+_STRIPS = 8
 _PLAIN_LAYERS = (
     *(ResNet, BasicBlock, Bottleneck, nn.Sequential),
     *(nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.Identity),
@@ -74,7 +75,9 @@ class FusedResNet:
 
     def __call__(self, images: Tensor) -> Tensor:
         maps = self._stem(images.to(self._dtype, memory_format=torch.channels_last))
-        means = [pool_stages([maps.sum(2, keepdim=True)]) / maps.shape[2]]  # spares a large float32 copy
+        # In strips: the mean makes a float32 copy, and that of these maps would overflow the cache.
+        sums = [strip.sum((2, 3), dtype=torch.float32) for strip in maps.tensor_split(_STRIPS, 2)]
+        means = [torch.stack(sums).sum(0) / (maps.shape[2] * maps.shape[3])]
         maps = max_pool(maps, 3, 2, padding=1)
         for stage in self._stages:
             for block in stage:

@@ -60,7 +60,7 @@ def analyse(
 ) -> SlideResult:
     """What the run says of one slide. `mpp` overrides the file's scale, and is remembered if it has none."""
     request = make_request(run, Path(slide), device=device, mpp=mpp, covariates=covariates)
-    return serve(request, report, focus)
+    return serve(request, report, focus, watched=True)
 
 
 def make_request(
@@ -87,8 +87,13 @@ def make_request(
     return Request(*what, device, encoder_folder, subject.pairing, results)
 
 
-def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused) -> SlideResult:
-    """The kept result if it still holds; otherwise a new one, which is kept."""
+def serve(
+    request: Request, report: Reporter = silent, focus: Focus = unfocused, *, watched: bool = False
+) -> SlideResult:
+    """The kept result if it still holds; otherwise a new one, which is kept.
+
+    If it is `watched`, each block's probabilities are reported as they come.
+    """
     run, judge, _ = load_run(request.run, request.run_id, request.encoder_folder)
     cache, pairing = Cache(), request.pairing
     kept = cached_result_path(cache, run, request.slide_id)
@@ -109,7 +114,9 @@ def serve(request: Request, report: Reporter = silent, focus: Focus = unfocused)
         probabilities = judge.probabilities(block.vectors, block.index, standpoint.members)
         report(CellsScored(block.rows[good], probabilities[good]))
 
-    embeddings = without_exclusions(embed_slide(request.task, report, focus, show), request.corrections)
+    embeddings = without_exclusions(
+        embed_slide(request.task, report, focus, show if watched else None), request.corrections
+    )
     require_cells(embeddings, request.slide.name)
     if pairing:
         header = embeddings.header.model_copy(update={"bounds_origin": pairing.bounds_origin})

@@ -29,7 +29,9 @@ _RESTAINED_BLOCKS = 16
 _RESTAINED_PATCHES = (2, 1)  # of each such block, by scale
 
 
-def compute(task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None]) -> Embeddings:
+def compute(
+    task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None] | None
+) -> Embeddings:
     device = choose_device(task.device)
     with open_slide(task.path, mpp=task.mpp, plane=task.plane) as slide:
         reader = PatchReader(slide, task.geometry)
@@ -62,7 +64,8 @@ def compute(task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[
             for block in scored:
                 done.append(block)
                 count += len(block.rows)
-                on_block(block)
+                if on_block:
+                    on_block(block)
                 report(Progress(READING_PATCHES, count, len(cells)))
         header = Header(slide_id=task.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2])
     return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))

@@ -109,7 +109,7 @@ def embed_slide(
     task: SlideTask,
     report: Reporter = silent,
     focus: Focus = unfocused,
-    on_block: Callable[[Block], None] = lambda _: None,
+    on_block: Callable[[Block], None] | None = None,
 ) -> Embeddings:
     """From the cache, or else from the pixels. The result does not depend on the order of the blocks."""
     if is_stored(task.path):
