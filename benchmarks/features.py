@@ -16,18 +16,30 @@ from reference import print_table
 from workbench import EMMIL, PCAM_OPTIONS, big_slide, flags, measure, pcam, pcam_run, seconds, start
 
 import napari_emmil as api
+from napari_emmil.cohort.options import TableOptions
 from napari_emmil.export.formats import FORMATS, export_slide
 from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.pipeline.patch_lists import Source, proposed_in_cohort, proposed_on_slide
+from napari_emmil.progress import silent
+from napari_emmil.settings import Settings
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue import find_tissue
 from napari_emmil.store.cache import Cache
 from napari_emmil.viewer.jobs import Job, Jobs
+from napari_emmil.viewer.plan import Request, make_plan
 from napari_emmil.viewer.session import Session
+from napari_emmil.viewer.worklist.exporting import Snapshot
 
 Work = Callable[[], object] | None
 Feature = tuple[str, Work, Work, Work]
 """Its name, and how it is done by API, command and widget."""
 
+WRITERS = {
+    "geojson": Snapshot.regions,
+    "ome-tiff": Snapshot.heatmaps,
+    "html": Snapshot.report,
+    "png": Snapshot.figure,
+}
 OUT = Path("out")
 POSTED: SimpleQueue[Callable[[], None]] = SimpleQueue()
 SESSION = Session(Jobs(POSTED.put))
@@ -69,19 +81,25 @@ def slide_features(path: Path) -> Iterator[Feature]:
         yield "Tissue detection", partial(find_tissue, slide, run.model.geometry), None, None
         yield "Predict from a kept result", *predict
         yield "Predict from cached embeddings", *map(afresh, predict)
+        widget(partial(SESSION.open_slide, path))()
+        snapshot = Snapshot.of(SESSION, slide.bounds, [], "")
+        source = Source(path.name, path, result.summary.slide_id, None, result.grid, None)
+        yield "Order the gallery", None, None, partial(proposed_on_slide, run.model, source, result, 1)
         for each in FORMATS:
-            yield f"Export {each}", partial(export_slide, each, OUT, "slide", run, result, slide), None, None
-    options = {"out": OUT, "export": ",".join(FORMATS)}
-    yield "Kept result and every export", *every_way(api.predict, run.folder, path, **options)[:2], None
+            by_api = partial(export_slide, each, OUT, "slide", run, result, slide)
+            by_command = command("predict", run.folder, path, out=OUT, export=each)
+            yield f"Export {each}", by_api, by_command, partial(WRITERS[each], snapshot, OUT / each)
 
 
 def cohort_features(table: Path) -> Iterator[Feature]:
     slides = pcam()[1]
     given, thresholds = {"slides": slides, **PCAM_OPTIONS}, {"p1": 70, "p2": 70}
-    yield "Check", *every_way(api.check, table, **given)[:2], None
+    form = Request(table, slides, TableOptions(), Settings(**PCAM_OPTIONS))
+    yield "Check", *every_way(api.check, table, **given)[:2], partial(make_plan, form, None, silent)
     yield "Default train", *every_way(api.train, table, out=OUT, **given)
     run = api.Run(OUT.rename(f"{table.stem}-run"))
-    yield "Open the run", partial(api.Run, run.folder), None, None
+    yield "Open the run", partial(api.Run, run.folder), None, lambda: SESSION.use_run(api.Run(run.folder))
+    yield "Propose patches from all slides", None, None, partial(proposed_in_cohort, run, 500)
     retrain = Job("", "napari_emmil.pipeline.training:retrain", (run, OUT), thresholds)
     yield (
         "Retrain with these thresholds",

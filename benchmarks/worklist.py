@@ -24,7 +24,7 @@ from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.pipeline.lookup import cached_result_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.files import arrays_to_bytes
+from napari_emmil.store.results import write_result
 from napari_emmil.store.reviews import Kind, Note, Reviews
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.app import open_viewer
@@ -34,6 +34,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.export.planted import CLASSES, make_run
 from tests.slide_files import texture, write_slide
 from tests.viewer.shelf import made_up_result
+
+FIRST_SLIDE = "first slide"
+"""Left out of the worst stall: napari then imports libraries and compiles shaders, however short the list."""
 
 
 def make_cohort(folder: Path, run: Run, count: int) -> Cohort:
@@ -45,10 +48,8 @@ def make_cohort(folder: Path, run: Run, count: int) -> Cohort:
         path = folder / "slides" / f"slide-{number}.tif"
         path.write_bytes(image + number.to_bytes(4))
         entry = Entry(path.name, path, slide_id(path), CLASSES[rng.integers(2)], f"P{number // 3}")
-        summary = made_up_result(run, entry.slide_id, rng.uniform(), rng.uniform() < 0.05).summary
-        kept = cached_result_path(Cache(), run, entry.slide_id)
-        kept.parent.mkdir(parents=True)
-        kept.write_bytes(arrays_to_bytes({}, summary.model_dump_json()))
+        result = made_up_result(run, entry.slide_id, rng.uniform(), rng.uniform() < 0.05)
+        write_result(cached_result_path(Cache(), run, entry.slide_id), result)
         entries.append(entry)
     Reviews().add([Note(entry.slide_id, Kind.VERDICT, entry.label) for entry in entries[::5]], "benchmark")
     return Cohort(tuple(entries), CLASSES)
@@ -87,7 +88,7 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
     viewer.window.resize(1366, 768)
     tab = panel_of(viewer).show_tab("Slides")
     session, bar = tab.session, tab.table.verticalScrollBar()
-    session.run, session.reviewer = run, "benchmark"
+    session.run, session.selection, session.reviewer = run, run.model.selection, "benchmark"
     measure([], lambda: False)  # the window's first painting is not the list's
 
     def each(act: Callable[..., object], values: list[object]) -> list[Callable[[], object]]:
@@ -102,6 +103,8 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
         "scroll": each(lambda share: bar.setValue(int(share * bar.maximum())), [*np.linspace(0, 1, 20)]),
         "blind": each(lambda on: setattr(session, "blinded", on), [True, False]),
         "verdict": [lambda: session.reviews_changed.emit(cohort.entries[0].slide_id)],
+        FIRST_SLIDE: [lambda: tab.step(1)],
+        "next slide": each(tab.step, [1] * 20),
     }
     results = {
         name: measure(steps, lambda: tab.catalogue.busy or not tab.catalogue.items)
@@ -109,7 +112,7 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
     }
     answered = sum(bool(item.finding) for item in tab.catalogue.items.values())
     viewer.close()
-    worst = max(result["stall_ms"] for result in results.values())
+    worst = max(result["stall_ms"] for name, result in results.items() if name != FIRST_SLIDE)
     return {"slides": count, "answers_listed": answered, "worst_stall_ms": worst, "phases": results}
 
 

@@ -87,6 +87,11 @@ class PredictionTab(Tab):
         session = self.session
         if session.slide is None:
             return "Open a slide, or drop one on the window.", ("open",)
+        if (scenes := session.slide.reader.scenes) > 1:
+            return (
+                f"This is only the largest of {scenes} scenes. To see or analyse them, export each as a file.",
+                (),
+            )
         if session.slide.reader.spacing is None:
             return "This file does not state a credible scale. It can be analysed once you give one.", (
                 "scale",

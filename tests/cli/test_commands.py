@@ -28,6 +28,15 @@ def test_the_command_line_gives_what_the_api_gives(tiny, pretrained_run, tmp_pat
     )
 
 
+def test_predicting_again_needs_no_pytorch(tiny, pretrained_run, tmp_path, capsys):
+    arguments = ["predict", pretrained_run.folder, tiny.unseen[0], "--out", tmp_path]
+    assert run(capsys, *arguments)[0] == 0
+    command = [sys.executable, "-X", "importtime", "-m", "napari_emmil", *arguments]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "numpy" in imported
+    assert not {"torch", "sklearn"} & set(imported)
+
+
 def test_info_and_check_print_json(tiny, capsys):
     facts = json.loads(run(capsys, "info", tiny.unseen[0], "--json")[1])
     assert [facts[key] for key in ("width", "height", "mpp", "levels")] == [896, 640, 1.0, 2]

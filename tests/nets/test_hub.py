@@ -7,10 +7,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.torch
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets import encoders
 from napari_emmil.nets.encoders import load_encoder
 from napari_emmil.nets.hub import find_files, full_name
+from napari_emmil.pipeline.pinning import pin_encoder
+from napari_emmil.slides.geometry import PatchGeometry
 from tests.nets.plain import FLOAT32, patches, relative_error
 from tests.tiny_encoder import TINY_WIDTH, write_tiny_encoder
 
@@ -61,6 +65,26 @@ def hub(tmp_path, monkeypatch):
     server.shutdown()
     server.server_close()
     huggingface_hub.close_session()
+
+
+def test_a_pin_is_remembered_until_the_cache_holds_other_weights(hub, fresh_folders, monkeypatch):
+    def pin():
+        return pin_encoder("hf-hub:lab/tiny", PatchGeometry(32, (0.5,)), FLOAT32)
+
+    first = pin()
+    with monkeypatch.context() as patch:
+        patch.setattr(encoders, "load_encoder", lambda *_: pytest.fail("it was loaded again"))
+        assert pin() == first
+    weights = find_files("hf-hub:lab/tiny").weights
+    changed = {name: tensor + 1 for name, tensor in safetensors.torch.load(weights.read_bytes()).items()}
+    weights.write_bytes(safetensors.torch.save(changed))
+    assert pin().checksum != first.checksum
+
+
+def test_looking_for_an_encoder_can_leave_the_network_alone(hub):
+    with pytest.raises(EmmilError, match="not on this computer"):
+        find_files("hf-hub:lab/tiny", download=False)
+    assert not hub.requests
 
 
 def test_a_model_is_downloaded_once_and_without_telemetry(hub):

@@ -8,8 +8,10 @@ import pytest
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.errors import EmmilError, NoDiagnosisError
 from napari_emmil.export.tables import write_table
+from napari_emmil.pipeline.lookup import cached_result_path
 from napari_emmil.slides.files import find_slides
 from napari_emmil.store.cache import Cache
+from napari_emmil.store.results import write_result
 from napari_emmil.store.reviews import Kind, Note, Reviews
 from napari_emmil.store.typed import Typed, forget_typed, recall_typed
 from napari_emmil.viewer import jobs
@@ -108,6 +110,24 @@ def test_sorting_filtering_and_searching(desk):
     desk.judge("s2", "tumour", "a colleague")
     assert desk.listed(filter="Disputed") == "s2 s5"
     assert desk.listed(filter="Reviewed") == "s2"
+
+
+def test_news_reorders_the_list_as_sorting_afresh_would(desk, shelf):
+    def answered(stem, tumour):
+        item = desk.item(stem)
+        result = made_up_result(shelf.run, item.slide_id, tumour)
+        write_result(cached_result_path(Cache(), shelf.run, item.slide_id), result)
+        desk.session.analysed.emit(item.path, result)
+        desk.settle()
+
+    for choice, news in [
+        ((WORTH,), lambda: answered("s2", 0.51)),
+        (("By name", "Slides disagree"), lambda: answered("s1", 0.99)),  # s4 goes with it
+        (("By name", "Reviewed"), lambda: desk.judge("s10", "tumour", "a colleague")),
+    ]:
+        before = desk.listed(*choice)
+        news()
+        assert before != desk.names == desk.listed(*choice)
 
 
 @pytest.mark.parametrize("filter", ["All slides", "Not reviewed"])

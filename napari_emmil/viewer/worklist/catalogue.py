@@ -36,6 +36,8 @@ class Catalogue:
         """The slides of each patient who has several, by the patient's `text_key`."""
         self.patient_of: dict[Item, str] = {}
         self.with_cohort = True
+        self.touched: set[Item] = set()
+        """Slides whose place in an order may have changed. The worklist empties it."""
         self._cases: dict[str, CaseFinding | None] = {}
         self._judged: set[str] = set()
         """Whose case is up to date. The others keep their old one meanwhile, so that no line jumps."""
@@ -88,6 +90,7 @@ class Catalogue:
     def type_in(self, item: Item, typed: Typed) -> None:
         remember_typed(item.slide_id, typed)
         item.typed = typed
+        self._touch(item)
         self._regroup()
         self._continue()
 
@@ -140,6 +143,10 @@ class Catalogue:
         item.trained = session.run.training_slide(item.slide_id) if session.run else None
         item.review = self._reviews.get(item.slide_id, UNREVIEWED)
         self._hide(item)
+        self._touch(item)
+
+    def _touch(self, item: Item) -> None:
+        self.touched.update(self.patients.get(self.patient_of.get(item, ""), [item]))
 
     def _hide(self, item: Item) -> None:
         session = self._session
@@ -154,17 +161,21 @@ class Catalogue:
         self.patient_of = {item: key for key, items in self.patients.items() for item in items}
         self._cases = {key: case for key, case in self._cases.items() if self.patients.get(key) == old[key]}
         self._judged &= self._cases.keys()
-        self._edition += self.patients != old
+        if self.patients != old:
+            self._edition += 1
+            self.touched.update(self.items.values())
 
     def _on_opened(self) -> None:
         if (slide := self._session.slide) and (item := self.current):
+            patient = item.patient
             if item.slide_id != slide.id:  # not yet surveyed, or replaced under the same name
                 item.slide_id, item.typed, item.kept = slide.id, None, None
                 self._annotate(item)
             with suppress(EmmilError):  # the survey reports it
                 item.typed = recall_typed(slide.id)
             item.problem, item.opens = "", True
-            self._regroup()
+            if item.patient != patient:
+                self._regroup()
             self._on_result()
             self._recheck(item)
 
@@ -189,6 +200,7 @@ class Catalogue:
 
     def _recheck(self, item: Item) -> None:
         self._edition += 1  # what is being read now may be older than this news
+        self._touch(item)
         self._judged.discard(self.patient_of.get(item, ""))
         self._unsurveyed = {item: None} | self._unsurveyed
         self._continue()
@@ -220,6 +232,7 @@ class Catalogue:
 
     def _note_cases(self, found: list[tuple[str, CaseFinding | None]]) -> None:
         self._cases.update(found)
+        self.touched.update(item for patient, _ in found for item in self.patients[patient])
         self._judged.update(patient for patient, _ in found)
 
     def _note_facts(self, found: list[tuple[Item, Facts]]) -> None:

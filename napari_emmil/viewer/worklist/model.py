@@ -1,6 +1,6 @@
 """The worklist as the user has sorted and filtered it, and the way through it."""
 
-from functools import cached_property
+from collections.abc import Iterable
 
 from psygnal import Signal
 
@@ -24,8 +24,12 @@ class Worklist:
         self._session = session
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
         self._pinned: dict[Item, Rank] = {}
+        self._ranks: dict[Item, Rank | None] | None = None
+        self._grouping: object = None
+        self._lines: list[Line] = []
+        self._slides: list[Item] = []
         self.catalogue = Catalogue(session, listen)
-        self.catalogue.changed.connect(self._outdate)
+        self.catalogue.changed.connect(lambda: self.changed.emit())
         self.catalogue.reset.connect(self._rearrange)
         listen(session.events.slide, self._pin, 0)
 
@@ -33,20 +37,15 @@ class Worklist:
         self.order, self.filter, self.search = order, filter, search
         self._rearrange()
 
-    @cached_property
+    @property
     def lines(self) -> list[Line]:
-        context, rank, passes = self._context, ORDERS[self.order], FILTERS[self.filter]
-        words, pinned = self.search.casefold().split(), self._pinned
-        ranks = {
-            item: pinned[item] if item in pinned else rank(item, context)
-            for item in self.catalogue.items.values()
-            if item in pinned or (passes(item, context) and (not words or mentions(item, words)))
-        }
-        return arrange(ranks, self.catalogue.patient_of)
+        self._catch_up()
+        return self._lines
 
-    @cached_property
+    @property
     def slides(self) -> list[Item]:
-        return [line for line in self.lines if isinstance(line, Item)]
+        self._catch_up()
+        return self._slides
 
     def neighbour(self, step: int, *, unlabelled: bool = False) -> Item | None:
         """The next (1) or previous (-1) slide, passing over files that cannot be read."""
@@ -66,14 +65,38 @@ class Worklist:
         item, context = self.catalogue.current, self._context
         if item and FILTERS[self.filter](item, context) and mentions(item, self.search.casefold().split()):
             self._pinned.setdefault(item, ORDERS[self.order](item, context))
+            self.catalogue.touched.add(item)
 
     def _rearrange(self) -> None:
         self._pinned.clear()
         self._pin()
-        self._outdate()
+        self._ranks = None
+        self.changed.emit()
         self.rearranged.emit()
 
-    def _outdate(self) -> None:
-        for cached in ("lines", "slides"):
-            vars(self).pop(cached, None)
-        self.changed.emit()
+    def _catch_up(self) -> None:
+        """Rank only what was touched, and sort only if a rank moved: thousands would slow every step."""
+        catalogue, known = self.catalogue, self._ranks
+        ranks = self._rank(
+            catalogue.items.values() if known is None else filter(known.__contains__, catalogue.touched)
+        )
+        catalogue.touched.clear()
+        if known is None or self._grouping is not catalogue.patient_of or not ranks.items() <= known.items():
+            self._ranks, self._grouping = (known or {}) | ranks, catalogue.patient_of
+            listed = {item: rank for item, rank in self._ranks.items() if rank is not None}
+            self._lines = arrange(listed, catalogue.patient_of)
+            self._slides = [line for line in self._lines if isinstance(line, Item)]
+
+    def _rank(self, items: Iterable[Item]) -> dict[Item, Rank | None]:
+        """None for a slide that is filtered out."""
+        context, rank, passes = self._context, ORDERS[self.order], FILTERS[self.filter]
+        words = self.search.casefold().split()
+        ranks: dict[Item, Rank | None] = {}
+        for item in items:
+            if item in self._pinned:
+                ranks[item] = self._pinned[item]
+            elif passes(item, context) and (not words or mentions(item, words)):
+                ranks[item] = rank(item, context)
+            else:
+                ranks[item] = None
+        return ranks
