@@ -50,7 +50,7 @@ class Ensemble:
         """
         ruled = (np.unique(bag.fixes) for bag in self.trained_by(member) if bag.fixes is not None)
         seen = list({bag.label for bag in self.bags}.union(*ruled))
-        held = (self.bags[row] for row in np.flatnonzero(self.folds == member))
+        held = (self.bags[row] for row in np.flatnonzero(self.folds == member).tolist())
         unseen = ((bag, (bag.rulings >= 0) & ~np.isin(bag.rulings, seen)) for bag in held)
         return [
             replace(bag, fixes=np.where(lent, bag.rulings, Fix.FREE)) for bag, lent in unseen if lent.any()

@@ -78,7 +78,8 @@ class Study:
     @property
     def corrected_locations(self) -> int:
         """How many rulings some member trains on."""
-        ensemble, ruled = self.ensemble, {}
+        ensemble = self.ensemble
+        ruled: dict[str, Ints] = {}
         for member in ensemble.members:
             ruled |= {bag.key: bag.rulings for bag in ensemble.trained_by(member)}
             ruled = {bag.key: bag.rulings for bag in ensemble.lenders(member)} | ruled

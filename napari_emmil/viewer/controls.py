@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from magicgui.widgets import FloatSlider
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QColor
+from qtpy.QtGui import QColor, QPaintEvent
 from qtpy.QtWidgets import (
     QComboBox,
     QDoubleSpinBox,
@@ -16,6 +16,9 @@ from qtpy.QtWidgets import (
     QMessageBox,
     QPushButton,
     QSizePolicy,
+    QStyle,
+    QStyleOptionComboBox,
+    QStylePainter,
     QTableWidget,
     QTableWidgetItem,
     QVBoxLayout,
@@ -89,9 +92,23 @@ def button(text: str, tip: str, on_click: Callable[[], object], *, primary: bool
     return widget
 
 
+class _ElidingBox(QComboBox):
+    """Qt would cut a long choice off in mid-letter."""
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        painter, look, style = QStylePainter(self), QStyleOptionComboBox(), self.style()
+        assert style
+        self.initStyleOption(look)
+        whole = QStyle.ComplexControl.CC_ComboBox
+        room = style.subControlRect(whole, look, QStyle.SubControl.SC_ComboBoxEditField, self).width()
+        look.currentText = self.fontMetrics().elidedText(look.currentText, Qt.TextElideMode.ElideRight, room)
+        painter.drawComplexControl(whole, look)
+        painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, look)
+
+
 def combo(tip: str, on_pick: Callable[[int], None], items: Sequence[str] = ()) -> QComboBox:
     """`on_pick` gets the new index, except from `fill`."""
-    widget = QComboBox()
+    widget = _ElidingBox()
     widget.setToolTip(tooltip(tip))
     keep_narrow(widget)
     widget.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)

@@ -8,7 +8,7 @@ FRAME_MILLISECONDS = 40
 """Time enough for the window to paint what came before."""
 
 
-def single_shot(milliseconds: int, action: Callable[[], object], parent: QObject | None = None) -> QTimer:
+def single_shot(milliseconds: int, action: Callable[[], None], parent: QObject | None = None) -> QTimer:
     """It acts once, that long after it was last started."""
     timer = QTimer(parent)
     timer.setSingleShot(True)

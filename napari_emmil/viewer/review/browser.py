@@ -55,7 +55,7 @@ class Browser(QWidget):
         self._leading = False
         self._timer = single_shot(_SETTLE_MS, self._load, self)
         choices = QHBoxLayout()
-        for control, share in ((self.lists, 7), (self.classes, 4), (self.similar, 0)):
+        for control, share in ((self.lists, 3), (self.classes, 2), (self.similar, 0)):
             choices.addWidget(control, share)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)

@@ -24,7 +24,6 @@ from napari_emmil.viewer.tab import Tab
 INFLUENCE = "For and against"
 _REGIONS = 3
 _MOST_PARTS = 8
-_NEGLIGIBLE = 0.02  # of the strongest; such tissue is left clear on the map
 
 
 class WhyThisAnswer(Fold):
@@ -108,8 +107,7 @@ class WhyThisAnswer(Fold):
             values = cell_log_odds(result, why)
             reach = float(np.percentile(np.abs(values), 99.5)) or 1.0
             ends = session.run.model.classes[why.runner_up], session.run.model.classes[why.winner]
-            telling = np.abs(values) > _NEGLIGIBLE * reach
-            image = paint(result.grid, result.cells[telling], np.clip(values[telling] / reach, -1, 1))
+            image = paint(result.grid, result.cells, np.clip(values / reach, -1, 1))
             session.extra_map = CellMap(
                 INFLUENCE, "Counts for", result.grid, image, Ramp("coolwarm", (-1, 1), ends)
             )
