@@ -14,7 +14,7 @@ import time
 from napari_emmil.pipeline.analysis import prepare
 from napari_emmil.pipeline.prediction import predict
 
-prepare(None)  # imports what is imported on first use; it loads no network
+prepare()  # imports what is imported on first use; it loads no network
 with tempfile.TemporaryDirectory() as work:
     os.environ.update(EMMIL_CACHE=f"{work}/cache", EMMIL_DATA=f"{work}/data")
     start = time.perf_counter()

@@ -80,6 +80,7 @@ def _entry(slide: LabelledSlide, probe: Probe, mpp: float | None) -> Entry:
         columns=slide.match.columns,
         file_mpp=(probe.spacing.x + probe.spacing.y) / 2 if probe.spacing else None,
         scanner=probe.scanner,
+        stated_label=slide.stated_label,
     )
 
 

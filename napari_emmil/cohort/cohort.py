@@ -40,6 +40,8 @@ class Entry:
     """Every cell of the slide's row, as typed."""
     file_mpp: float | None = None
     scanner: str = ""
+    stated_label: str = field(default="", compare=False)
+    """As the table has it, before any merge."""
 
     @property
     def effective_mpp(self) -> float | None:

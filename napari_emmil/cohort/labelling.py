@@ -31,6 +31,7 @@ class LabelledSlide:
     """Empty where the table gives none, or several; that is among the problems."""
     patient: str
     match: Match
+    stated_label: str
 
 
 def read_label_table(path: Path, options: TableOptions) -> Table:
@@ -70,7 +71,8 @@ def label_slides(
 ) -> tuple[list[LabelledSlide], list[Problem]]:
     """The files that the table uses, sorted by name, and what is wrong with its rows."""
     labels, column = distinct_labels(table), table.require("label")
-    class_of = {row.number: labels[text_key(row.cells[column])].becomes for row in table.rows}
+    stated = {row.number: row.cells[column] for row in table.rows}
+    class_of = {number: labels[text_key(cell)].becomes for number, cell in stated.items()}
     names = SlideNames(files, folder)
     matching = match_rows(table, names)
     left_out = {row.number for row in table.rows if class_of[row.number] is None and not row.overflows}
@@ -93,9 +95,8 @@ def label_slides(
         match, found = merge_repeats(name, group, {m.row: class_of[m.row] for m in group})
         problems += found
         classes = {class_of[m.row] for m in group}
-        slides.append(
-            LabelledSlide(name, (classes.pop() or "") if len(classes) == 1 else "", match.patient, match)
-        )
+        label = (classes.pop() or "") if len(classes) == 1 else ""
+        slides.append(LabelledSlide(name, label, match.patient, match, stated[match.row]))
     problems += _unknown_patients(slides, matching.patient_column)
     patients = spellings(slide.patient for slide in slides)
     return [replace(s, patient=patients[text_key(s.patient)] or s.name) for s in slides], problems

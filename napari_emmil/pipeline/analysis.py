@@ -129,15 +129,15 @@ def serve(
     return result
 
 
-def prepare(run: Run | None) -> None:
+def prepare(folder: Path | None = None, run_id: str = "") -> None:
     """Import and load what a first slide would otherwise wait for. It raises rather than download."""
     from napari_emmil.nets.device import choose_device
     from napari_emmil.nets.hub import find_files
 
     import_module("napari_emmil.nets.encoders")
     import_module("napari_emmil.pipeline.inference")
-    if run:
-        *_, network = load_run(run.folder, run.model.id, None)
+    if folder:
+        run, _, network = load_run(folder, run_id, None)
         if isinstance(network, EncoderRef):
             find_files(network.name, network.folder, download=False)
         load_networks(network, run.model.geometry, choose_device())

@@ -114,7 +114,7 @@ def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slid
     """(2, marked cells) whether each run's call is the reviewer's."""
     assert new.training
     model, label = new.model, new.model.classes.index(slide.label)
-    marks = corrections_of(slide.slide_id, new.training.table_options.get("merge"))
+    marks = corrections_of(slide.slide_id).merged(new.training.table_options.get("merge", {}), slide.label)
     fixes = marks.fixes(slide.grid, after.cells, model.patch_classes, label, model.background_index)
     if fixes is None:
         return np.empty((2, 0), bool)

@@ -63,8 +63,10 @@ class Judge:
             return Standpoint(everyone, self.model.regression)
         if slide.held_out_by is None or slide.regression_fold is None:
             return Standpoint(everyone, self.model.regression, "trained on")
-        role: Role = "held out" if self.model.members == 1 else "trained on"
-        return Standpoint([slide.held_out_by], training.fold_regressions[slide.regression_fold], role, True)
+        role: Role = "held out" if self.model.members == 1 and not slide.lent else "trained on"
+        return Standpoint(
+            [slide.held_out_by], training.fold_regressions[slide.regression_fold], role, not slide.lent
+        )
 
     def probabilities(
         self, vectors: Sequence[Floats], index: Sequence[Ints], members: Sequence[int]

@@ -15,6 +15,7 @@ def training_slides(study: Study, fitted: Fitted) -> tuple[TrainingSlide, ...]:
     validation, ensemble = fitted.slide_model.validation, study.ensemble
     answers = zip(validation.examples.folds.tolist(), validation.probabilities.tolist(), strict=True)
     validated = dict(zip(ensemble.held, answers, strict=True)) if validation.by_fold else {}
+    lenders = {bag.patient for member in ensemble.members for bag in ensemble.lenders(member)}
     return tuple(
         TrainingSlide(
             name=sample.entry.name,
@@ -27,6 +28,7 @@ def training_slides(study: Study, fitted: Fitted) -> tuple[TrainingSlide, ...]:
             held_out_by=None if fold == NEVER else fold,
             regression_fold=validated[row][0] if row in validated else None,
             probabilities=validated[row][1] if row in validated else None,
+            lent=sample.entry.patient in lenders,
         )
         for row, (sample, fold) in enumerate(zip(study.samples, ensemble.folds.tolist(), strict=True))
     )

@@ -56,7 +56,7 @@ def sample_slides(
         (
             entry,
             sample_task(entry, settings, encoder, device),
-            corrections_of(entry.slide_id, cohort.merge) if settings.corrections else Corrections(),
+            corrections_for(entry, cohort, settings),
         )
         for entry in entries
     ]
@@ -71,6 +71,12 @@ def sample_slides(
     if faults:
         raise CohortError(f"Some slides cannot be used. Mend them or remove their rows:{''.join(faults)}")
     return [samples[index] for index in sorted(samples)]
+
+
+def corrections_for(entry: Entry, cohort: Cohort, settings: Settings) -> Corrections:
+    if not settings.corrections:
+        return Corrections()
+    return corrections_of(entry.slide_id).merged(cohort.merge, entry.label, entry.stated_label)
 
 
 def sample_task(entry: Entry, settings: Settings, network: NetworkRef | None, device: str) -> SlideTask:

@@ -19,7 +19,7 @@ from napari_emmil.pipeline.fitting import fit
 from napari_emmil.pipeline.networks import EncoderRef
 from napari_emmil.pipeline.pinning import pin_encoder
 from napari_emmil.pipeline.provenance import slide_rounds, training_slides
-from napari_emmil.pipeline.samples import sample_slides
+from napari_emmil.pipeline.samples import corrections_for, sample_slides
 from napari_emmil.pipeline.scales import scale_for
 from napari_emmil.pipeline.stored import encoder_beside, is_stored, recipe_of, settings_for
 from napari_emmil.pipeline.study import Study
@@ -27,7 +27,6 @@ from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings, split_options
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.choices import recall
-from napari_emmil.store.corrections import corrections_of
 from napari_emmil.store.files import digest, replacing
 from napari_emmil.store.ledger import note_output
 from napari_emmil.store.model import Training
@@ -140,7 +139,7 @@ def request_digest(cohort: Cohort, settings: Settings, encoder: EncoderRef | Non
     slides = [
         (
             (entry.name, entry.slide_id, entry.label, entry.patient, entry.mpp, recall(entry.slide_id).plane),
-            settings.corrections and corrections_of(entry.slide_id, cohort.merge).digest,
+            settings.corrections and corrections_for(entry, cohort, settings).digest,
         )
         for entry in cohort.entries
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import shapely
@@ -40,6 +41,20 @@ class Corrections:
     def exclusions(self) -> str:
         """A digest of what limits analysis; empty if nothing does."""
         return _digest(self._limits)
+
+    def merged(self, merge: Mapping[str, str], label: str, stated_label: str = "") -> Self:
+        """With labels renamed by `merge`, which made the slide's `stated_label` its `label`."""
+        classes = set(map(text_key, merge.values()))  # marks about these may come from a merged run
+        names = {text_key(old): new for old, new in merge.items() if text_key(old) not in classes}
+
+        def renamed(mark: Note) -> Note:
+            old = text_key(mark.text)
+            new = names.get(old, mark.text)
+            # "Not X" on a slide of Y is no "not X or Y".
+            is_sibling = text_key(new) == text_key(label) and old != text_key(stated_label)
+            return mark if mark.kind is Kind.NOT_DISCRIMINATIVE and is_sibling else replace(mark, text=new)
+
+        return replace(self, marks=tuple(map(renamed, self.marks))) if names else self
 
     def mask(self, quality: NDArray[np.uint8], grid: Grid) -> NDArray[np.uint8]:
         """A copy of the (rows, columns) quality map that shows artefacts and tissue outside the outlines."""
@@ -111,12 +126,9 @@ class Corrections:
         return limits
 
 
-def corrections_of(slide_id: str, merge: Mapping[str, str] | None = None) -> Corrections:
-    """A mark about a label in `merge` is about the class that the label became."""
-    marks = [entry.note for entry in Reviews().entries(slide_id) if entry.note.shape is not None]
-    if merged := {text_key(label): name for label, name in (merge or {}).items()}:
-        marks = [replace(mark, text=merged.get(text_key(mark.text), mark.text)) for mark in marks]
-    return Corrections(tuple(marks))
+def corrections_of(slide_id: str) -> Corrections:
+    notes = (entry.note for entry in Reviews().entries(slide_id))
+    return Corrections(tuple(note for note in notes if note.shape is not None))
 
 
 def patch_shape(grid: Grid, cell: Sequence[int] | Ints) -> BaseGeometry:

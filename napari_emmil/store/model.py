@@ -107,6 +107,8 @@ class TrainingSlide(Record):
     """Which of `Training.fold_regressions` was fitted without this patient."""
     probabilities: tuple[float, ...] | None
     """Its out-of-fold answer on the sampled locations."""
+    lent: bool = False
+    """The fold model that holds it out learnt a class of patches from this patient's marks."""
 
 
 class Training(Record):

@@ -151,11 +151,11 @@ class Jobs:
             if job and job.priority == Priority.OPEN_SLIDE:
                 link.send("focus", box)
 
-    def warm_up(self, run: object = None) -> None:
-        """Have an idle worker ready, with the run's network loaded."""
+    def warm_up(self, *run: object) -> None:
+        """Have an idle worker ready, with the network loaded if a run's folder and id are given."""
         if not self.busy and not self._closed:
             link = next(iter(self.workers), None) or self._start_worker()
-            link.send("prepare", pickle.dumps(("napari_emmil.pipeline.analysis:prepare", (run,), {})))
+            link.send("prepare", pickle.dumps(("napari_emmil.pipeline.analysis:prepare", run, {})))
 
     def close(self) -> None:
         self._closed = True

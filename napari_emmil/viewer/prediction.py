@@ -89,7 +89,7 @@ class PredictionTab(Tab):
             return "Open a slide, or drop one on the window.", ("open",)
         if (scenes := session.slide.reader.scenes) > 1:
             return (
-                f"This is only the largest of {scenes} scenes. To see or analyse them, export each as a file.",
+                f"Only the largest of {scenes} scenes is shown. Export each as a file.",
                 (),
             )
         if session.slide.reader.spacing is None:

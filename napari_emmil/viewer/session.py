@@ -91,7 +91,7 @@ class Session(State):
         self.previous_run, self.run = previous, run
         self.refresh()
         if run:
-            self.jobs.warm_up(run)
+            self.jobs.warm_up(run.folder, run.model.id)
 
     def retrain(self, **settings: object) -> None:
         """Train again into a new folder beside the run, with the present corrections, and load that."""

@@ -158,6 +158,7 @@ def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, fresh_fol
     assert ignoring.model.regression == before.model.regression
     # The only fold that holds the mark learns the class too, and the comparison counts the mark.
     assert replay.probabilities[replay.cells.tolist().index(cell)].argmax() == 3
+    assert not napari_emmil.analyse(after, large).answer.out_of_fold
     comparison = compare_runs(before, after)
     assert (comparison.marked, comparison.agreeing, comparison.corrected) == (1, (0, 1), (0, 1))
 

@@ -102,3 +102,18 @@ def test_single_patches_survive_when_a_large_region_is_thinned():
     few = Corrections(marks).taught(GRID, CELLS, 8)
     assert (len(few), few[-1]) == (8, 63)
     assert np.ptp(few[:-1]) > 24
+
+
+@pytest.mark.parametrize(
+    ("kind", "merge", "label", "stated", "expected"),
+    [
+        (Kind.NOT_DISCRIMINATIVE, {"od": "LGG", "OA": "LGG"}, "LGG", "OD", "LGG"),
+        (Kind.NOT_DISCRIMINATIVE, {"od": "LGG", "OA": "LGG"}, "LGG", "OA", "OD"),  # it may well be OA
+        (Kind.NOT_DISCRIMINATIVE, {"od": "LGG", "OA": "LGG"}, "normal", "normal", "LGG"),
+        (Kind.CLASS, {"od": "LGG", "OA": "LGG"}, "LGG", "OA", "LGG"),
+        (Kind.DISCRIMINATIVE, {"OD": "OA", "OA": "OD"}, "OD", "OA", "OD"),  # made on the merged run
+    ],
+)
+def test_a_merge_renames_a_mark_only_where_it_stays_true(kind, merge, label, stated, expected):
+    marks = Corrections((Note("a", kind, "OD", shapely.box(0, 0, 1, 1)),))
+    assert marks.merged(merge, label, stated).marks[0].text == expected

@@ -26,6 +26,7 @@ from napari_emmil.pipeline.networks import EncoderRef, MorphologyRef, NetworkRef
 from napari_emmil.pipeline.prediction import Prediction, unanswered
 from napari_emmil.pipeline.samples import (
     Sample,
+    corrections_for,
     require_cells,
     sample_slides,
     sample_task,
@@ -36,7 +37,7 @@ from napari_emmil.pipeline.stored import is_stored
 from napari_emmil.pipeline.study import Study
 from napari_emmil.progress import Event, Notice, Progress, Reporter
 from napari_emmil.settings import Settings
-from napari_emmil.store.corrections import Corrections, corrections_of
+from napari_emmil.store.corrections import Corrections
 from napari_emmil.store.embeddings import Embeddings
 from napari_emmil.store.files import digest
 from napari_emmil.store.results import Inputs
@@ -145,7 +146,7 @@ class CrossValidation:
         readers: Mapping[str, Reader],
     ) -> _Test:
         task = replace(sample_task(entry, self.settings, network, self.device), whole=True)
-        corrections = corrections_of(entry.slide_id) if self.settings.corrections else Corrections()
+        corrections = corrections_for(entry, self.cohort, self.settings)
         inputs = Inputs(
             mpp=task.mpp, plane=task.plane, exclusions=corrections.exclusions, covariates=covariates
         )

@@ -30,7 +30,7 @@ class Changes(Fold):
         self._earlier: SlideResult | None = None
         self._comparing, self._fetching = Latest(tab.session.jobs), Latest(tab.session.jobs)
         self.summary = label(
-            tip="Each training slide is judged by models that did not train on its patient. These slides "
+            tip="Each training slide is judged by models that did not learn its patient's labels. These slides "
             "steered the training, so this is no test: use the Evaluate tab for that."
         )
         self.slides = QListWidget()
