@@ -82,7 +82,7 @@ def slide_features(path: Path) -> Iterator[Feature]:
         yield "Predict from a kept result", *predict
         yield "Predict from cached embeddings", *map(afresh, predict)
         widget(partial(SESSION.open_slide, path))()
-        snapshot = Snapshot.of(SESSION, slide.bounds, [], "")
+        snapshot = Snapshot.of(SESSION, slide.bounds, None, [], "")
         source = Source(path.name, path, result.summary.slide_id, None, result.grid, None)
         yield "Order the gallery", None, None, partial(proposed_on_slide, run.model, source, result, 1)
         for each in FORMATS:

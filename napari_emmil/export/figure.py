@@ -6,8 +6,10 @@ from pathlib import Path
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
+from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, paint
 from napari_emmil.export.colours import PROBABILITY_COLORMAP
 from napari_emmil.export.maps import class_of_interest
 from napari_emmil.export.pictures import Picture, scale_bar, tissue_box
@@ -27,26 +29,33 @@ def write_figure(
     model: Model,
     result: SlideResult,
     slide: Slide,
-    *,
     box: Box | None = None,
-    label: int | None = None,
-    sigma: float | None = None,
+    shown: CellMap | None = None,
 ) -> None:
-    """A 300 dpi PNG. The defaults are all the tissue, the class of interest and the run's smoothing."""
-    label = class_of_interest(model, result.answer) if label is None else label
-    sigma = model.selection.sigma if sigma is None else sigma
+    """A 300 dpi PNG. The defaults are all the tissue, and the smoothed map of the class of interest."""
     picture = Picture.read(slide, result.grid, box or tissue_box(result, slide), round(_PANEL_INCHES * DPI))
-    figure = draw_figure(picture, result, label, model.patch_classes[label], sigma)
-    write_bytes(path, figure_bytes(figure, "png"))
+    write_bytes(path, figure_bytes(draw_figure(picture, result, shown or _usual_map(model, result)), "png"))
 
 
-def draw_figure(picture: Picture, result: SlideResult, label: int, name: str, sigma: float) -> Figure:
+def _usual_map(model: Model, result: SlideResult) -> CellMap:
+    label, sigma = class_of_interest(model, result.answer), model.selection.sigma
+    caption = f"Resembles slides labelled “{model.classes[label]}”" + f", smoothed (σ = {sigma:g})" * bool(
+        sigma
+    )
+    image = paint(result.grid, result.cells, result.smoothed(sigma)[:, label])
+    return CellMap("", caption, result.grid, image, Ramp(PROBABILITY_COLORMAP))
+
+
+def draw_figure(picture: Picture, result: SlideResult, shown: CellMap) -> Figure:
     height, width, _ = picture.pixels.shape
-    wide, tall = max(width / DPI, 1.8), max(height / DPI, 1.2)
-    title = textwrap.fill(f"Resembles slides labelled {name}", int(_LETTERS_PER_INCH * wide))
-    figure = new_figure(2 * wide + 0.9, tall + 0.65 + 0.15 * title.count("\n"))
+    wide, tall, legend = max(width / DPI, 1.8), max(height / DPI, 1.2), shown.legend
+    title = textwrap.fill(shown.caption, int(_LETTERS_PER_INCH * wide))
+    keys = [
+        key for key in (legend.items if isinstance(legend, Swatches) else [(legend.grey, GREY)]) if key[0]
+    ]
+    figure = new_figure(2 * wide + 0.9, tall + 0.65 + 0.15 * (title.count("\n") + len(keys)))
     panels = figure.subplots(1, 2)
-    heatmap = picture.heatmap(result, result.smoothed(sigma)[:, label])
+    heatmap = picture.paint(result, shown.image, legend)
     share, length = scale_bar(picture.width_um)
     for axes, pixels, heading in zip(panels, (picture.pixels, heatmap), ("H&E", title), strict=True):
         axes.imshow(pixels, interpolation="nearest")
@@ -68,10 +77,12 @@ def draw_figure(picture: Picture, result: SlideResult, label: int, name: str, si
             bbox_transform=axes.transAxes,
         )
         axes.add_artist(bar)
-    colours = ScalarMappable(Normalize(0, 1), PROBABILITY_COLORMAP)
-    legend = figure.colorbar(colours, ax=panels, aspect=7 * tall, pad=0.015)
-    legend.set_label(
-        f"Probability, smoothed (σ = {sigma:g})" if sigma and tall > 2 else "Probability", size=8
-    )
-    legend.ax.tick_params(labelsize=8)
+    if isinstance(legend, Ramp):
+        colours = ScalarMappable(Normalize(*legend.limits), legend.colormap)
+        ramp = figure.colorbar(colours, ax=panels, aspect=7 * tall, pad=0.015)
+        ramp.set_ticks(legend.limits, labels=[plain(textwrap.fill(end, 12)) for end in legend.ends], size=8)
+    if keys:
+        handles = [Patch(color=colour) for _, colour in keys]
+        words = [plain(meaning) for meaning, _ in keys]
+        figure.legend(handles, words, loc="outside lower right", frameon=False, fontsize=8)
     return figure

@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import Normalize
 from PIL import Image
 
 from napari_emmil.arrays import Floats, Pixels
-from napari_emmil.export.colours import PROBABILITY_COLORMAP
+from napari_emmil.export.cell_maps import GREY, Ramp, Swatches
+from napari_emmil.export.colours import rgb
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.slide import Slide
 from napari_emmil.store.placement import as_drawn
@@ -35,14 +37,11 @@ class Picture:
     def width_um(self) -> float:
         return self.box.width * self.grid.spacing.x
 
-    def heatmap(self, result: SlideResult, probabilities: Floats) -> Pixels:
-        return self.paint(result, colormaps[PROBABILITY_COLORMAP](probabilities, bytes=True)[:, :3])
-
-    def paint(self, result: SlideResult, colours: Pixels) -> Pixels:
-        """The picture in grey, with (n, 3) colours over the result's locations."""
+    def paint(self, result: SlideResult, values: Floats, legend: Ramp | Swatches) -> Pixels:
+        """The picture in grey, under a `CellMap.image` of the result."""
         grid, box, (height, width, _) = self.grid, self.box, self.pixels.shape
-        layer = np.zeros((*grid.shape, 4), np.uint8)
-        layer[*result.cells.T] = np.insert(colours, 3, round(255 * _OPACITY), axis=1)
+        layer, known = np.zeros((*grid.shape, 4), np.uint8), ~np.isnan(values)
+        layer[known] = np.insert(_colours(values[known], legend), 3, round(255 * _OPACITY), axis=1)
         layer, grid = as_drawn(layer, grid, result.cells, result.boxes)
         across, down = box.width / width / grid.cell_width, box.height / height / grid.cell_height
         cell_from_pixel = (across, 0, box.x / grid.cell_width, 0, down, box.y / grid.cell_height)
@@ -50,6 +49,14 @@ class Picture:
         image = Image.fromarray(self.pixels).convert("L").convert("RGB")
         image.paste(overlay, mask=overlay)
         return np.asarray(image)
+
+
+def _colours(values: Floats, legend: Ramp | Swatches) -> Pixels:
+    if isinstance(legend, Swatches):
+        palette = np.array([rgb(colour) for _, colour in legend.items], np.uint8).reshape(-1, 3)
+        return palette.take(values.astype(int), axis=0)
+    colormap = colormaps[legend.colormap].with_extremes(under=GREY if legend.grey else None)
+    return np.asarray(colormap(Normalize(*legend.limits)(values), bytes=True)[:, :3])
 
 
 def tissue_box(result: SlideResult, slide: Slide) -> Box:

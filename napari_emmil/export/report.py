@@ -13,13 +13,15 @@ from PIL import Image
 
 from napari_emmil.arrays import Floats, Ints, Pixels
 from napari_emmil.export.areas import analysed_mm2, class_mm2, left_out_mm2
-from napari_emmil.export.colours import PROBABILITY_COLORMAP, class_colours, rgb
+from napari_emmil.export.cell_maps import Ramp, Swatches, paint
+from napari_emmil.export.colours import PROBABILITY_COLORMAP, class_colours
 from napari_emmil.export.facts import model_facts
 from napari_emmil.export.maps import class_of_interest
 from napari_emmil.export.pages import data_uri, write_page
 from napari_emmil.export.pictures import Picture, scale_bar, tissue_box
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide
+from napari_emmil.store.corrections import corrections_of
 from napari_emmil.store.model import Model
 from napari_emmil.store.results import SlideResult, Summary
 from napari_emmil.store.reviews import Reviews, SlideReview
@@ -35,6 +37,8 @@ class TopPatch:
     probability: float
     place: tuple[float, float]
     """Its centre in the overview, as shares of the width and the height."""
+    mark: str
+    """What a reviewer marked it as, if anything."""
 
 
 @dataclass(frozen=True)
@@ -61,21 +65,30 @@ class Section:
         box, label = tissue_box(result, slide), class_of_interest(model, result.answer)
         picture = Picture.read(slide, result.grid, box, _OVERVIEW_PIXELS)
         smoothed = result.smoothed(model.selection.sigma)
-        palette = np.array([rgb(colour) for colour in class_colours(model.patch_classes).values()], np.uint8)
+        classes = Swatches(tuple(class_colours(model.patch_classes).items()))
+
+        def painted(values: Floats | Ints, legend: Ramp | Swatches) -> str:
+            return _jpeg(picture.paint(result, paint(result.grid, result.cells, values), legend))
+
+        marks = corrections_of(result.summary.slide_id)
+        latest = marks.latest(result.grid, result.cells)
         side, patches = min(model.settings.patch_size, _PATCH_PIXELS), []
         for index in _peaks(result.cells, smoothed[:, label] * result.probabilities[:, label]):
             cell = Box(*result.grid.boxes_from_cells(result.cells[[index]])[0].tolist())
             place = (np.add(cell[:2], np.divide(cell[2:], 2)) - box[:2]) / box[2:]
             image = _jpeg(slide.read(cell, (side, side)))
-            patches.append(TopPatch(image, float(result.probabilities[index, label]), tuple(place.tolist())))
+            mark = marks.marks[latest[index]].wording if latest[index] >= 0 else ""
+            patches.append(
+                TopPatch(image, float(result.probabilities[index, label]), tuple(place.tolist()), mark)
+            )
         return cls(
             name=name,
             summary=result.summary,
             review=Reviews().of_slide(result.summary.slide_id),
             shown=model.classes[label],
             overview=_jpeg(picture.pixels),
-            heatmap=_jpeg(picture.heatmap(result, smoothed[:, label])),
-            class_map=_jpeg(picture.paint(result, palette[result.probabilities.argmax(axis=1)])),
+            heatmap=painted(smoothed[:, label], Ramp(PROBABILITY_COLORMAP)),
+            class_map=painted(result.probabilities.argmax(axis=1), classes),
             aspect=picture.pixels.shape[1] / picture.pixels.shape[0],
             scale_bar=scale_bar(picture.width_um),
             patches=tuple(sorted(patches, key=lambda patch: -patch.probability)),

@@ -111,7 +111,7 @@ def _likeliest(model: Model, probabilities: Floats) -> NDArray[np.str_]:
 
 
 def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slide: TrainingSlide) -> Mask:
-    """(2, marked cells) whether each run's call is the reviewer's."""
+    """(2, marked cells) whether each run's call is the reviewer's. Classes of patches alone are left out."""
     assert new.training
     model, label = new.model, new.model.classes.index(slide.label)
     marks = corrections_of(slide.slide_id).merged(new.training.table_options.get("merge", {}), slide.label)
@@ -130,7 +130,7 @@ def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slid
     fixes = fixes[others]
     named = np.array(model.patch_classes)[np.where(fixes >= 0, fixes, label)]
     agrees: Mask = (calls == named) != (fixes == Fix.DROP)
-    return agrees[:, ~np.isin(fixes, (Fix.FREE, Fix.EXCLUDE))]
+    return agrees[:, ~np.isin(fixes, (Fix.FREE, Fix.EXCLUDE)) & (fixes < len(model.classes))]
 
 
 def _accuracy(changes: list[SlideChange], which: int) -> float:

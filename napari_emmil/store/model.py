@@ -88,6 +88,15 @@ class Model(Record):
         return PatchGeometry(self.settings.patch_size, self.settings.mpp)
 
     @property
+    def why_never_certain(self) -> str:
+        """Empty unless some class can be ruled out nowhere."""
+        return (
+            ""
+            if all(self.plausible_from)
+            else "With so few training patients, some classes can never be ruled out."
+        )
+
+    @property
     def background_index(self) -> int | None:
         return None if self.background is None else self.classes.index(self.background)
 

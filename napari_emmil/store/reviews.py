@@ -57,6 +57,16 @@ class Note:
     shape: BaseGeometry | None = None
     """A polygon or several, in level-0 pixels. Verdicts and comments have none."""
 
+    @property
+    def wording(self) -> str:
+        return {
+            Kind.NOT_DISCRIMINATIVE: f"not {self.text}",
+            Kind.ARTEFACT: "artefact",
+            Kind.OUTLINE: "analyse only here",
+            Kind.VERDICT: f"verdict {self.text}",
+            Kind.COMMENT: f"“{self.text}”",
+        }.get(self.kind, self.text)
+
 
 @dataclass(frozen=True)
 class Entry:

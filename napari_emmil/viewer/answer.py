@@ -4,6 +4,7 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_emmil.export.colours import class_colours
 from napari_emmil.export.pages import percent
+from napari_emmil.store.model import Model
 from napari_emmil.store.results import Answer
 from napari_emmil.viewer.controls import button, column, halves, label, row, show_text
 from napari_emmil.viewer.maps import NOVELTY
@@ -46,7 +47,7 @@ class AnswerView(QWidget):
         answer, known = result.answer, self._session.known_label
         self.prediction.setText(f"{answer.prediction}  {percent(answer.confidence)}")
         self.role.setText((f"Labelled “{known}”. " if known else "") + _role(answer))
-        show_text(self.uncertain, _doubt(answer))
+        show_text(self.uncertain, _doubt(answer, run.model))
         self.unfamiliar.setVisible(answer.unfamiliar)
         show_text(self.note, result.summary.note)
         colours = class_colours(run.model.patch_classes).items()
@@ -67,7 +68,8 @@ def _role(answer: Answer) -> str:
     return "Trained on, so this answer is no test of the model."
 
 
-def _doubt(answer: Answer) -> str:
+def _doubt(answer: Answer, model: Model) -> str:
     if not answer.uncertain:
         return ""
-    return f"Uncertain: {' or '.join(answer.plausible) or 'it fits no class well'}."
+    choices = " or ".join(answer.plausible) or "it fits no class well"
+    return f"Uncertain: {choices}. {model.why_never_certain}".strip()

@@ -27,7 +27,7 @@ _KINDS: dict[str, tuple[Writer, str, str]] = {
     "Figure of this view": (
         Snapshot.figure,
         ".png",
-        "H&E beside the heatmap at 300 dpi, with no identifier.",
+        "H&E beside the map on show, at 300 dpi, with no identifier.",
     ),
     "Regions for QuPath": (Snapshot.regions, ".geojson", "GeoJSON. Drop it on the slide in QuPath."),
     "Heatmaps as an image": (Snapshot.heatmaps, ".ome.tif", "OME-TIFF with its scale, one pixel a patch."),
@@ -86,7 +86,10 @@ class ExportButton(QWidget):
         """The snapshot is taken first, so the file shows what was on screen when the user asked."""
         write, suffix, _ = _KINDS[kind]
         case = self._case() if kind == _CASE else []
-        snapshot = Snapshot.of(self._session, self._tab.panel.stage.visible_box(), case, self._key)
+        panel = self._tab.panel
+        snapshot = Snapshot.of(
+            self._session, panel.stage.visible_box(), panel.heatmaps.shown, case, self._key
+        )
         stem = "figure" if write is Snapshot.figure else snapshot.file_stem  # a figure names nobody
         name = str(self._written.parent / (stem + suffix))
         pick_target(self, kind, name, kind, partial(self._export, partial(write, snapshot)))

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from psygnal import Signal
 
 from napari_emmil.export.areas import LEFT_OUT
+from napari_emmil.export.cell_maps import CellMap, Ramp, Swatches, paint, paint_with_grey
 from napari_emmil.export.colours import DISCRIMINATIVE_COLORMAP, PROBABILITY_COLORMAP, class_colours
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.store.results import SlideResult
 from napari_emmil.store.runs import Run, SlideRounds
 from napari_emmil.viewer import maps
-from napari_emmil.viewer.maps import CellMap, Ramp, Swatches, paint
 from napari_emmil.viewer.scores import Cut, Scores, Smoothed
 from napari_emmil.viewer.session import Session
 from napari_emmil.viewer.state import Unfinished
@@ -101,7 +101,7 @@ def _at_scale(run: Run, result: SlideResult, scale: int | None) -> tuple[NDArray
 
 
 def _so_far(unfinished: Unfinished, label: int, name: str) -> CellMap:
-    image = maps.paint_with_grey(unfinished.grid, unfinished.cells, unfinished.probabilities[:, label])
+    image = paint_with_grey(unfinished.grid, unfinished.cells, unfinished.probabilities[:, label])
     legend = Ramp(PROBABILITY_COLORMAP, grey="Not analysed yet")
     return CellMap(maps.PROBABILITY, _resembles(name), unfinished.grid, image, legend)
 
@@ -174,7 +174,7 @@ def _replay(run: Run, result: SlideResult, rounds: SlideRounds, index: int) -> C
     assert known
     values = np.where(rounds.kept[index], rounds.maps[index], np.nan)
     caption = f"Round {index}: resembles slides labelled “{known.label}”"
-    image = maps.paint_with_grey(result.grid, rounds.cells, values)
+    image = paint_with_grey(result.grid, rounds.cells, values)
     return CellMap(
         maps.REPLAY, caption, result.grid, image, Ramp(PROBABILITY_COLORMAP, grey="Not trained on")
     )

@@ -7,6 +7,9 @@ from qtpy.QtWidgets import QDialog, QFormLayout, QShortcut, QWidget
 
 from napari_emmil.viewer.controls import plain_line, slot
 
+SWITCHED_OFF = ("Ctrl+T", "Ctrl+E", "Ctrl+G")
+"""With these, napari would transpose the slide or lay its maps out in a grid. They do nothing."""
+
 
 class Keys:
     """They work anywhere in the window, except while text is being typed."""
@@ -15,6 +18,8 @@ class Keys:
         self._window = window
         self._shortcuts: dict[str, QShortcut] = {}
         self.descriptions: dict[str, str] = {}
+        for key in SWITCHED_OFF:
+            QShortcut(QKeySequence(key), window)
 
     def add(self, key: str, description: str, action: Callable[[], object]) -> None:
         """`key` is as Qt writes it: "N", "Ctrl+Z", "PgDown". Adding a key again replaces its action."""

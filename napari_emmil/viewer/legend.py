@@ -4,7 +4,7 @@ import numpy as np
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QLinearGradient, QPainter
 
-from napari_emmil.viewer.maps import GREY, CellMap, Ramp
+from napari_emmil.export.cell_maps import GREY, CellMap, Ramp
 from napari_emmil.viewer.overlays import colormap
 from napari_emmil.viewer.plots import RIGHT, Plot
 

@@ -17,9 +17,9 @@ class MapControls:
         self.opacity = slider("How strongly the map covers the tissue, in percent.", self._fade, 100)
         tip = "Replay the training (EM) on this slide: what each round trained on, and what it then found."
         self.round = slider(tip, self._replay, 1)
-        fields = {"Map": self.map, "Class": self.shown_class, "Scale": self.scale}
-        sliders = {"Opacity": self.opacity.native, "EM round": self.round.native}
-        self.native = Form((fields | sliders).items())
+        steady = {"Map": self.map, "Opacity": self.opacity.native, "EM round": self.round.native}
+        # These come and go with the map, and must not move a slider that is being dragged.
+        self.native = Form((steady | {"Class": self.shown_class, "Scale": self.scale}).items())
         tab.listen(self._heatmaps.changed, self._refresh)
         tab.watch(self._refresh, "shown_map", "opacity")
 

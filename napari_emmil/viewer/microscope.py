@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -154,7 +155,11 @@ class Microscope(QWidget):
             for index in np.flatnonzero((result.cells[:, 0] == row) & (result.cells[:, 1] == column)):
                 shares, names = result.probabilities[index], run.model.patch_classes
                 likeliest = np.argsort(-shares)[:_CLASSES_UNDER_CURSOR]
-                text = " · ".join(f"{names[label]} {percent(shares[label])}" for label in likeliest)
+                texts = accumulate(
+                    (f"{names[each]} {percent(shares[each])}" for each in likeliest), "{} · {}".format
+                )
+                room, measure = self.under_cursor.width(), self.under_cursor.fontMetrics().horizontalAdvance
+                text = [each for place, each in enumerate(texts) if not place or measure(each) <= room][-1]
         self.under_cursor.setText(text)
 
     def _toggle_overlays(self) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
 from numpy.typing import NDArray
 
+from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.store.placement import as_drawn
 from napari_emmil.viewer.heatmaps import Heatmaps
-from napari_emmil.viewer.maps import GREY, CellMap, Ramp, Swatches
 from napari_emmil.viewer.session import Session
 from napari_emmil.viewer.stage import Stage, assign
 from napari_emmil.viewer.timers import FRAME_MILLISECONDS, single_shot

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
+from napari_emmil.export.cell_maps import paint
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection, Thresholds
 from napari_emmil.store.results import SlideResult, thresholds_for
 from napari_emmil.store.runs import Run
-from napari_emmil.viewer.maps import paint
 
 BINS = 40
 

@@ -10,6 +10,7 @@ from psygnal import Signal, SignalGroupDescriptor
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Cohort, Entry
+from napari_emmil.export.cell_maps import CellMap
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.slide import Slide
@@ -18,7 +19,7 @@ from napari_emmil.store.results import SlideResult
 from napari_emmil.store.reviews import Reviews
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.jobs import Job, Jobs
-from napari_emmil.viewer.maps import PROBABILITY, CellMap
+from napari_emmil.viewer.maps import PROBABILITY
 
 
 @dataclass(frozen=True, eq=False)

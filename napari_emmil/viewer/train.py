@@ -74,7 +74,8 @@ class TrainTab(Tab):
             ),
             "validation_accuracy": Curve(
                 "Validation accuracy",
-                "Balanced, on held-out training patients. It guided the training, so it is no test result.",
+                "Balanced, from the maps alone, on held-out training patients. It guided the training, "
+                "so it is no test result.",
                 share=True,
             ),
         }
@@ -196,10 +197,12 @@ class TrainTab(Tab):
                 request.labels, plan.request.slides, out, request.settings, request.table, device=device
             )
             self.command.setPlainText(command)
+        # While an edit is checked, the boxes below must stay where the user is typing.
+        self.outlook.setMinimumHeight(self.outlook.height() if plan is None and self._latest else 0)
         if not (chosen_path(self.labels) and chosen_path(self.slides)):
             show_text(self.outlook, _INTRODUCTION)
         elif plan is None:
-            show_text(self.outlook, "Checking the table and the slides…" if self._request else "")
+            show_text(self.outlook, "Checking the table and the slides…" if self._request else " ")
         else:
             show_text(self.outlook, _outlook(plan))
 

@@ -10,6 +10,7 @@ from matplotlib.text import Text
 from PIL import Image
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.export.cell_maps import CellMap, Ramp, Swatches, paint
 from napari_emmil.export.figure import draw_figure
 from napari_emmil.export.formats import export_slide
 from napari_emmil.export.maps import class_of_interest
@@ -54,12 +55,28 @@ def test_ome_tiff_has_its_scale_its_channels_and_a_pyramid(tmp_path):
     assert np.nanmin(half[: len(AWKWARD)].sum(axis=0)) == pytest.approx(1)  # glass dilutes no edge
 
 
+def lesion_map(case):
+    return paint(case.result.grid, case.result.cells, case.result.probabilities[:, 1])
+
+
+def test_a_figure_shows_a_map_of_classes_with_its_key(tmp_path):
+    case = plant(tmp_path)
+    legend = Swatches((("", "#0000ff"), (r"$\x$", "#ff0000")))
+    shown = CellMap("", "Classes", case.result.grid, lesion_map(case).round(), legend)
+    figure = draw_figure(picture_of(case), case.result, shown)
+    figure.draw_without_rendering()
+    tissue, painted = (np.asarray(axes.images[0].get_array(), int) for axes in figure.axes)
+    red, dark = painted[..., 0] - painted[..., 2] > 150, tissue[..., 1] < 95
+    assert (red & dark).sum() / (red | dark).sum() > 0.97
+    assert len(figure.legends[0].texts) == 1
+
+
 def test_heatmap_of_a_view_lies_on_the_lesion(tmp_path):
     case = plant(tmp_path)
     picture = picture_of(case)
     height, width, _ = picture.pixels.shape
     assert width / height == pytest.approx(VIEW.width * SPACING.x / (VIEW.height * SPACING.y), rel=0.01)
-    heatmap = picture.heatmap(case.result, case.result.probabilities[:, 1])
+    heatmap = picture.paint(case.result, lesion_map(case), Ramp("viridis"))
     hot = np.abs(heatmap - 0.8 * np.array(colormaps["viridis"](0.9, bytes=True)[:3])).max(axis=2) < 35
     dark = picture.pixels[..., 1] < 95
     assert (hot & dark).sum() / (hot | dark).sum() > 0.97
@@ -68,7 +85,10 @@ def test_heatmap_of_a_view_lies_on_the_lesion(tmp_path):
 
 def test_scale_bar_is_true_and_dollars_are_no_formula(tmp_path):
     case = plant(tmp_path)
-    figure = draw_figure(picture_of(case), case.result, 1, r"$\x$ <b>x</b>", 0)
+    shown = CellMap(
+        "", r"$\x$ <b>x</b>", case.result.grid, lesion_map(case), Ramp("viridis", ends=(r"$\x$", ""))
+    )
+    figure = draw_figure(picture_of(case), case.result, shown)
     figure.draw_without_rendering()  # as a formula, that name would raise
     axes = figure.axes[0]
     assert "100 µm" in {text.get_text() for text in axes.findobj(Text)}

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 
 from napari_emmil.export.formats import export_slide
@@ -57,6 +58,16 @@ def test_top_patches_pins_and_areas_match_the_lesion(tmp_path):
         assert overview[y, x] == pytest.approx(LESION_COLOUR, abs=6)
     assert section.class_mm2 == pytest.approx([69 * 0.032**2, 7 * 0.032**2])
     assert section.left_out_mm2 == pytest.approx({"Pen": 3 * 0.032**2})
+
+
+def test_a_top_patch_that_a_reviewer_rejected_says_so(tmp_path, fresh_folders):
+    case = plant(tmp_path)
+    everywhere = shapely.box(0, 0, *case.pixels.shape[1::-1])
+    Reviews().add(
+        [Note(case.result.summary.slide_id, Kind.NOT_DISCRIMINATIVE, "tumour", everywhere)], "reader"
+    )
+    write_report(tmp_path / "a.html", case.run.model, [section_of(case)])
+    assert "Marked: not tumour" in Page((tmp_path / "a.html").read_text(encoding="utf-8")).text
 
 
 def test_a_case_report_flags_doubt_disagreement_and_missing_slides(tmp_path):

@@ -156,11 +156,11 @@ def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, fresh_fol
     assert len(napari_emmil.analyse(after, large).answer.probabilities) == 3
     ignoring = napari_emmil.train(tiny.labels, slides, tmp_path / "ignoring", corrections=False, **options)
     assert ignoring.model.regression == before.model.regression
-    # The only fold that holds the mark learns the class too, and the comparison counts the mark.
+    # The fold that holds the slide out learns the class too, so that mark is no test of it.
     assert replay.probabilities[replay.cells.tolist().index(cell)].argmax() == 3
     assert not napari_emmil.analyse(after, large).answer.out_of_fold
     comparison = compare_runs(before, after)
-    assert (comparison.marked, comparison.agreeing, comparison.corrected) == (1, (0, 1), (0, 1))
+    assert (comparison.marked, comparison.agreeing, comparison.corrected) == (0, (0, 0), (0, 1))
 
 
 def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path, fresh_folders, monkeypatch):
@@ -184,6 +184,7 @@ def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path,
 
     after = napari_emmil.retrain(before, tmp_path / "after")
     assert len(after.rounds(slide_id(large)).cells) == len(sampled) + 20
+    assert compare_runs(before, after).marked == 20
     np.testing.assert_allclose(after.model.regression.centre, before.model.regression.centre, atol=1e-4)
     for name in ("class_scores", "novelty", "0/heads", "1/heads"):
         np.testing.assert_allclose(after.weights()[name], before.weights()[name], rtol=1e-3, atol=1e-4)

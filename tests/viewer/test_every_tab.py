@@ -23,6 +23,7 @@ from qtpy.QtWidgets import (
 
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.controls import Fold
+from napari_emmil.viewer.keys import SWITCHED_OFF
 from napari_emmil.viewer.panel import TABS
 from tests.viewer.reviewing import at_rest
 
@@ -59,6 +60,7 @@ def test_every_control_has_a_tooltip(panel):
 def test_every_key_is_listed_in_the_app_and_the_manual(panel, pytestconfig):
     shortcuts = (each for each in panel.window.children() if isinstance(each, QShortcut))
     bound = {each.key().toString() for each in shortcuts if each.isEnabled()} - {"Ctrl+Shift+P", ""}
+    bound -= set(SWITCHED_OFF)
     dialog = panel.keys.show_list()
     listed = set(words(dialog).splitlines())
     dialog.close()

@@ -90,6 +90,12 @@ def test_keys_mark_move_on_show_on_the_slide_and_undo(panel, tab):
 
     for _ in range(2):
         press(panel, "Ctrl+Z")
+    assert gallery.place == 1  # the patch whose mark was taken back
+    press(panel, "Ctrl+Y")
+    assert saved(session.slide.id)[1:] == [(Kind.NOT_DISCRIMINATIVE, about)]
+    for key in ("Ctrl+T", "Ctrl+Z"):
+        press(panel, key)
+    assert (panel.viewer.dims.ndisplay, panel.viewer.dims.order) == (2, (0, 1))
     assert list(at_rest(tab).browser.gallery.marks) == [0]
     drawn = shapely.multipoints(panel.viewer.layers[MARKS].data[:, 0, ::-1]).convex_hull
     assert shape_of(session.result, first.cell).contains(drawn)

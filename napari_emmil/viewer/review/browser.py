@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
@@ -11,7 +12,8 @@ from napari_emmil.errors import EmmilError
 from napari_emmil.pipeline import patch_lists
 from napari_emmil.pipeline.patch_lists import NO_PATCHES, Patch, PatchList, Source
 from napari_emmil.slides.patches import patch_box
-from napari_emmil.store.reviews import Reviews
+from napari_emmil.store.corrections import patch_shape
+from napari_emmil.store.reviews import Note, Reviews
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.controls import button, combo, fill, label, show_text
 from napari_emmil.viewer.review.gallery import Gallery
@@ -89,6 +91,17 @@ class Browser(QWidget):
         if 0 <= place < len(self.gallery.patches):
             self.gallery.select(place)
             self._visit()
+
+    def return_to(self, mark: Note) -> None:
+        """Go to the tile that the mark was made on, if it is listed."""
+        patches = self.gallery.patches
+        for source in patches.sources:
+            if source.slide_id == mark.slide_id and mark.shape is not None:
+                cell = source.grid.cell_from_point(*mark.shape.centroid.coords[0])
+                place = patches.find(source.slide_id, cell)
+                if place is not None and mark.shape.equals(patch_shape(source.grid, cell)):
+                    self.gallery.select(place)
+                    self._visit()
 
     def find_similar(self) -> None:
         run, result, chosen = self._session.run, self._session.visible_result, self.chosen(1)
@@ -171,6 +184,15 @@ class Browser(QWidget):
         show_text(self.hint, "" if len(patches) else hint)
         self.gallery.setVisible(not self.hint.text())
         self._marking.cancel()
+        slide, cell = self._session.slide, self._session.selected_cell
+        if (
+            self.lists.currentText() == ON_SLIDE
+            and slide
+            and cell
+            and (place := patches.find(slide.id, cell))
+        ):
+            # The reviewer works down from the chosen patch, and must not skip those now ranked above it.
+            patches = patches.take(np.r_[place, :place, place + 1 : len(patches)])
         self.gallery.show_patches(patches)
         if len(patches.sources) == 1:
             self._follow_slide()

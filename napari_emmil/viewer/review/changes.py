@@ -6,6 +6,7 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QListWidget
 
+from napari_emmil.export.cell_maps import CellMap, Swatches, paint
 from napari_emmil.export.colours import class_colours
 from napari_emmil.export.pages import percent
 from napari_emmil.pipeline.comparison import Comparison, changed_cells, compare_runs
@@ -14,7 +15,6 @@ from napari_emmil.store.results import SlideResult, read_result
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.controls import Fold, button, counted, label, row, show_text, tooltip
 from napari_emmil.viewer.jobs import Job
-from napari_emmil.viewer.maps import CellMap, Swatches, paint
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.tab import Tab
 
@@ -30,8 +30,8 @@ class Changes(Fold):
         self._earlier: SlideResult | None = None
         self._comparing, self._fetching = Latest(tab.session.jobs), Latest(tab.session.jobs)
         self.summary = label(
-            tip="Each training slide is judged by models that did not learn its patient's labels. These slides "
-            "steered the training, so this is no test: use the Evaluate tab for that."
+            tip="Each training slide is judged by models that did not learn its patient's labels. These "
+            "slides steered the training, so this is no test: use the Evaluate tab for that."
         )
         self.slides = QListWidget()
         self.slides.setFixedHeight(90)
@@ -138,12 +138,15 @@ def summarise(comparison: Comparison) -> list[str]:
     if comparison.marked:
         was, now = comparison.agreeing
         lines.append(f"Marked patches that it gets right: {was:,} → {now:,} of {comparison.marked:,}")
+        lines.append("(Each slide is judged without its own marks.)")
     if comparison.patches_changed is not None:
         lines.append(f"Training patches that changed class: {comparison.patches_changed:.1%}")
     if comparison.accuracy:
         flipped = sum(len(set(change.predictions)) > 1 for change in comparison.slides)
         lines.append(f"Training slides with another answer: {flipped:,} of {len(comparison.slides):,}")
-        lines.append("Validation accuracy (not a test): {:.0%} → {:.0%}".format(*comparison.accuracy))
+        lines.append(
+            "Training slides called right (not a test): {:.0%} → {:.0%}".format(*comparison.accuracy)
+        )
     return lines
 
 

@@ -13,7 +13,7 @@ from napari_emmil.store.corrections import TEACHING
 from napari_emmil.store.files import write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.model import Record
-from napari_emmil.store.reviews import Entry, Kind, Note, Reviews
+from napari_emmil.store.reviews import Entry, Note, Reviews
 from napari_emmil.store.runs import Run
 from napari_emmil.viewer.controls import counted
 from napari_emmil.viewer.review.latest import Latest
@@ -41,6 +41,7 @@ class Desk:
         self.loading = Latest(session.jobs)
         self._entries: list[Entry] = []
         self._done: list[int] = []
+        self._undone: list[list[Note]] = []
         kept = _Preferences()
         with suppress(OSError, ValueError):
             kept = _Preferences.model_validate_json((data_folder() / _PREFERENCES).read_bytes())
@@ -69,6 +70,7 @@ class Desk:
         kept = _Preferences(reviewer=tidy(reviewer) or _account_name(), blinded=blinded)
         if kept.reviewer != self.session.reviewer:
             self._done.clear()
+            self._undone.clear()
         self.session.reviewer, self.session.blinded = kept.reviewer, kept.blinded
         write_bytes(data_folder() / _PREFERENCES, kept.model_dump_json().encode())
 
@@ -81,6 +83,17 @@ class Desk:
             self.loading.ask(partial(Reviews().entries, slide.id), self._show)
 
     def save(self, notes: Sequence[Note]) -> None:
+        self._add(notes)
+        self._undone.clear()
+
+    def redo(self) -> None:
+        if self._undone:
+            self._add(self._undone[-1])
+            self._undone.pop()
+        else:
+            self.reported.emit("Nothing to redo.")
+
+    def _add(self, notes: Sequence[Note]) -> None:
         session, reviews = self.session, Reviews()
         first = notes[0].slide_id
         blinded = session.hides(first) and not reviews.ever_judged(first, session.reviewer)
@@ -88,26 +101,30 @@ class Desk:
         self._done.append(reviews.add(notes, session.reviewer, run_id, blinded=blinded))
         self._announce("Saved", notes, _why_unused(notes[0], session.run))
 
-    def undo_last(self) -> None:
+    def undo_last(self) -> list[Note]:
         """The last action of this sitting, on any slide; or else the reviewer's last on the open one."""
         own = [entry.action for entry in self._entries if entry.reviewer == self.session.reviewer]
         if actions := self._done or own:
-            self.undo(actions[-1])
-        else:
-            self.reported.emit("Nothing to undo.")
+            return self.undo(actions[-1])
+        self.reported.emit("Nothing to undo.")
+        return []
 
-    def undo(self, action: int) -> None:
+    def undo(self, action: int) -> list[Note]:
         notes = [entry.note for entry in Reviews().action(action)]
         Reviews().undo(action)
         self._done = [each for each in self._done if each != action]
         self._entries = [entry for entry in self._entries if entry.action != action]
         if notes:
+            self._undone.append(notes)
             self._announce("Undone", notes)
+        return notes
 
     def _announce(self, verb: str, notes: Sequence[Note], remark: str = "") -> None:
         for slide_id in {note.slide_id for note in notes}:
             self.session.reviews_changed.emit(slide_id)
-        self.reported.emit(f"{verb}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")
+        here = self.session.slide and self.session.slide.id == notes[0].slide_id
+        where = "" if here else " on another slide"
+        self.reported.emit(f"{verb}{where}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")
 
     def _show(self, entries: list[Entry]) -> None:
         self._entries = entries
@@ -123,20 +140,8 @@ def _why_unused(note: Note, run: Run | None) -> str:
     return _HELD_OUT if run.model.members == 1 and slide.held_out_by is not None and not is_new_class else ""
 
 
-def describe(note: Note) -> str:
-    return {
-        Kind.DISCRIMINATIVE: note.text,
-        Kind.NOT_DISCRIMINATIVE: f"not {note.text}",
-        Kind.CLASS: note.text,
-        Kind.ARTEFACT: "artefact",
-        Kind.OUTLINE: "analyse only here",
-        Kind.VERDICT: f"verdict {note.text}",
-        Kind.COMMENT: f"“{note.text}”",
-    }[note.kind]
-
-
 def describe_action(notes: Sequence[Note]) -> str:
-    said = ", ".join(dict.fromkeys(map(describe, notes)))
+    said = ", ".join(dict.fromkeys(note.wording for note in notes))
     return said if notes[0].shape is None else f"{counted(len(notes), 'mark')} ({said})"
 
 

@@ -23,7 +23,6 @@ from napari_emmil.store.reviews import Note
 from napari_emmil.viewer.controls import ACCENT, ink, tooltip
 from napari_emmil.viewer.jobs import Jobs
 from napari_emmil.viewer.plots import LEFT, RIGHT
-from napari_emmil.viewer.review.desk import describe
 from napari_emmil.viewer.review.legend import COLOURS
 from napari_emmil.viewer.review.thumbnails import Thumbnails
 
@@ -192,7 +191,7 @@ class _Painter(QStyledItemDelegate):
             strip = pictures.adjusted(0, pictures.height() - line, 0, 0)
             painter.fillRect(strip, QColor(COLOURS[mark.kind]))
             painter.setPen(QColor("black"))
-            self._write(painter, strip.adjusted(3, 0, -3, 0), f"Marked: {describe(mark)}", LEFT)
+            self._write(painter, strip.adjusted(3, 0, -3, 0), f"Marked: {mark.wording}", LEFT)
         painter.restore()
 
     def _draw_pictures(self, painter: QPainter, area: QRect, patch: Patch) -> None:

@@ -65,8 +65,10 @@ class Marking(QWidget):
             grid.addWidget(widget, line, start, 1, span)
             grid.setColumnStretch(start + span - 1, 1)
         grid.setColumnStretch(0, 1)
-        tab.panel.keys.add("R", "Draw a region to mark; again to cancel", self.toggle_lasso)
+        tab.panel.keys.add("R", "Draw a region to mark", self.toggle_lasso)
+        tab.panel.keys.add("Esc", "Cancel the region", self.lasso.clear)
         tab.panel.keys.add("Ctrl+Z", "Undo the last mark, verdict or comment", self._undo)
+        tab.panel.keys.add("Ctrl+Y", "Redo what was undone", self._redo)
         browser.gallery.chosen.connect(self._refresh)
         tab.listen(tab.session.events.selected_cell, self._follow_click, max_args=1)
         tab.watch(self.lasso.clear, "slide")
@@ -120,7 +122,13 @@ class Marking(QWidget):
     def _undo(self) -> None:
         with self._tab.panel.reporting():
             self._tab.panel.show_tab(self._tab.title)
-            self._desk.undo_last()
+            if len(notes := self._desk.undo_last()) == 1:
+                self._browser.return_to(notes[0])  # so that the next key answers for the same patch
+
+    def _redo(self) -> None:
+        with self._tab.panel.reporting():
+            self._tab.panel.show_tab(self._tab.title)
+            self._desk.redo()
 
     def _refresh(self) -> None:
         drawing, region = self.lasso.active, self.lasso.region
@@ -149,7 +157,7 @@ class Marking(QWidget):
         self.draw.setEnabled(self._session.slide is not None)
 
     def _load_classes(self) -> None:
-        self._list_classes([])
+        self._list_classes(self._typed_classes)
         self._naming.ask(Reviews().class_names, self._list_classes)
 
     def _list_classes(self, marked: list[str], chosen: str = "") -> None:

@@ -41,6 +41,7 @@ class ReviewTab(Tab):
         )
         self._counting, self._marks = Latest(self.session.jobs), 0
         self.add(self.browser, stretch=1)
+        self.add(self.status)  # at the foot, it would push the buttons up from under the mouse
         self.add(self.marking, self.report, self.retrain, self.changes, self.verdict, self.history)
         self.body.setSpacing(4)
         for fold in (self.changes, self.verdict, self.history):

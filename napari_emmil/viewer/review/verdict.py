@@ -2,6 +2,7 @@
 
 from qtpy.QtWidgets import QCheckBox, QComboBox, QLineEdit
 
+from napari_emmil.export.pages import percent
 from napari_emmil.store.reviews import Kind, Note
 from napari_emmil.viewer.controls import Fold, button, combo, fill, label, plain_line, row, show_text, tooltip
 from napari_emmil.viewer.review.desk import Desk, known_spelling
@@ -29,7 +30,8 @@ class Verdict(Fold):
             tooltip("Saved with Enter, or when you leave it. Case reports show comments.")
         )
         self.comment.editingFinished.connect(lambda: self._save_comment())
-        self.said = label()
+        self.comment.returnPressed.connect(lambda: self.header.setFocus())  # so that keys are commands again
+        self.subject, self.said = label(), label()
         self.blinded = QCheckBox("Blinded reading")
         self.blinded.setToolTip(
             tooltip("Hide each slide's label and the model's answer until you give a verdict.")
@@ -42,12 +44,17 @@ class Verdict(Fold):
         self._about_slide = row(self.diagnosis, self.save), self.comment
         who = row(plain_line("Reviewer"), self.reviewer, self.blinded)
         super().__init__(
-            "", "Your own diagnosis and comments, and blinded reading.", *self._about_slide, self.said, who
+            "",
+            "Your own diagnosis and comments, and blinded reading.",
+            self.subject,
+            *self._about_slide,
+            self.said,
+            who,
         )
         self._typing_on: str | None = None
         tab.listen(desk.entries_changed, self._refresh)
         tab.watch(self._change_slide, "slide")
-        tab.watch(self._refresh, "hidden", "blinded", "reviewer")
+        tab.watch(self._refresh, "hidden", "blinded", "reviewer", "result")
         tab.watch(self._list_classes, "run", "cohort")
 
     def _change_slide(self) -> None:
@@ -66,6 +73,9 @@ class Verdict(Fold):
         comments = [f"{e.reviewer}: {e.note.text}" for e in entries if e.note.kind is Kind.COMMENT]
         own = verdicts.pop(session.reviewer, None)
         self.set_title(f"Your verdict: {own[:30]}" if own else "Verdict and comments")
+        answer = session.visible_result.answer if session.visible_result else None
+        model_says = f". Model: {answer.prediction} {percent(answer.confidence)}" if answer else ""
+        show_text(self.subject, session.slide.name + model_says if session.slide else "")
         others = [f"Verdict of {reviewer}: {verdict}" for reviewer, verdict in verdicts.items()]
         show_text(self.said, "\n".join(others + comments[-_SHOWN_COMMENTS:]))
         for widget in self._about_slide:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
 
+from napari_emmil.export.cell_maps import CellMap, Ramp, paint
 from napari_emmil.export.colours import class_colours
 from napari_emmil.pipeline.explanation import (
     Explanation,
@@ -16,7 +17,6 @@ from napari_emmil.pipeline.explanation import (
     telling_regions,
 )
 from napari_emmil.viewer.controls import Fold, button, label, row, tooltip
-from napari_emmil.viewer.maps import CellMap, Ramp, paint
 from napari_emmil.viewer.plots import Bar, Bars
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.tab import Tab

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from napari_emmil.errors import SlideError
+from napari_emmil.export.cell_maps import CellMap
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import write_patches
@@ -28,6 +29,7 @@ class Snapshot:
     result: SlideResult
     slide: Path
     box: Box
+    shown: CellMap | None
     label: int
     selection: Selection
     case: list[Item]
@@ -36,12 +38,21 @@ class Snapshot:
     """For pseudonyms; empty for real names."""
 
     @classmethod
-    def of(cls, session: Session, box: Box, case: list[Item], key: str) -> Self:
+    def of(cls, session: Session, box: Box, shown: CellMap | None, case: list[Item], key: str) -> Self:
         run, result, slide, selection = session.run, session.visible_result, session.slide, session.selection
         assert run and result and slide and selection and session.shown_class  # noqa: PT018
         label = run.model.patch_classes.index(session.shown_class)
         return cls(
-            run, result, slide.path, box, label, selection, case, Shelf(run, session.result_folders), key
+            run,
+            result,
+            slide.path,
+            box,
+            shown,
+            label,
+            selection,
+            case,
+            Shelf(run, session.result_folders),
+            key,
         )
 
     @property
@@ -77,10 +88,7 @@ class Snapshot:
         from napari_emmil.export.figure import write_figure
 
         with _opened(self.slide, self.result) as slide:
-            sigma = self.selection.sigma
-            write_figure(
-                path, self.run.model, self.result, slide, box=self.box, label=self.label, sigma=sigma
-            )
+            write_figure(path, self.run.model, self.result, slide, self.box, self.shown)
 
     def regions(self, path: Path) -> None:
         from napari_emmil.export.geojson import write_geojson

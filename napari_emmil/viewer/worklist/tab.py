@@ -95,6 +95,7 @@ class SlidesTab(Tab):
         self._model.setText(
             f"\nThe model {run.folder.name} is loaded." if run else "\nDo you have a trained model?"
         )
+        self.trained_on.setVisible(bool(run and run.training))
         self.analyse.setToolTip(tooltip(_ANALYSE_TIP if run else RUN_TIP))
         waiting = sum(item.awaits_analysis for item in items.values())
         if not run:
@@ -113,6 +114,9 @@ class SlidesTab(Tab):
 
     def _build_welcome(self) -> QWidget:
         self._model = label()
+        self.trained_on = button(
+            "List its training slides", "Those that the model learnt from.", self._list_trained_on
+        )
         welcome = column(
             label("Start here", style="title"),
             label("Open a folder of scanned slides to look through them, label them or analyse them."),
@@ -120,6 +124,7 @@ class SlidesTab(Tab):
             label("\nIs there a spreadsheet of their diagnoses?"),
             button("Train a model…", "Go to the Train tab.", partial(self.panel.show_tab, "Train")),
             self._model,
+            self.trained_on,
             button("Load a model…", RUN_TIP, partial(pick_run, self, self.session)),
         )
         cast(QBoxLayout, welcome.layout()).addStretch()
@@ -163,6 +168,10 @@ class SlidesTab(Tab):
             row(self.previous, self.position, self.next),
             self.labeller,
         )
+
+    def _list_trained_on(self) -> None:
+        if (run := self.session.run) and run.training:
+            self.session.paths = tuple(slide.path for slide in run.training.slides)
 
     def _ask_folder(self) -> None:
         pick_folder(self, "Folder of slides", self.open_folder)

@@ -1,0 +1,53 @@
+"""Values by cell, with what their colours mean: what the viewer and a figure draw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_emmil.arrays import Floats, Ints
+from napari_emmil.slides.geometry import Grid
+
+GREY = "#707070"
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """A colour bar. `colormap` is a matplotlib name; `ends` label the two limits."""
+
+    colormap: str
+    limits: tuple[float, float] = (0, 1)
+    ends: tuple[str, str] = ("0%", "100%")
+    grey: str = ""
+    """What the grey cells of `paint_with_grey` mean."""
+
+
+@dataclass(frozen=True)
+class Swatches:
+    """(meaning, "#rrggbb") for the values 0, 1, 2 and so on. A value with an empty meaning is not listed."""
+
+    items: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CellMap:
+    name: str
+    """Of its layer."""
+    caption: str
+    """Above its legend."""
+    grid: Grid
+    image: Floats
+    """(rows, columns) float32; NaN is transparent."""
+    legend: Ramp | Swatches
+
+
+def paint(grid: Grid, cells: Ints, values: Floats | Ints) -> Floats:
+    """A `CellMap.image` with (n,) values at (n, 2) cells."""
+    image = np.full(grid.shape, np.nan, np.float32)
+    image[cells[:, 0], cells[:, 1]] = values
+    return image
+
+
+def paint_with_grey(grid: Grid, cells: Ints, probabilities: Floats) -> Floats:
+    """As `paint`, but a cell whose probability is NaN is grey, and so differs from glass."""
+    # napari gives its "low colour" to all that is at or below the lower limit.
+    return paint(grid, cells, np.nan_to_num(np.maximum(probabilities, 1e-3), nan=-1))
