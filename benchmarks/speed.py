@@ -86,9 +86,12 @@ def limit() -> None:
     rows = []
     for name, network in zip(NETWORKS, (plain_cnn(), timm.create_model("resnet18")), strict=True):
         cost = gigaflop(network, torch.rand(1, 3, 400, 400))
-        share = one_rate(name, slide("40X JPEG")) * cost / peak
-        rows.append([name, f"{cost:.2f}", f"{peak / cost:.0f}", f"{share:.0%}"])
-    print_table([f"Peak {peak:.0f} GFLOP/s", "GFLOP a patch", "Most patches/s", "Reached"], rows)
+        alone = run_json(HERE / "stage_rates.py", trained(name, 1), slide("40X JPEG"))
+        rates = (peak / cost, alone["network"], one_rate(name, slide("40X JPEG")))
+        shares = [f"{rate:.0f} ({rate / rates[0]:.0%})" for rate in rates]
+        rows.append([name, f"{cost:.2f}", *shares, f"{alone['reading']:.0f}"])
+    header = ["GFLOP a patch", "Most patches/s", "Network alone", "From the file", "Reading alone"]
+    print_table([f"Peak {peak:.0f} GFLOP/s", *header], rows)
 
 
 def older_cpus() -> None:
