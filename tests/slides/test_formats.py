@@ -249,6 +249,16 @@ def test_size_past_the_limit_is_refused_from_the_header(tmp_path):
         open_slide(tmp_path / "a.jpg")
 
 
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_pillows_own_size_limit_is_neither_applied_nor_changed(tmp_path, monkeypatch, name):
+    Image.fromarray(PIXELS).save(tmp_path / name)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with open_slide(tmp_path / name) as slide:
+        assert (slide.width, slide.height) == (420, 300)
+        assert slide.thumbnail(32).mean() == pytest.approx(PIXELS.mean(), abs=2)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
 def test_real_slides(shared):
     expected = {
         "breast-96dpi.tiff": None,
