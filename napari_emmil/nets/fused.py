@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_emmil.nets.device import Device
+from napari_emmil.nets.streams import one_core
 
 
 def can_fuse_on(device: Device) -> bool:
@@ -35,7 +36,8 @@ class FusedConv:
         """`shape` is that of the usual input, though any works. `.shape` is that of its output."""
         weight = weight.detach().to(dtype).contiguous(memory_format=torch.channels_last)
         geometry = padding, stride, dilation, groups
-        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+        with one_core():  # as in a stream: the layout depends on the number of threads
+            packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
         self._arguments = packed, bias.detach().to(dtype), *geometry
         axes = zip(shape[2:], weight.shape[2:], padding, stride, dilation, strict=True)
         sides = [

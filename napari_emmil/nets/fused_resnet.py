@@ -1,4 +1,4 @@
-"""timm's ResNets on an x86 CPU, as one oneDNN call per convolution and nothing in between."""
+"""timm's ResNets on an x86 CPU, with normalisation, sums and activations inside the convolutions."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from napari_emmil.nets.backbones import pool_stages
 from napari_emmil.nets.device import Device
 from napari_emmil.nets.fused import FusedConv, can_fuse_on
 from napari_emmil.nets.layers import max_pool
+from napari_emmil.nets.winograd import WinogradConv, winograd_pays
 
 _STRIPS = 8
 _PLAIN_LAYERS = (
@@ -32,9 +33,11 @@ def can_fuse(network: Any, device: Device) -> bool:
     )
 
 
-def _folded(conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> FusedConv:
+def _folded(conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> Any:
     """The convolution with its batch normalisation folded in."""
     folded = nn.utils.fuse_conv_bn_eval(conv, norm)
+    if dtype == torch.float32 and winograd_pays(conv, shape):
+        return WinogradConv(folded.weight, folded.bias, shape)
     geometry = {name: getattr(conv, name) for name in ("padding", "stride", "dilation", "groups")}
     return FusedConv(folded.weight, folded.bias, shape, dtype, **geometry)
 

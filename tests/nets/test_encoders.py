@@ -71,6 +71,16 @@ def test_a_resnet_gives_the_mean_of_every_stage(tmp_path, cpu, architecture):
     assert relative_error(encoder(pixels[1:2]), found[1:2]) < TOLERANCE[cpu.dtype] / 10
 
 
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet26"])
+def test_a_resnet_gives_the_same_with_and_without_winograd(tmp_path, monkeypatch, architecture):
+    write_timm(tmp_path, architecture, {"channels": [64, 32, 32, 32]})
+    found = []
+    for capability in ("AVX2", "AVX512"):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
+        found.append(load_encoder(str(tmp_path), 100, FLOAT32)(patches(3, 100)))
+    assert 0 < relative_error(*found) < 1e-5
+
+
 SWIGLU = {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
 SMALL = {"embed_dim": 32, "num_heads": 2}
 
