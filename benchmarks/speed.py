@@ -68,19 +68,22 @@ def scales() -> None:
 
 
 def limit() -> None:
-    """How near `predict` comes to what the CPU does on its best bfloat16 convolution, with no reading."""
+    """How near `predict` comes to what the CPU does on its best direct convolution, in the same precision."""
     import timm
     import torch
     from plain_rate import plain_cnn
     from torch.utils.flop_counter import FlopCounterMode
+
+    from napari_emmil.nets.device import choose_device
 
     def gigaflop(network: torch.nn.Module, images: torch.Tensor) -> float:
         with FlopCounterMode(display=False) as counter:
             network(images)
         return counter.get_total_flops() / 1e9
 
-    layer = torch.nn.Conv2d(256, 256, 3).to(torch.bfloat16, memory_format=torch.channels_last)
-    maps = torch.rand(16, 256, 50, 50).to(torch.bfloat16, memory_format=torch.channels_last)
+    dtype = choose_device("cpu").dtype
+    layer = torch.nn.Conv2d(256, 256, 3).to(dtype, memory_format=torch.channels_last)
+    maps = torch.rand(16, 256, 50, 50).to(dtype, memory_format=torch.channels_last)
     with torch.no_grad():
         peak = gigaflop(layer, maps) / min(seconds(lambda: layer(maps)) for _ in range(30))
     rows = []
@@ -91,7 +94,7 @@ def limit() -> None:
         shares = [f"{rate:.0f} ({rate / rates[0]:.0%})" for rate in rates]
         rows.append([name, f"{cost:.2f}", *shares, f"{alone['reading']:.0f}"])
     header = ["GFLOP a patch", "Most patches/s", "Network alone", "From the file", "Reading alone"]
-    print_table([f"Peak {peak:.0f} GFLOP/s", *header], rows)
+    print_table([f"Peak {peak:.0f} GFLOP/s in {dtype}", *header], rows)
 
 
 def older_cpus() -> None:

@@ -16,6 +16,7 @@ from napari_emmil.cohort.splits import patients_per_class, require_enough_patien
 from napari_emmil.cohort.text import listing, text_key
 from napari_emmil.errors import CohortError
 from napari_emmil.progress import Reporter, silent
+from napari_emmil.slides.patches import too_coarse
 
 RARE_BELOW = 5
 """Patients in a class."""
@@ -30,6 +31,7 @@ def check_cohort(
     options: TableOptions = TableOptions(),  # noqa: B008 (frozen)
     *,
     known_mpp: Callable[[str], float | None] = lambda _: None,
+    needed_mpp: float = math.inf,
     covariates: Sequence[str] = (),
     folds: int | None = None,
     training: bool = True,
@@ -38,8 +40,9 @@ def check_cohort(
 ) -> Cohort:
     """The labelled slides that can be opened. Raises only if the table or its columns cannot be found.
 
-    `known_mpp` gives the scale that the user typed earlier for a slide id. With `folds`, a class with fewer
-    patients is an error. A cohort that is not for `training` may have a single class.
+    `known_mpp` gives the scale that the user typed earlier for a slide id. `needed_mpp` is the model's fine
+    scale. With `folds`, a class with fewer patients is an error. A cohort that is not for `training` may have
+    a single class.
     """
     table = read_label_table(labels, options)
     labelled, problems = label_slides(table, slides, source.list_files(slides))
@@ -55,7 +58,7 @@ def check_cohort(
             entries.append(_entry(slide, probe, slide.match.mpp or known_mpp(probe.slide_id)))
         else:
             problems.append(Problem("error", slide.match.row, probe))
-    problems += [*_scale_problems(entries if source.needs_scale else ()), *_copies(entries)]
+    problems += [*_scale_problems(entries if source.needs_scale else (), needed_mpp), *_copies(entries)]
 
     usable = tuple(entry for entry in entries if entry.label)
     cohort = Cohort(
@@ -84,11 +87,13 @@ def _entry(slide: LabelledSlide, probe: Probe, mpp: float | None) -> Entry:
     )
 
 
-def _scale_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
+def _scale_problems(entries: Sequence[Entry], needed_mpp: float) -> Iterator[Problem]:
     for entry in entries:
         if entry.effective_mpp is None:
             message = f"The scale of {entry.name} is unknown. Give its µm/px in a column named mpp."
             yield Problem("error", entry.row, message)
+        elif fault := too_coarse(entry.name, entry.effective_mpp, needed_mpp):
+            yield Problem("warning", entry.row, fault)  # the files are sound: another --mpp mends it
         elif (
             entry.mpp
             and entry.file_mpp

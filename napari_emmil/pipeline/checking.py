@@ -58,6 +58,7 @@ def checked_cohort(
         slides,
         table,
         known_mpp=lambda identity: recall(identity).mpp,
+        needed_mpp=settings.mpp[0],
         covariates=settings.covariates,
         folds=least_patients,
         training=least_patients is not None,

@@ -46,6 +46,16 @@ def patch_box(grid: Grid, geometry: PatchGeometry, cell: Sequence[int] | Ints, s
     )
 
 
+def too_coarse(name: str, scanned_mpp: float, needed_mpp: float) -> str | None:
+    """Why patches at the needed scale cannot be cut from that scan, if they cannot."""
+    if scanned_mpp <= _COARSEST_SCAN * needed_mpp:
+        return None
+    return (
+        f"{name} was scanned at {scanned_mpp:.3g} µm/px, too coarse for a model that needs "
+        f"{needed_mpp:.3g} µm/px. Scan it at a higher magnification, or train at its scale."
+    )
+
+
 def _span(scale: int) -> int:
     return COARSE_SPAN if scale else 1
 
@@ -56,11 +66,8 @@ class PatchReader:
     def __init__(self, slide: Slide, geometry: PatchGeometry) -> None:
         slide.require_one_scene()
         spacing = slide.require_spacing()
-        if max(spacing) > _COARSEST_SCAN * geometry.mpp[0]:
-            raise SlideError(
-                f"{slide.path} was scanned at {max(spacing):.3g} µm/px, too coarse for a model that needs "
-                f"{geometry.mpp[0]:.3g} µm/px. Scan it at a higher magnification, or train at its scale."
-            )
+        if fault := too_coarse(str(slide.path), max(spacing), geometry.mpp[0]):
+            raise SlideError(fault)
         self.slide, self.geometry = slide, geometry
         self.grid = Grid.covering(slide.width, slide.height, spacing, geometry)
 

@@ -46,6 +46,7 @@ def make_plan(request: Request, earlier: Plan | None, report: Reporter) -> Plan:
             earlier
             and earlier.preview == preview
             and earlier.request.settings.covariates == settings.covariates
+            and earlier.request.settings.mpp == settings.mpp
         )
         cohort = earlier.cohort if earlier and earlier.estimate and same else None
         cohort = cohort or checked_cohort(labels, slides, settings, table, report)

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+import napari_emmil
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.source import Probe, Source
@@ -35,6 +36,12 @@ def test_every_problem_is_reported_at_once_by_row(tmp_path, slides):
         assert cause in problem.message
     with pytest.raises(CohortError, match=r"(?s)t\.csv.*Row 3: .*Row 10: "):
         cohort.require_valid()
+
+
+def test_a_scan_too_coarse_for_the_model_is_named(tmp_path, slides):
+    table = write_text(tmp_path / "t.csv", "slide,label,mpp\na,x,\nb,y,\nbare,y,1\n")
+    assert saying(napari_emmil.check(table, slides), "too coarse") == [("warning", 4)]
+    assert saying(napari_emmil.check(table, slides, mpp=(1, 4)), "too coarse") == []
 
 
 def test_the_scale_is_the_tables_then_the_remembered_then_the_files(tmp_path, slides):
