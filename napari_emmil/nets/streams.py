@@ -16,6 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_STREAMS = 32  # beyond this the threads mostly wait for Python's lock, and memory grows
+_WAIT_SECONDS = 0.25
 _this_stream = threading.local()
 
 
@@ -52,11 +53,14 @@ def one_core() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def run_streams(work: Callable[[T], R], items: Iterable[T], device: Device) -> Generator[R, None, None]:
+def run_streams(
+    work: Callable[[T], R], items: Iterable[T], device: Device, meanwhile: Callable[[], None] = lambda: None
+) -> Generator[R, None, None]:
     """Yield `work(item)` for each item, as they finish.
 
     Items are taken in the caller's thread, and only just before they are needed. When the
-    generator ends or is closed, no `work` is running any more.
+    generator ends or is closed, no `work` is running any more. During a long wait `meanwhile` is called
+    now and then, and may raise to stop the work.
     """
     waiting = iter(items)
     in_flight = 2 * stream_count(device)
@@ -66,7 +70,9 @@ def run_streams(work: Callable[[T], R], items: Iterable[T], device: Device) -> G
             running |= {pool.submit(work, item) for item in islice(waiting, in_flight - len(running))}
             if not running:
                 return
-            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            finished, running = wait(running, _WAIT_SECONDS, FIRST_COMPLETED)
+            if not finished:
+                meanwhile()
             for future in finished:
                 yield future.result()
 

@@ -11,10 +11,10 @@ from napari_emmil.arrays import Floats, Ints, Pixels
 from napari_emmil.nets.augment import augment
 from napari_emmil.nets.batches import PatchNetwork
 from napari_emmil.nets.device import choose_device
-from napari_emmil.nets.streams import run_streams
+from napari_emmil.nets.streams import run_streams, stream_count
 from napari_emmil.pipeline.events import READING_PATCHES, TissueFound
 from napari_emmil.pipeline.networks import EncoderRef, load_networks
-from napari_emmil.pipeline.ordering import Focus, block_order
+from napari_emmil.pipeline.ordering import Focus, block_order, glimpses
 from napari_emmil.pipeline.scoring import Block, SlideTask
 from napari_emmil.progress import Progress, Reporter
 from napari_emmil.slides.patches import PatchReader, split_blocks
@@ -42,31 +42,42 @@ def compute(
         blocks = split_blocks(cells)
         restained = _restained_blocks(task, cells, blocks)
 
-        def score(number: int) -> Block:
-            patches = reader.read(cells[blocks[number]], scales=None if networks else [0])
+        def score(rows: Ints, restained_as: int | None = None) -> Block:
+            patches = reader.read(cells[rows], scales=None if networks else [0])
             quality = screen_patches(patches.pixels[0], task.geometry.mpp[0], task.filters)[patches.index[0]]
             quality[patches.unreadable] = Quality.UNREADABLE
             if task.network is None:
-                return Block(blocks[number], quality, (), (), ())
-            restain = number in restained
-            rng = np.random.default_rng([int(task.slide_id[:8], 16), restained.get(number, 0)])
+                return Block(rows, quality, (), (), ())
+            restain = restained_as is not None
+            rng = np.random.default_rng([int(task.slide_id[:8], 16), restained_as or 0])
             dtype: type[np.floating[Any]] = task.network.dtype
             outputs = [
                 _embed(network, pixels, count if restain else 0, rng)
                 for network, pixels, count in zip(networks, patches.pixels, _RESTAINED_PATCHES, strict=False)
             ]
             vectors, shifts = (tuple(each[i].astype(dtype) for each in outputs) for i in (0, 1))
-            return Block(blocks[number], quality, vectors, patches.index, shifts)
+            return Block(rows, quality, vectors, patches.index, shifts)
 
         done: list[Block] = []
         count = 0
-        with closing(run_streams(score, block_order(tissue.grid, cells, blocks, focus), device)) as scored:
+
+        def report_progress() -> None:
+            report(Progress(READING_PATCHES, count, len(cells)))
+
+        if on_block:
+            early = glimpses(tissue.grid, cells, blocks, focus, stream_count(device))
+            with closing(run_streams(score, early, device, report_progress)) as scored:
+                for block in scored:
+                    on_block(block)
+        order = block_order(tissue.grid, cells, blocks, focus)
+        scored = run_streams(lambda n: score(blocks[n], restained.get(n)), order, device, report_progress)
+        with closing(scored):
             for block in scored:
                 done.append(block)
                 count += len(block.rows)
                 if on_block:
                     on_block(block)
-                report(Progress(READING_PATCHES, count, len(cells)))
+                report_progress()
         header = Header(slide_id=task.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2])
     return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
 

@@ -1,21 +1,34 @@
 """The order in which a slide's blocks are scored, so that a heatmap is useful before it is complete."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
 from napari_emmil.arrays import Ints
-from napari_emmil.slides.geometry import Box, Grid
+from napari_emmil.slides.geometry import COARSE_SPAN, Box, Grid
 from napari_emmil.slides.sampling import spread_order
 
 Focus = Callable[[], Box | None]
 """Says what is on screen now."""
 
 _SPREAD_BLOCKS = 64
+_FEWEST_BLOCKS_FOR_A_GLIMPSE = 4
 
 
 def unfocused() -> None:
     """The focus of work that nobody watches."""
+
+
+def glimpses(grid: Grid, cells: Ints, blocks: list[Ints], focus: Focus, count: int) -> Iterator[Ints]:
+    """A corner of each of the first blocks, to show early: a whole block can take a laptop seconds.
+
+    They are scored again with their blocks, so that the result is the same, and so only a large slide has any.
+    """
+    if focus is not unfocused and len(blocks) >= _FEWEST_BLOCKS_FOR_A_GLIMPSE * count:
+        for number in islice(block_order(grid, cells, blocks, focus), count):
+            groups = cells[blocks[number]] // COARSE_SPAN
+            yield blocks[number][(groups == groups[0]).all(axis=1)]
 
 
 def block_order(grid: Grid, cells: Ints, blocks: list[Ints], focus: Focus) -> Iterator[int]:

@@ -105,3 +105,9 @@ def test_closing_interrupts_a_slow_network_and_waits_for_it():
     results.close()
     assert 0 < len(batches) < len(many)
     assert not any(thread.name.startswith("emmil-stream") for thread in threading.enumerate())
+
+
+def test_a_long_wait_can_be_ended_before_any_result():
+    network = BatchedNetwork(lambda pixels: time.sleep(0.01) or torch.zeros(len(pixels), 1), 1, 1000, FLOAT32)
+    with pytest.raises(ZeroDivisionError):
+        next(run_streams(network, [np.zeros((2000, 1, 1, 3), np.uint8)], FLOAT32, lambda: 1 / 0))

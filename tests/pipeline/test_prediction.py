@@ -12,7 +12,7 @@ from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.pipeline.cases import judge_case
 from napari_emmil.pipeline.events import CellsScored, TissueFound
 from napari_emmil.pipeline.lookup import kept_path
-from napari_emmil.pipeline.ordering import block_order
+from napari_emmil.pipeline.ordering import block_order, glimpses, unfocused
 from napari_emmil.progress import Progress
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box, Grid, Spacing
@@ -102,6 +102,15 @@ def test_the_heatmap_fills_in_to_the_final_one_in_any_order(any_run, tmp_path, f
     unwatched = napari_emmil.analyse(any_run, slide)
     np.testing.assert_array_equal(unwatched.by_scale, watched.by_scale)
     assert unwatched.answer == watched.answer
+
+
+def test_a_watcher_first_gets_a_corner_of_the_block_on_screen():
+    grid, cells = Grid(80, 80, 10, 10, Spacing(1, 1)), np.argwhere(np.ones((80, 80)))
+    blocks, focus = split_blocks(cells), lambda: Box(730, 730, 20, 20)
+    first, _ = glimpses(grid, cells, blocks, focus, 2)
+    assert cells[first].tolist() == [[72, 72], [72, 73], [73, 72], [73, 73]]
+    assert not list(glimpses(grid, cells, blocks, unfocused, 2))
+    assert not list(glimpses(grid, cells, blocks[:3], focus, 2))
 
 
 def test_blocks_come_on_screen_first_then_spread_and_follow_the_view():
