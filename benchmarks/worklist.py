@@ -106,10 +106,11 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
         FIRST_SLIDE: [lambda: tab.step(1)],
         "next slide": each(tab.step, [1] * 20),
     }
-    results = {
-        name: measure(steps, lambda: tab.catalogue.busy or not tab.catalogue.items)
-        for name, steps in phases.items()
-    }
+
+    def busy() -> bool:
+        return tab.catalogue.busy or not tab.catalogue.items or tab.panel.overlays.busy
+
+    results = {name: measure(steps, busy) for name, steps in phases.items()}
     answered = sum(bool(item.finding) for item in tab.catalogue.items.values())
     viewer.close()
     worst = max(result["stall_ms"] for name, result in results.items() if name != FIRST_SLIDE)

@@ -23,7 +23,7 @@ def unfocused() -> None:
 def glimpses(grid: Grid, cells: Ints, blocks: list[Ints], focus: Focus, count: int) -> Iterator[Ints]:
     """A corner of each of the first blocks, to show early: a whole block can take a laptop seconds.
 
-    They are scored again with their blocks, so that the result is the same, and so only a large slide has any.
+    They are scored again with their blocks, which keeps the result the same. A small slide has none.
     """
     if focus is not unfocused and len(blocks) >= _FEWEST_BLOCKS_FOR_A_GLIMPSE * count:
         for number in islice(block_order(grid, cells, blocks, focus), count):

@@ -46,7 +46,7 @@ class Overlays:
         self._drawing = False
         self._filling: object = None
         self._fill = single_shot(_FILL_MILLISECONDS, heatmaps.update)
-        self._tidy = single_shot(1, self._catch_up)
+        self._tidy = single_shot(FRAME_MILLISECONDS, self._catch_up)
         heatmaps.changed.connect(self.draw)
         session.cells_scored.connect(self._on_cells_scored)
         session.events.slide.connect(self._on_slide, priority=4)
@@ -60,6 +60,11 @@ class Overlays:
             session.events[field].connect(self.draw, max_args=0)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.mouse_drag_callbacks.append(self._on_press)
+
+    @property
+    def busy(self) -> bool:
+        """Hidden layers are still being added, filled or removed."""
+        return self._tidy.isActive()
 
     def draw(self) -> None:
         maps, shown = self._heatmaps.maps, self._heatmaps.shown
