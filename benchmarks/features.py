@@ -21,7 +21,7 @@ from napari_emmil.export.formats import FORMATS, export_slide
 from napari_emmil.pipeline.lookup import cached_result_path
 from napari_emmil.pipeline.patch_lists import Source, proposed_in_cohort, proposed_on_slide
 from napari_emmil.progress import silent
-from napari_emmil.settings import Settings
+from napari_emmil.settings import Settings, take_options
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue import find_tissue
 from napari_emmil.store.cache import Cache
@@ -94,7 +94,7 @@ def slide_features(path: Path) -> Iterator[Feature]:
 def cohort_features(table: Path) -> Iterator[Feature]:
     slides = pcam()[1]
     given, thresholds = {"slides": slides, **PCAM_OPTIONS}, {"p1": 70, "p2": 70}
-    form = Request(table, slides, TableOptions(), Settings(**PCAM_OPTIONS))
+    form = Request(table, slides, TableOptions(), take_options(Settings, dict(PCAM_OPTIONS)))
     yield "Check", *every_way(api.check, table, **given)[:2], partial(make_plan, form, None, silent)
     yield "Default train", *every_way(api.train, table, out=OUT, **given)
     run = api.Run(OUT.rename(f"{table.stem}-run"))
