@@ -17,8 +17,8 @@ from napari_emmil.slides.tissue import find_tissue
 from napari_emmil.store.embedded_slides import read_embedded
 from napari_emmil.store.hdf5 import read_layout
 
-# Core-seconds for one 400 px patch, reading included, on a processor with bfloat16.
-_ENCODE, _CNN_SCORE, _CNN_TRAIN = 0.034, 0.018, 0.046
+# Core-seconds for one 400 px patch, reading included: between a processor with bfloat16 and one without.
+_ENCODE, _CNN_SCORE, _CNN_TRAIN = 0.06, 0.032, 0.09
 _COMPACT_COST = 0.3  # of the Table 1 network's, pixel for pixel
 _FIT_SECONDS_PER_LOCATION = 1e-3
 _START_SECONDS = 5

@@ -5,7 +5,7 @@ from qtpy.QtGui import QColor, QImage, QMouseEvent, QPainter, QPen
 
 from napari_emmil.arrays import Pixels
 from napari_emmil.slides.geometry import Box
-from napari_emmil.viewer.controls import ACCENT, ink
+from napari_emmil.viewer.controls import ACCENT
 from napari_emmil.viewer.plots import Plot
 from napari_emmil.viewer.stage import Stage
 
@@ -28,7 +28,7 @@ class Minimap(Plot):
 
     def draw(self, painter: QPainter) -> None:
         painter.drawImage(0, 0, self._picture)
-        painter.setPen(ink(self, 120))
+        painter.setPen(QColor("grey"))  # in any theme, it must stand out from glass
         painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
         view, area = self._stage.visible_box(), self._area
         across, down = self.width() / area.width, self.height() / area.height
