@@ -100,9 +100,12 @@ def limit() -> None:
 def older_cpus() -> None:
     rows = []
     for cap in ("AVX512_CORE", "AVX2"):
+        caps = {"ONEDNN_MAX_CPU_ISA": cap}
+        if cap == "AVX2":  # PyTorch's own kernels too, as on a real such CPU
+            caps["ATEN_CPU_CAPABILITY"] = "avx2"
         for network in NETWORKS:
-            plain = run_json(HERE / "plain_rate.py", NETWORKS[network][1], ONEDNN_MAX_CPU_ISA=cap)
-            ours = one_rate(network, big_slide("small", 15360, 7680), ONEDNN_MAX_CPU_ISA=cap)
+            plain = run_json(HERE / "plain_rate.py", NETWORKS[network][1], **caps)
+            ours = one_rate(network, big_slide("small", 15360, 7680), **caps)
             rows.append([cap, network, f"{plain['patches_per_s']:.0f}", f"{ours:.0f}"])
     print_table(["Instruction cap", "Network", "Plain float32, network alone", "Ours, from the file"], rows)
 

@@ -94,7 +94,7 @@ def _scale_problems(entries: Sequence[Entry], needed_mpp: float) -> Iterator[Pro
             yield Problem("error", entry.row, message)
         elif fault := too_coarse(entry.name, entry.effective_mpp, needed_mpp):
             yield Problem("warning", entry.row, fault)  # the files are sound: another --mpp mends it
-        elif (
+        if (
             entry.mpp
             and entry.file_mpp
             and not math.isclose(entry.mpp, entry.file_mpp, rel_tol=_SCALE_TOLERANCE)

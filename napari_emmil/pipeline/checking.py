@@ -1,5 +1,6 @@
 """Looking at a slide or a cohort without running a network."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.source import SLIDE_FILES
 from napari_emmil.pipeline.stored import source_for, with_recipes_checked
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.settings import Settings, split_options
@@ -58,7 +60,7 @@ def checked_cohort(
         slides,
         table,
         known_mpp=lambda identity: recall(identity).mpp,
-        needed_mpp=settings.mpp[0],
+        needed_mpp=settings.mpp[0] if source is SLIDE_FILES else math.inf,  # features bring their own
         covariates=settings.covariates,
         folds=least_patients,
         training=least_patients is not None,

@@ -31,6 +31,6 @@ class TissueFound(Event):
 @dataclass(frozen=True, eq=False)
 class CellsScored(Event):
     indices: Ints
-    """Rows of `TissueFound.cells`."""
+    """Rows of `TissueFound.cells`. The first few may come again with their whole blocks."""
     probabilities: Floats
     """(len(indices), patch classes)"""

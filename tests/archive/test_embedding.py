@@ -97,6 +97,8 @@ def test_check_sees_what_it_sees_of_the_slides(moved, local):
     found, expected = (napari_emmil.check(local.cohort.labels, each) for each in (moved, local.cohort.slides))
     assert found.to_json()["slides"] == expected.to_json()["slides"]
     assert not found.errors
+    assert "too coarse" in str(expected.problems)  # for the default scale, which features do not use
+    assert "too coarse" not in str(found.problems)
 
 
 @pytest.mark.parametrize(

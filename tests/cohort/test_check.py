@@ -39,8 +39,10 @@ def test_every_problem_is_reported_at_once_by_row(tmp_path, slides):
 
 
 def test_a_scan_too_coarse_for_the_model_is_named(tmp_path, slides):
-    table = write_text(tmp_path / "t.csv", "slide,label,mpp\na,x,\nb,y,\nbare,y,1\n")
-    assert saying(napari_emmil.check(table, slides), "too coarse") == [("warning", 4)]
+    table = write_text(tmp_path / "t.csv", "slide,label,mpp\na,x,\nb,y,1.2\nbare,y,1\n")
+    cohort = napari_emmil.check(table, slides)
+    assert saying(cohort, "too coarse") == [("warning", 3), ("warning", 4)]
+    assert saying(cohort, "not its own 0.5") == [("warning", 3)]
     assert saying(napari_emmil.check(table, slides, mpp=(1, 4)), "too coarse") == []
 
 

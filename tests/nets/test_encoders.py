@@ -13,6 +13,7 @@ from torch import nn
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.encoders import load_encoder
+from napari_emmil.nets.fused import can_fuse_on
 from tests.nets.plain import FLOAT32, patches, relative_error
 from tests.tiny_encoder import TINY_WIDTH, write_tiny_encoder
 
@@ -73,6 +74,8 @@ def test_a_resnet_gives_the_mean_of_every_stage(tmp_path, cpu, architecture):
 
 @pytest.mark.parametrize("architecture", ["resnet18", "resnet26"])
 def test_a_resnet_gives_the_same_with_and_without_winograd(tmp_path, monkeypatch, architecture):
+    if not can_fuse_on(FLOAT32):
+        pytest.skip("oneDNN has no kernels for this CPU")
     write_timm(tmp_path, architecture, {"channels": [64, 32, 32, 32]})
     found = []
     for capability in ("AVX2", "AVX512"):

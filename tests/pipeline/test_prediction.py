@@ -1,4 +1,5 @@
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +11,14 @@ from scipy.special import softmax
 import napari_emmil
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.pipeline.cases import judge_case
-from napari_emmil.pipeline.events import CellsScored, TissueFound
+from napari_emmil.pipeline.events import READING_PATCHES, CellsScored, TissueFound
 from napari_emmil.pipeline.lookup import kept_path
 from napari_emmil.pipeline.ordering import block_order, glimpses, unfocused
 from napari_emmil.progress import Progress
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box, Grid, Spacing
 from napari_emmil.slides.patches import split_blocks
-from napari_emmil.slides.quality import Quality
+from napari_emmil.slides.quality import Quality, screen_patches
 from napari_emmil.slides.synthetic import draw_demo_slide
 from napari_emmil.store.cache import Cache
 from tests.cohorts import PRETRAINED, contents, rows_of
@@ -87,21 +88,43 @@ def test_another_stain_is_unfamiliar_and_keeps_its_prediction(tiny, pretrained_r
     assert not napari_emmil.analyse(pretrained_run, tiny.unseen[1]).answer.unfamiliar
 
 
-def test_the_heatmap_fills_in_to_the_final_one_in_any_order(any_run, tmp_path, fresh_folders):
+def test_the_heatmap_fills_in_to_the_final_one_in_any_order(any_run, tmp_path, fresh_folders, monkeypatch):
+    monkeypatch.setattr("napari_emmil.pipeline.inference.stream_count", lambda _: 2)
     slide, events = draw_demo_slide(tmp_path / "a.tiff", side=16), []
     watched = napari_emmil.analyse(
         any_run, slide, report=events.append, focus=lambda: Box(700, 500, 200, 200)
     )
     (found,) = (event for event in events if isinstance(event, TissueFound))
-    filled = np.full((len(found.cells), 3), np.nan)
-    for event in events:
-        if isinstance(event, CellsScored):
-            filled[event.indices] = event.probabilities
-    np.testing.assert_allclose(filled, watched.probabilities, atol=1e-4)
+    scored = [event for event in events if isinstance(event, CellsScored)]
+    for number, event in enumerate(scored):
+        near = 0.02 if number < 2 else 1e-4  # a glimpse is another batch, which bfloat16 may round otherwise
+        np.testing.assert_allclose(event.probabilities, watched.probabilities[event.indices], atol=near)
+    times_shown = np.bincount(np.concatenate([event.indices for event in scored]), minlength=len(found.cells))
+    assert set(times_shown) == {1, 2}
+    assert (times_shown[np.concatenate([event.indices for event in scored[:2]])] == 2).all()
     Cache().clear()
     unwatched = napari_emmil.analyse(any_run, slide)
     np.testing.assert_array_equal(unwatched.by_scale, watched.by_scale)
     assert unwatched.answer == watched.answer
+
+
+def test_stop_is_heard_before_a_slow_block_is_done(pretrained_run, tiny, fresh_folders, monkeypatch):
+    asked, counts = threading.Event(), []
+
+    def slow_screen(*arguments):
+        asked.wait(30)
+        return screen_patches(*arguments)
+
+    def report(event):
+        if isinstance(event, Progress) and event.stage == READING_PATCHES:
+            counts.append(event.done)
+            asked.set()
+            raise StoppedError("Stopped.")
+
+    monkeypatch.setattr("napari_emmil.pipeline.inference.screen_patches", slow_screen)
+    with pytest.raises(StoppedError):
+        napari_emmil.analyse(pretrained_run, tiny.unseen[0], report=report)
+    assert counts == [0]
 
 
 def test_a_watcher_first_gets_a_corner_of_the_block_on_screen():
