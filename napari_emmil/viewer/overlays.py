@@ -14,7 +14,7 @@ from napari_emmil.slides.geometry import Grid
 from napari_emmil.store.placement import as_drawn
 from napari_emmil.viewer.heatmaps import Heatmaps
 from napari_emmil.viewer.session import Session
-from napari_emmil.viewer.stage import Stage, assign
+from napari_emmil.viewer.stage import Stage, assign, insert_unselected
 from napari_emmil.viewer.timers import FRAME_MILLISECONDS, single_shot
 
 OUTLINE = "Chosen patch"
@@ -145,11 +145,8 @@ class Overlays:
         assign(self.layers[OUTLINE], **where, visible=visible)
 
     def _add(self, name: str, layer: Any, index: int) -> None:
-        layers = self._viewer.layers
-        active = layers.selection.active
         self.layers[name] = layer
-        layers.insert(index, layer)
-        layers.selection.active = active
+        insert_unselected(self._viewer.layers, index, layer)
 
     def _catch_up(self) -> None:
         """Fill one hidden map's layer or remove one unused layer. All at once would stall the window."""

@@ -1,5 +1,6 @@
 """What the tabs of one napari window share, and how they dock as one panel."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,8 @@ PLUGIN = "napari-emmil"
 TABS = ("Slides", "Prediction", "Review", "Thresholds", "Train", "Evaluate")
 """Their order. Each is a widget in napari.yaml."""
 WIDTH = 420
+_SWITCH_SECONDS = 0.001
+"""Painting gives up Python's lock dozens of times, and each time waits this long for a busy thread."""
 
 
 class Panel(QObject):
@@ -37,6 +40,7 @@ class Panel(QObject):
         self._closing = self._closed = False
         self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         self._freezer = Freezer()
+        sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
         self.session = Session(Jobs(self._post))
         self.keys = Keys(window)
         self.stage = Stage(viewer, self.session)

@@ -18,7 +18,7 @@ from napari_emmil.viewer.overlays import OVERLAY_KEY
 from napari_emmil.viewer.review.desk import Desk
 from napari_emmil.viewer.review.latest import Latest
 from napari_emmil.viewer.review.legend import COLOURS
-from napari_emmil.viewer.stage import assign, suits
+from napari_emmil.viewer.stage import assign, insert_unselected, suits
 from napari_emmil.viewer.tab import Tab
 from napari_emmil.viewer.timers import FRAME_MILLISECONDS, single_shot
 
@@ -48,7 +48,6 @@ class Lines:
         layers = self._panel.viewer.layers
         vectors = np.stack([segments[:, 0], segments[:, 1] - segments[:, 0]], axis=1)[..., ::-1]
         if self.layer is None or self.layer not in layers:
-            selected = set(layers.selection)
             self.layer = Vectors(
                 vectors,
                 name=self._name,
@@ -60,8 +59,7 @@ class Lines:
                 **self._panel.stage.placement(),
             )
             self.layer._max_vectors_thumbnail = 32  # napari draws its thumbnail line by line, in Python
-            layers.append(self.layer)
-            layers.selection = selected
+            insert_unselected(layers, len(layers), self.layer)
             self._unveiling.start()
         else:
             self.layer.data = vectors
