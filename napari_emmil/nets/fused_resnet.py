@@ -33,7 +33,7 @@ def can_fuse(network: Any, device: Device) -> bool:
     )
 
 
-def _folded(conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> Any:
+def _folded(conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> FusedConv | WinogradConv:
     """The convolution with its batch normalisation folded in."""
     folded = nn.utils.fuse_conv_bn_eval(conv, norm)
     if dtype == torch.float32 and winograd_pays(conv, shape):

@@ -50,8 +50,9 @@ class WinogradConv:
         self._bias = bias.detach()
         self.shape = [shape[0], len(weight), *shape[2:]]
 
-    def __call__(self, maps: Tensor) -> Tensor:
-        return self._convolve(maps).relu_()
+    def __call__(self, maps: Tensor, activation: str = "relu") -> Tensor:
+        maps = self._convolve(maps)
+        return maps.relu_() if activation == "relu" else maps
 
     def add_to(self, shortcut: Tensor, maps: Tensor) -> Tensor:
         return shortcut.add_(self._convolve(maps)).relu_()

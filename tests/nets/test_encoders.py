@@ -72,11 +72,22 @@ def test_a_resnet_gives_the_mean_of_every_stage(tmp_path, cpu, architecture):
     assert relative_error(encoder(pixels[1:2]), found[1:2]) < TOLERANCE[cpu.dtype] / 10
 
 
-@pytest.mark.parametrize("architecture", ["resnet18", "resnet26"])
-def test_a_resnet_gives_the_same_with_and_without_winograd(tmp_path, monkeypatch, architecture):
+@pytest.mark.parametrize(
+    ("architecture", "declared"),
+    [
+        ("resnet18", {}),
+        ("resnet26", {}),
+        pytest.param(
+            "resnet18",
+            {"channels": [64, 32, 48, 32], "output_stride": 8, "down_kernel_size": 3},
+            id="3x3 shortcut of stride 1",
+        ),
+    ],
+)
+def test_a_resnet_gives_the_same_with_and_without_winograd(tmp_path, monkeypatch, architecture, declared):
     if not can_fuse_on(FLOAT32):
         pytest.skip("oneDNN has no kernels for this CPU")
-    write_timm(tmp_path, architecture, {"channels": [64, 32, 32, 32]})
+    write_timm(tmp_path, architecture, {"channels": [64, 32, 32, 32], **declared})
     found = []
     for capability in ("AVX2", "AVX512"):
         monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
