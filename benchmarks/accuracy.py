@@ -22,8 +22,8 @@ from sklearn.metrics import roc_auc_score
 
 import napari_emmil
 from napari_emmil.mil import projection
+from napari_emmil.model.result import read_summary
 from napari_emmil.nets.augment import scale_stains
-from napari_emmil.store.results import read_summary
 
 sys.path.insert(0, str(tools()))
 from make_cohort import write_slide

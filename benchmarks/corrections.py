@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from napari_emmil.pipeline.analysis import analyse
-from napari_emmil.pipeline.patch_lists import Patch, proposed_in_cohort
-from napari_emmil.pipeline.training import retrain, train
+from napari_emmil.model.run import Run
+from napari_emmil.prediction.analyse import analyse
+from napari_emmil.review.patch_lists import Patch, proposed_in_cohort
 from napari_emmil.slides.geometry import Grid
-from napari_emmil.store.reviews import Kind, Reviews
-from napari_emmil.store.runs import Run
+from napari_emmil.study.reviews import Kind, Reviews
+from napari_emmil.training.train import retrain, train
 
 CORRECTIONS = (25, 50, 100)
 EVERY_PATCH = sys.maxsize

@@ -18,17 +18,17 @@ from workbench import EMMIL, PCAM_OPTIONS, big_slide, flags, measure, pcam, pcam
 import napari_emmil as api
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.export.formats import FORMATS, export_slide
-from napari_emmil.pipeline.lookup import cached_result_path
-from napari_emmil.pipeline.patch_lists import Source, proposed_in_cohort, proposed_on_slide
+from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.progress import silent
+from napari_emmil.review.patch_lists import Source, proposed_in_cohort, proposed_on_slide
 from napari_emmil.settings import Settings, take_options
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.slides.tissue import find_tissue
+from napari_emmil.slides.tissue.find import find_tissue
 from napari_emmil.store.cache import Cache
-from napari_emmil.viewer.jobs import Job, Jobs
-from napari_emmil.viewer.plan import Request, make_plan
-from napari_emmil.viewer.session import Session
-from napari_emmil.viewer.worklist.exporting import Snapshot
+from napari_emmil.viewer.session.jobs import Job, Jobs
+from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.session.training_plan import Request, make_plan
+from napari_emmil.viewer.tabs.prediction.export_snapshot import Snapshot
 
 Work = Callable[[], object] | None
 Feature = tuple[str, Work, Work, Work]
@@ -100,7 +100,7 @@ def cohort_features(table: Path) -> Iterator[Feature]:
     run = api.Run(OUT.rename(f"{table.stem}-run"))
     yield "Open the run", partial(api.Run, run.folder), None, lambda: SESSION.use_run(api.Run(run.folder))
     yield "Propose patches from all slides", None, None, partial(proposed_in_cohort, run, 500)
-    retrain = Job("", "napari_emmil.pipeline.training:retrain", (run, OUT), thresholds)
+    retrain = Job("", "napari_emmil.training.train:retrain", (run, OUT), thresholds)
     yield (
         "Retrain with these thresholds",
         partial(api.retrain, run, OUT, **thresholds),

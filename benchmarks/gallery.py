@@ -21,15 +21,15 @@ from pathlib import Path
 import numpy as np
 from worklist import measure  # it also makes the tests' helpers importable
 
-from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.model.result import write_result
+from napari_emmil.model.run import Run
+from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Grid
-from napari_emmil.slides.quality import Quality
 from napari_emmil.slides.slide import open_slide
+from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.results import write_result
-from napari_emmil.store.reviews import Kind
-from napari_emmil.store.runs import Run
+from napari_emmil.study.reviews import Kind
 from napari_emmil.viewer.app import open_viewer
 from napari_emmil.viewer.panel import panel_of
 from tests.export.planted import make_result, make_run

@@ -26,13 +26,13 @@ from torch import nn
 from napari_emmil.arrays import Ints
 from napari_emmil.mil.bags import Bag, Lesson
 from napari_emmil.nets.device import Device, choose_device
-from napari_emmil.nets.pixel_learner import PixelLearner
-from napari_emmil.nets.trainer import BATCH_SIZE
+from napari_emmil.nets.training.pixel_learner import PixelLearner
+from napari_emmil.nets.training.trainer import BATCH_SIZE
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.patches import PatchReader
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.slides.tissue import find_tissue
+from napari_emmil.slides.tissue.find import find_tissue
 
 GEOMETRY = PatchGeometry(400, (0.5,))
 WITH_MARGIN = 500

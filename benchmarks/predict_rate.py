@@ -11,8 +11,8 @@ import sys
 import tempfile
 import time
 
-from napari_emmil.pipeline.analysis import prepare
-from napari_emmil.pipeline.prediction import predict
+from napari_emmil.prediction.analyse import prepare
+from napari_emmil.prediction.batch import predict
 
 prepare()  # imports what is imported on first use; it loads no network
 with tempfile.TemporaryDirectory() as work:

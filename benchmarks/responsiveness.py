@@ -18,12 +18,12 @@ from qtpy.QtWidgets import QApplication
 from reference import print_table
 from workbench import big_slide, full_size_run, gibibytes, seconds, start
 
+from napari_emmil.model.run import Run
 from napari_emmil.slides.files import slide_id
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.runs import Run
 from napari_emmil.viewer.app import open_viewer
-from napari_emmil.viewer.jobs import Job
 from napari_emmil.viewer.panel import Panel, panel_of
+from napari_emmil.viewer.session.jobs import Job
 
 TICK_MILLISECONDS = 5
 WATCH_SECONDS = 4
@@ -120,7 +120,7 @@ def main() -> None:
 
     arguments = run.training.labels, run.training.slides_folder, Path("stopped").absolute()
     options = {"preset": "paper", "epochs": 100, "overwrite": True}
-    job = Job("Training", "napari_emmil.pipeline.training:train", arguments, options)
+    job = Job("Training", "napari_emmil.training.train:train", arguments, options)
     session.start_training(job)
     wait_until(lambda: not session.training or (job.progress and "training" in job.progress.stage))
     rows.append(["Training", *smoothness(panel, 2), stop(panel, job)])

@@ -12,6 +12,9 @@ import numpy as np
 from reference import print_table
 from workbench import EMMIL, big_slide, full_size_run, measure, seconds, start
 
+from napari_emmil.features.embeddings import Embeddings, Header
+from napari_emmil.features.emmil_files import Origin, write_embedded
+from napari_emmil.features.recipe import Recipe
 from napari_emmil.mil.bags import Bag
 from napari_emmil.mil.em import run_em
 from napari_emmil.mil.heads import HeadLearner
@@ -20,12 +23,9 @@ from napari_emmil.mil.thresholds import Selection
 from napari_emmil.settings import Settings
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Grid, Spacing
-from napari_emmil.slides.quality import Quality
+from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.embedded_slides import Origin, write_embedded
-from napari_emmil.store.embeddings import Embeddings, Header
 from napari_emmil.store.files import digest
-from napari_emmil.store.recipes import Recipe
 
 GRID = Grid(20, 50, 400, 400, Spacing(0.5, 0.5))
 CELLS = np.argwhere(np.ones((GRID.rows, GRID.columns))).astype(np.int32)

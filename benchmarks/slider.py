@@ -19,9 +19,9 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS
+from napari_emmil.model.run import CLASS_SCORES, Run, write_run
 from napari_emmil.slides.geometry import Grid, Spacing
-from napari_emmil.store.runs import CLASS_SCORES, Run, write_run
-from napari_emmil.viewer.maps import REGION
+from napari_emmil.viewer.session.maps import REGION
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.export.planted import make_result, make_run

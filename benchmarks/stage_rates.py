@@ -8,13 +8,13 @@ import sys
 
 from workbench import seconds
 
+from napari_emmil.features.encoders import load_networks
+from napari_emmil.model.run import Run, network_of
 from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.streams import run_streams
-from napari_emmil.pipeline.networks import load_networks, network_of
 from napari_emmil.slides.patches import PatchReader, split_blocks
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.slides.tissue import find_tissue
-from napari_emmil.store.runs import Run
+from napari_emmil.slides.tissue.find import find_tissue
 
 run, device = Run(sys.argv[1]), choose_device("cpu")
 geometry = run.model.geometry

@@ -21,12 +21,12 @@ import numpy as np
 from qtpy.QtCore import QEventLoop, QTimer
 
 from napari_emmil.cohort.cohort import Cohort, Entry
-from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.model.result import write_result
+from napari_emmil.model.run import Run
+from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.results import write_result
-from napari_emmil.store.reviews import Kind, Note, Reviews
-from napari_emmil.store.runs import Run
+from napari_emmil.study.reviews import Kind, Note, Reviews
 from napari_emmil.viewer.app import open_viewer
 from napari_emmil.viewer.panel import panel_of
 

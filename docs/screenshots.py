@@ -20,13 +20,13 @@ from PIL import Image, ImageChops
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QWidget
 
-from napari_emmil.store.reviews import Kind
-from napari_emmil.store.runs import Run
-from napari_emmil.viewer import maps
+from napari_emmil.model.run import Run
+from napari_emmil.study.reviews import Kind
 from napari_emmil.viewer.app import open_viewer
 from napari_emmil.viewer.panel import Panel, panel_of
-from napari_emmil.viewer.review.browser import LEAST
-from napari_emmil.viewer.review.why import WhyThisAnswer
+from napari_emmil.viewer.session import maps
+from napari_emmil.viewer.tabs.prediction.explanation import WhyThisAnswer
+from napari_emmil.viewer.tabs.review.patch_browser import LEAST
 
 IMAGES = Path(__file__).absolute().parent / "images"
 _PATIENCE_SECONDS = 900

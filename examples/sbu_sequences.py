@@ -26,9 +26,9 @@ from napari_emmil.errors import EmmilError
 from napari_emmil.export.plots import figure_bytes, new_figure
 from napari_emmil.mil.bags import Bag
 from napari_emmil.mil.ensemble import Ensemble
-from napari_emmil.mil.fusion import Examples, final_regression, validate
+from napari_emmil.mil.fusion.pooling import smi, vote
+from napari_emmil.mil.fusion.regression_fit import Examples, final_regression, validate
 from napari_emmil.mil.heads import HeadLearner, apply_heads
-from napari_emmil.mil.pooling import smi, vote
 from napari_emmil.mil.projection import fit_projection, project
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.store.files import write_bytes

@@ -4,12 +4,12 @@ contributions:
   commands:
     - {id: napari-emmil.read, title: Open a whole-slide image, python_name: "napari_emmil.viewer.reader:get_reader"}
     - {id: napari-emmil.sample, title: Synthetic demo, python_name: "napari_emmil.viewer.sample:demo_sample"}
-    - {id: napari-emmil.slides, title: Slides, python_name: "napari_emmil.viewer.worklist.tab:SlidesTab"}
-    - {id: napari-emmil.prediction, title: Prediction, python_name: "napari_emmil.viewer.prediction:PredictionTab"}
-    - {id: napari-emmil.review, title: Review, python_name: "napari_emmil.viewer.review.tab:ReviewTab"}
-    - {id: napari-emmil.thresholds, title: Thresholds, python_name: "napari_emmil.viewer.thresholds:ThresholdsTab"}
-    - {id: napari-emmil.train, title: Train, python_name: "napari_emmil.viewer.train:TrainTab"}
-    - {id: napari-emmil.evaluate, title: Evaluate, python_name: "napari_emmil.viewer.evaluate.tab:EvaluateTab"}
+    - {id: napari-emmil.slides, title: Slides, python_name: "napari_emmil.viewer.tabs.slides.tab:SlidesTab"}
+    - {id: napari-emmil.prediction, title: Prediction, python_name: "napari_emmil.viewer.tabs.prediction.tab:PredictionTab"}
+    - {id: napari-emmil.review, title: Review, python_name: "napari_emmil.viewer.tabs.review.tab:ReviewTab"}
+    - {id: napari-emmil.thresholds, title: Thresholds, python_name: "napari_emmil.viewer.tabs.thresholds.tab:ThresholdsTab"}
+    - {id: napari-emmil.train, title: Train, python_name: "napari_emmil.viewer.tabs.train.tab:TrainTab"}
+    - {id: napari-emmil.evaluate, title: Evaluate, python_name: "napari_emmil.viewer.tabs.evaluate.tab:EvaluateTab"}
   readers:
     - command: napari-emmil.read
       accepts_directories: true

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+READING_PATCHES = "Reading patches"
+"""The stage of one slide that takes nearly all of its time."""
+
 
 @dataclass(frozen=True)
 class Event:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_emmil.slides.synthetic import draw_demo_cohort
+import napari_emmil
+from napari_emmil.model.run import Run
+from napari_emmil.slides.synthetic.cohort import DemoCohort, draw_demo_cohort
 
 PAPER = {"preset": "paper", "rounds": 2, "epochs": 1, "inner_folds": 2}
 PRETRAINED = {"p1": 30, "p2": 30, "rounds": 2, "inner_folds": 3}
@@ -30,8 +32,6 @@ class Tiny:
         return {"patch_size": 64, "mpp": (1.0, 4.0), "encoder": str(self.encoder), "device": "cpu", **changed}
 
     def train(self, out, labels=None, **changed):
-        import napari_emmil
-
         return napari_emmil.train(labels or self.labels, self.slides, out, **self.options(**changed))
 
     def arguments(self, out, **changed):
@@ -49,3 +49,27 @@ def rows_of(path):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@dataclass(frozen=True)
+class Local:
+    """A synthetic cohort, trained on and predicted in this process: what every other way must repeat."""
+
+    cohort: DemoCohort
+    encoding: dict
+    training: dict
+    run: Run
+    predicted: Path
+
+    @classmethod
+    def make(cls, folder):
+        from tests.tiny_encoder import write_tiny_encoder
+
+        cohort = draw_demo_cohort(folder, per_class=2, side=10, unseen_side=10)
+        encoder = str(write_tiny_encoder(folder / "encoder"))
+        # Fewer locations than a slide has, so that training on a sample differs from training on the whole.
+        encoding = {"encoder": encoder, "patch_size": cohort.patch_size, "mpp": cohort.mpp, "locations": 24}
+        training = {"p1": 50, "p2": 50, "rounds": 1, "evidence": ["histogram", "tails"]}
+        run = napari_emmil.train(cohort.labels, cohort.slides, folder / "run", **encoding, **training)
+        napari_emmil.predict(run, [cohort.slides, *cohort.unseen], folder / "predicted")
+        return cls(cohort, encoding, training, run, folder / "predicted")

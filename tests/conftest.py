@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.cohorts import PAPER, PRETRAINED, Tiny
+from tests.cohorts import PAPER, PRETRAINED, Local, Tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items):
     """One process takes all the GUI tests, since windows on one display steal each other's focus."""
     for item in items:
         item.add_marker(
-            pytest.mark.xdist_group("gui" if item.path.parent.name == "viewer" else item.path.stem)
+            pytest.mark.xdist_group("gui" if "viewer" in item.path.parts[-3:-1] else item.path.stem)
         )
 
 
@@ -70,3 +70,8 @@ def paper_run(tiny, tmp_path_factory):
 @pytest.fixture(params=["pretrained", "paper"])
 def any_run(request):
     return request.getfixturevalue(f"{request.param}_run")
+
+
+@pytest.fixture(scope="session")
+def local(tmp_path_factory, private_folders):
+    return Local.make(tmp_path_factory.mktemp("local"))

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rich import progress as rich
 from rich.console import Console
 
-from napari_emmil.pipeline.events import RoundFinished
 from napari_emmil.progress import Event, Notice, Progress, Reporter
+from napari_emmil.training.events import RoundFinished
 
 _LOG_SECONDS = 15
 

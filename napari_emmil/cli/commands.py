@@ -13,7 +13,7 @@ _LISTED_SLIDES = 20
 
 
 def demo(no_gui: bool, **arguments: Any) -> int:
-    from napari_emmil.viewer.display import display_problem
+    from napari_emmil.viewer.display_check import display_problem
 
     with progress_bars() as report:
         made = api.demo(report=report, **arguments)
@@ -28,7 +28,7 @@ def demo(no_gui: bool, **arguments: Any) -> int:
 
 
 def view(**arguments: Any) -> int:
-    from napari_emmil.viewer.display import display_problem
+    from napari_emmil.viewer.display_check import display_problem
 
     if problem := display_problem():
         raise EmmilError(problem)
@@ -85,7 +85,7 @@ def train(**arguments: Any) -> int:
 
 
 def predict(**arguments: Any) -> int:
-    from napari_emmil.export.pages import percent
+    from napari_emmil.export.html.pages import percent
 
     with progress_bars() as report:
         predictions = api.predict(report=report, **arguments)
@@ -103,8 +103,8 @@ def predict(**arguments: Any) -> int:
 
 
 def evaluate(**arguments: Any) -> int:
-    from napari_emmil.export.evaluation.wording import summary_lines
-    from napari_emmil.store.evaluations import PAGE
+    from napari_emmil.evaluation.record import PAGE
+    from napari_emmil.evaluation.report.wording import summary_lines
 
     with progress_bars() as report:
         evaluation = api.evaluate(report=report, **arguments)

@@ -10,13 +10,13 @@ from napari_emmil.cohort.cohort import Cohort, Entry, Problem, in_row_order
 from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.cohort.labelling import LabelledSlide, label_slides, read_label_table, unknown_labels
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.probe import SLIDE_FILES, Probe, Source
 from napari_emmil.cohort.shortcuts import best_revealed_class
-from napari_emmil.cohort.source import SLIDE_FILES, Probe, Source
 from napari_emmil.cohort.splits import patients_per_class, require_enough_patients
-from napari_emmil.cohort.text import listing, text_key
 from napari_emmil.errors import CohortError
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.slides.patches import too_coarse
+from napari_emmil.text import listing, text_key
 
 RARE_BELOW = 5
 """Patients in a class."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from napari_emmil.cohort.text import column_key
 from napari_emmil.errors import CohortError
+from napari_emmil.text import column_key
 
 Severity = Literal["error", "warning", "note"]
 

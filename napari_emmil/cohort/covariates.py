@@ -15,8 +15,8 @@ from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.numbers import ambiguous_numbers, is_missing, parse_number
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.table import read_table
-from napari_emmil.cohort.text import spellings, text_key
 from napari_emmil.errors import CohortError
+from napari_emmil.text import spellings, text_key
 
 _MOST_NUMBERED_CATEGORIES = (
     5  # stages 1, 2, 2a, 3 are categories; ages with one ">89" are numbers with a fault

@@ -11,8 +11,8 @@ from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.numbers import SPREADSHEET_ERRORS
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.table import Table, read_table
-from napari_emmil.cohort.text import spellings, text_key
 from napari_emmil.slides.files import distinct_names
+from napari_emmil.text import spellings, text_key
 
 
 @dataclass(frozen=True)

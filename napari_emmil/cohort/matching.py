@@ -11,8 +11,8 @@ from napari_emmil.cohort.cohort import Problem
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.numbers import SPREADSHEET_ERRORS, parse_number
 from napari_emmil.cohort.table import Row, Table, read_table
-from napari_emmil.cohort.text import listing, spellings, text_key
 from napari_emmil.slides.slide import CREDIBLE_MPP
+from napari_emmil.text import listing, spellings, text_key
 
 _MPP_UNIT = re.compile(r"\s*([µμu]m|microns?)(\s*/\s*(px|pixel))?$", re.IGNORECASE)
 _TCGA_PATIENT = re.compile(r"TCGA-[A-Z0-9]{2}-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from napari_emmil.cohort.sheets import StoredNumber
-from napari_emmil.cohort.text import listing, text_key, tidy
 from napari_emmil.slides.files import SLIDE_SUFFIXES
+from napari_emmil.text import listing, text_key, tidy
 
 _Parts = tuple[str, ...]
 _SLIDE_SUFFIX = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, SLIDE_SUFFIXES))})$", re.IGNORECASE)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from napari_emmil.cohort.text import text_key
+from napari_emmil.text import text_key
 
 SPREADSHEET_ERRORS = frozenset(("#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"))
 _MISSING = SPREADSHEET_ERRORS | {

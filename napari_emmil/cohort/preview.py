@@ -12,8 +12,8 @@ from napari_emmil.cohort.labelling import (
     read_label_table,
 )
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.probe import SLIDE_FILES, Source
 from napari_emmil.cohort.sheets import list_sheets
-from napari_emmil.cohort.source import SLIDE_FILES, Source
 from napari_emmil.cohort.table import ROLES, Role
 from napari_emmil.errors import EmmilError
 

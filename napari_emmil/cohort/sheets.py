@@ -11,8 +11,8 @@ import chardet
 import clevercsv
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from napari_emmil.cohort.text import unguard_cell
 from napari_emmil.errors import CohortError
+from napari_emmil.text import unguard_cell
 
 MAX_ROWS = 200_000
 """Rows that are not empty, below the header."""

@@ -7,7 +7,7 @@ import numpy as np
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.numbers import parse_number
-from napari_emmil.cohort.text import text_key
+from napari_emmil.text import text_key
 
 _FEWEST_FOR_THRESHOLD = 3  # patients on each side; fewer often lie at one end by chance
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from napari_emmil.arrays import Ints
 from napari_emmil.cohort.cohort import Cohort
-from napari_emmil.cohort.text import listing, spellings, text_key
 from napari_emmil.errors import CohortError
+from napari_emmil.text import listing, spellings, text_key
 
 
 def patient_folds(labels: Sequence[Hashable], patients: Sequence[str], folds: int, seed: int) -> Ints:

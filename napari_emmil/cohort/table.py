@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.sheets import MAX_HEAD_ROWS, Line, list_sheets, read_lines, require_within_limit
-from napari_emmil.cohort.text import column_key, text_key, tidy
 from napari_emmil.errors import CohortError
+from napari_emmil.text import column_key, text_key, tidy
 
 Role = Literal["slide", "label", "patient", "mpp"]
 _OTHER_NAMES: dict[Role, str] = {

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from napari_emmil.slides.quality import Quality
-from napari_emmil.store.model import Model
-from napari_emmil.store.recipes import IMPORTED
-from napari_emmil.store.results import SlideResult
+from napari_emmil.features.recipe import IMPORTED
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import SlideResult
+from napari_emmil.slides.tissue.quality import Quality
 
 LEFT_OUT = tuple(reason for reason in Quality if reason not in (Quality.GLASS, Quality.TISSUE))
 

@@ -14,11 +14,11 @@ from napari_emmil.export.colours import PROBABILITY_COLORMAP
 from napari_emmil.export.maps import class_of_interest
 from napari_emmil.export.pictures import Picture, scale_bar, tissue_box
 from napari_emmil.export.plots import DPI, figure_bytes, new_figure, plain
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide
 from napari_emmil.store.files import write_bytes
-from napari_emmil.store.model import Model
-from napari_emmil.store.results import SlideResult
 
 _PANEL_INCHES = 3.5
 _LETTERS_PER_INCH = 14

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import get_args
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.model.result import SlideResult
+from napari_emmil.model.run import Run
 from napari_emmil.settings import ExportFormat
 from napari_emmil.slides.slide import Slide
-from napari_emmil.store.results import SlideResult
-from napari_emmil.store.runs import Run
 
 _SUFFIXES = {"geojson": ".geojson", "ome-tiff": ".ome.tif", "html": ".html", "png": ".png"}
 FORMATS = get_args(ExportFormat)
@@ -41,7 +41,7 @@ def export_slide(
     elif slide is None:
         raise EmmilError(f"The format {format} shows the slide, and {name} has only features.")
     elif format == "html":
-        from napari_emmil.export.report import Section, write_report
+        from napari_emmil.export.html.report import Section, write_report
 
         write_report(path, run.model, [Section.of(name, run.model, result, slide)])
     else:

@@ -12,9 +12,9 @@ from napari_emmil.export.areas import has_scale
 from napari_emmil.export.colours import class_colours, rgb
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.regions import merge_cells
+from napari_emmil.model.result import SlideResult
+from napari_emmil.model.run import Run
 from napari_emmil.store.files import write_bytes
-from napari_emmil.store.results import SlideResult
-from napari_emmil.store.runs import Run
 
 _COLON_LOOKALIKE = "\u2236"  # QuPath would read a real colon as "class: subclass"
 _DISCRIMINATIVE, _SLIDE_THRESHOLD_ONLY = "#000000", "#999999"

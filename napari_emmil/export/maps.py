@@ -7,9 +7,9 @@ import numpy as np
 
 from napari_emmil.arrays import Floats, Mask
 from napari_emmil.mil.thresholds import Selection
-from napari_emmil.store.model import Model
-from napari_emmil.store.results import Answer, SlideResult, discriminative
-from napari_emmil.store.runs import Run
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import Answer, SlideResult, discriminative
+from napari_emmil.model.run import Run
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ from PIL import Image
 
 from napari_emmil.arrays import Floats
 from napari_emmil.export.maps import Maps
+from napari_emmil.export.placement import as_drawn
+from napari_emmil.model.result import SlideResult
+from napari_emmil.model.run import Run
 from napari_emmil.store.files import replacing
-from napari_emmil.store.placement import as_drawn
-from napari_emmil.store.results import SlideResult
-from napari_emmil.store.runs import Run
 
 _SMALLEST_SIDE = 64
 

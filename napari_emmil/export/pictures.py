@@ -12,10 +12,10 @@ from PIL import Image
 from napari_emmil.arrays import Floats, Pixels
 from napari_emmil.export.cell_maps import GREY, Ramp, Swatches
 from napari_emmil.export.colours import rgb
+from napari_emmil.export.placement import as_drawn
+from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.slide import Slide
-from napari_emmil.store.placement import as_drawn
-from napari_emmil.store.results import SlideResult
 
 _OPACITY = 0.8
 _MARGIN = 0.03

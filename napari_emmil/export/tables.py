@@ -8,13 +8,13 @@ from typing import TextIO
 
 import numpy as np
 
-from napari_emmil.cohort.text import guard_cell
 from napari_emmil.export.areas import LEFT_OUT, analysed_mm2, has_scale, left_out_mm2
 from napari_emmil.export.maps import Maps
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import SlideResult, Summary
+from napari_emmil.model.run import Run
 from napari_emmil.store.files import replacing
-from napari_emmil.store.model import Model
-from napari_emmil.store.results import SlideResult, Summary
-from napari_emmil.store.runs import Run
+from napari_emmil.text import guard_cell
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

@@ -1,1 +1,1 @@
-"""Runs, results, reviews and caches: versioned, and written atomically."""
+"""Files that are written atomically, locked folders, and the cache."""

@@ -10,8 +10,8 @@ from qtpy.QtCore import QPropertyAnimation, QSize
 from qtpy.QtWidgets import QDialog, QMainWindow
 
 from napari_emmil.arrays import PathLike
+from napari_emmil.model.run import Run
 from napari_emmil.slides.files import expand_slides
-from napari_emmil.store.runs import Run
 from napari_emmil.viewer.panel import PLUGIN, panel_of
 from napari_emmil.viewer.reader import SCANNER_SUFFIXES
 

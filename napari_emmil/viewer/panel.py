@@ -11,17 +11,17 @@ from qtpy.QtCore import QEvent, QObject, Qt, Signal  # type: ignore[attr-defined
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.viewer.garbage import Freezer
-from napari_emmil.viewer.heatmaps import Heatmaps
-from napari_emmil.viewer.jobs import Jobs
-from napari_emmil.viewer.keys import Keys
-from napari_emmil.viewer.microscope import Microscope
-from napari_emmil.viewer.overlays import Overlays
-from napari_emmil.viewer.session import Session
-from napari_emmil.viewer.stage import Stage
+from napari_emmil.viewer.canvas.heatmap_layers import Overlays
+from napari_emmil.viewer.canvas.slide_layer import Stage
+from napari_emmil.viewer.canvas.toolbar import Microscope
+from napari_emmil.viewer.host import Freezer
+from napari_emmil.viewer.session.heatmaps import Heatmaps
+from napari_emmil.viewer.session.jobs import Jobs
+from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.widgets.keys import Keys
 
 if TYPE_CHECKING:
-    from napari_emmil.viewer.tab import Tab
+    from napari_emmil.viewer.tabs.base import Tab
 
 PLUGIN = "napari-emmil"
 TABS = ("Slides", "Prediction", "Review", "Thresholds", "Train", "Evaluate")

@@ -57,7 +57,7 @@ def read_slide(path: str | Path, opened: "Slide | None" = None) -> list[LayerDat
     slide = opened or open_slide(path)
     if slide.spacing is None:
         from napari_emmil.slides.files import slide_id
-        from napari_emmil.store.choices import recall
+        from napari_emmil.study.choices import recall
 
         if mpp := recall(slide_id(slide.path)).mpp:
             slide = open_slide(path, mpp=mpp)

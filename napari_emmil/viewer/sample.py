@@ -5,11 +5,11 @@ from typing import Any
 import napari
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.slides.synthetic import draw_demo_slide
+from napari_emmil.model.run import Run
+from napari_emmil.slides.synthetic.cohort import draw_demo_slide
 from napari_emmil.store.folders import cache_folder
-from napari_emmil.store.runs import Run
-from napari_emmil.viewer.jobs import Job
 from napari_emmil.viewer.reader import LayerData, read_slide
+from napari_emmil.viewer.session.jobs import Job
 
 _SEED = 1000  # none of the demo cohort's
 
@@ -41,6 +41,6 @@ def _train_demo(viewer: napari.Viewer) -> None:
         session.training = None
 
     if session.run is None and session.training is None:
-        call = "napari_emmil.pipeline.demo:demo", (cache_folder() / "sample" / "demo",)
+        call = "napari_emmil.commands.demo:demo", (cache_folder() / "sample" / "demo",)
         session.training = job = Job("Training the demo", *call, on_done=finish, on_error=finish)
         session.jobs.submit(job)

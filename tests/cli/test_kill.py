@@ -16,7 +16,7 @@ from tests.cohorts import PAPER, PRETRAINED, contents
 DIE_AT_CALL = """
 import os, sys
 from napari_emmil.cli.main import main
-import napari_emmil.pipeline.training, napari_emmil.nets.encoders
+import napari_emmil.training.train, napari_emmil.nets.encoders.load
 
 moment, how, calls = int(sys.argv[1]), int(sys.argv[2]), 0
 

@@ -4,7 +4,7 @@ import openpyxl
 
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.source import Probe, Source
+from napari_emmil.cohort.probe import Probe, Source
 from napari_emmil.slides.geometry import Spacing
 
 

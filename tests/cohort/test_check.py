@@ -8,7 +8,7 @@ import pytest
 import napari_emmil
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.source import Probe, Source
+from napari_emmil.cohort.probe import Probe, Source
 from napari_emmil.errors import CohortError, StoppedError
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Spacing

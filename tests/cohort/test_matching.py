@@ -5,7 +5,7 @@ import pytest
 
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import preview_table
-from napari_emmil.cohort.source import Source
+from napari_emmil.cohort.probe import Source
 from tests.cohort.tables import check, labels_of, listed, saying, write_text, write_workbook
 
 FILES = ["a.b.c.svs", "UP.SVS", "x/same.svs", "y/same.svs", "two.svs", "two.tiff", "o.ome.tif"]

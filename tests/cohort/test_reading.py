@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_emmil.cohort import sheets
-from napari_emmil.cohort.text import guard_cell, unguard_cell
 from napari_emmil.errors import CohortError
+from napari_emmil.text import guard_cell, unguard_cell
 from tests.cohort.tables import check, labels_of, saying, write_text, write_workbook
 
 CLEAN = "slide,patient,label,mpp\na.svs,p1,GBM,0.25\nb.svs,p2,LGG,0.5\n"

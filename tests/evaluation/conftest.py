@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from napari_emmil.pipeline.evaluation.evaluating import evaluate
-from napari_emmil.slides.synthetic import draw_demo_cohort
+from napari_emmil.evaluation.evaluate import evaluate
+from napari_emmil.slides.synthetic.cohort import draw_demo_cohort
 from tests.cohorts import rows_of
 from tests.evaluation.cohorts import QUICK, write_rows
 from tests.tiny_encoder import write_tiny_encoder

@@ -8,8 +8,8 @@ from sklearn import metrics as reference
 from napari_emmil import embed, forget, predict, train
 from napari_emmil.cli.main import main
 from napari_emmil.errors import EmmilError, StoppedError, StoreError
+from napari_emmil.evaluation.record import read_evaluation
 from napari_emmil.progress import Progress
-from napari_emmil.store.evaluations import read_evaluation
 from tests.browser import browse
 from tests.cohorts import rows_of
 from tests.evaluation.cohorts import QUICK, figure, write_rows

@@ -6,7 +6,7 @@ import shapely
 from napari_emmil import evaluate, predict, share, train
 from napari_emmil.errors import EmmilError
 from napari_emmil.slides.files import slide_id
-from napari_emmil.store.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note, Reviews
 from tests.cohorts import rows_of
 from tests.evaluation.cohorts import QUICK, figure, write_rows
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import shapely
 
-from napari_emmil.pipeline.evaluation.answers import Fold
+from napari_emmil.evaluation.answers import Fold
 from napari_emmil.slides.files import slide_id
-from napari_emmil.slides.synthetic import draw_demo_cohort, draw_demo_slide
-from napari_emmil.store.reviews import Kind, Note, Reviews
+from napari_emmil.slides.synthetic.cohort import draw_demo_cohort, draw_demo_slide
+from napari_emmil.study.reviews import Kind, Note, Reviews
 from tests.cohorts import rows_of
 
 FROM_THE_DATA = {"p1": None, "p2": None, "evidence": ()}

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from napari_emmil.export.evaluation.wording import VARIANTS
-from napari_emmil.pipeline import inference
-from napari_emmil.pipeline.evaluation.answers import Fold
-from tests.archive.dask_processes import running_cluster
+from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.report.wording import VARIANTS
+from napari_emmil.features import from_pixels as inference
 from tests.cohorts import rows_of
+from tests.workers.dask_processes import running_cluster
 
 NORTH = {"fold_column": "site", "test_folds": 1, "evidence": ["histogram"], "p1": 60, "p2": 60}
 

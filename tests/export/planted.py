@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_emmil.mil.regression import Feature, Regression
+from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS, Selection
+from napari_emmil.model.record import Model, Training, TrainingSlide
+from napari_emmil.model.result import Answer, Inputs, SlideResult, Summary
+from napari_emmil.model.run import CLASS_SCORES, Run, write_run
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, Spacing
-from napari_emmil.slides.quality import Quality
-from napari_emmil.store.model import Model, Training, TrainingSlide
-from napari_emmil.store.results import Answer, Inputs, SlideResult, Summary
-from napari_emmil.store.runs import CLASS_SCORES, Run, write_run
+from napari_emmil.slides.tissue.quality import Quality
 from tests.slide_files import write_slide
 
 CLASSES = ("normal", "tumour")

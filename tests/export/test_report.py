@@ -8,11 +8,11 @@ import shapely
 from PIL import Image
 
 from napari_emmil.export.formats import export_slide
-from napari_emmil.export.model_card import write_model_card
-from napari_emmil.export.pages import percent
-from napari_emmil.export.report import CaseSection, Section, write_report
+from napari_emmil.export.html.model_card import write_model_card
+from napari_emmil.export.html.pages import percent
+from napari_emmil.export.html.report import CaseSection, Section, write_report
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.store.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note, Reviews
 from tests.browser import Page, browse
 from tests.export.planted import AWKWARD, LESION_COLOUR, make_result, make_run, plant
 

@@ -3,10 +3,10 @@ import csv
 import numpy as np
 import pytest
 
-from napari_emmil.cohort.text import unguard_cell
 from napari_emmil.errors import EmmilError
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import slide_row, write_patches, write_table
+from napari_emmil.text import unguard_cell
 from tests.export.planted import AWKWARD, plant
 
 

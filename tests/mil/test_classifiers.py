@@ -3,8 +3,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from napari_emmil.mil.classifiers import fit_forest, fit_logistic, fit_svm
-from napari_emmil.mil.fusion import Examples
+from napari_emmil.mil.fusion.baselines import fit_forest, fit_logistic, fit_svm
+from napari_emmil.mil.fusion.regression_fit import Examples
 
 
 @pytest.mark.parametrize(

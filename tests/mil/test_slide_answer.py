@@ -7,11 +7,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from napari_emmil.mil import evidence
-from napari_emmil.mil.conformal import conformal_thresholds, plausible
-from napari_emmil.mil.fusion import Examples, final_regression, fit_regression, validate
+from napari_emmil.mil.fusion import evidence
+from napari_emmil.mil.fusion.conformal import conformal_thresholds, plausible
+from napari_emmil.mil.fusion.pooling import vote
+from napari_emmil.mil.fusion.regression_fit import Examples, final_regression, fit_regression, validate
 from napari_emmil.mil.novelty import fit_novelty, novelty
-from napari_emmil.mil.pooling import vote
 
 
 def examples_of(labels, folds=5):

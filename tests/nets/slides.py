@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from napari_emmil.mil.bags import Bag, Lesson
-from napari_emmil.nets.pixel_learner import PixelLearner
+from napari_emmil.nets.training.pixel_learner import PixelLearner
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.patches import Patches
 from tests.slide_files import texture

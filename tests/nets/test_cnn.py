@@ -11,8 +11,8 @@ from napari_emmil.errors import StoreError
 from napari_emmil.nets.cnn import build_cnn
 from napari_emmil.nets.device import mixed_precision
 from napari_emmil.nets.layers import LRN_ALPHA, StridedConv, max_pool, normalise_and_pool
-from napari_emmil.nets.pixel_learner import cnn_scorers
 from napari_emmil.nets.streams import run_streams
+from napari_emmil.nets.training.pixel_learner import cnn_scorers
 from napari_emmil.slides.geometry import PatchGeometry
 from tests.nets.plain import FLOAT32, PlainTable1, patches, relative_error
 

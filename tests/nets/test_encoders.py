@@ -12,8 +12,8 @@ from timm.layers import SwiGLUPacked
 from torch import nn
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.encoders import load_encoder
-from napari_emmil.nets.fused import can_fuse_on
+from napari_emmil.nets.backends.onednn import can_fuse_on
+from napari_emmil.nets.encoders.load import load_encoder
 from tests.nets.plain import FLOAT32, patches, relative_error
 from tests.tiny_encoder import TINY_WIDTH, write_tiny_encoder
 

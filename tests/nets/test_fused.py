@@ -6,10 +6,10 @@ import timm
 import torch
 from torch import nn
 
-from napari_emmil.nets.fused import can_fuse_on
-from napari_emmil.nets.fused_resnet import FusedResNet
+from napari_emmil.nets.backends.onednn import can_fuse_on
+from napari_emmil.nets.backends.onednn_resnet import FusedResNet
+from napari_emmil.nets.backends.winograd import WinogradConv
 from napari_emmil.nets.streams import run_streams
-from napari_emmil.nets.winograd import WinogradConv
 from tests.nets.plain import relative_error
 
 

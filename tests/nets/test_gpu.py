@@ -12,9 +12,9 @@ from napari_emmil.errors import EmmilError
 from napari_emmil.nets.batches import BatchedNetwork, BatchLimit
 from napari_emmil.nets.cnn import CompactCnn, build_cnn
 from napari_emmil.nets.device import Device, choose_device
-from napari_emmil.nets.encoders import load_encoder
-from napari_emmil.nets.pixel_learner import cnn_scorers
-from napari_emmil.nets.trainer import Trainer
+from napari_emmil.nets.encoders.load import load_encoder
+from napari_emmil.nets.training.pixel_learner import cnn_scorers
+from napari_emmil.nets.training.trainer import Trainer
 from tests.nets.plain import FLOAT32, patches, relative_error
 from tests.nets.slides import Slides
 from tests.tiny_encoder import TINY_WIDTH, write_tiny_encoder

@@ -10,10 +10,10 @@ import pytest
 import safetensors.torch
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets import encoders
-from napari_emmil.nets.encoders import load_encoder
-from napari_emmil.nets.hub import find_files, full_name
-from napari_emmil.pipeline.pinning import pin_encoder
+from napari_emmil.features.pinning import pin_encoder
+from napari_emmil.nets.encoders import load as encoders
+from napari_emmil.nets.encoders.hub import find_files, full_name
+from napari_emmil.nets.encoders.load import load_encoder
 from napari_emmil.slides.geometry import PatchGeometry
 from tests.nets.plain import FLOAT32, patches, relative_error
 from tests.tiny_encoder import TINY_WIDTH, write_tiny_encoder

@@ -7,9 +7,9 @@ import pytest
 
 from napari_emmil.errors import StoppedError
 from napari_emmil.mil.bags import Lesson
-from napari_emmil.nets import examples as module
-from napari_emmil.nets.examples import Examples
-from napari_emmil.nets.pixel_learner import PixelLearner, cnn_scorers
+from napari_emmil.nets.training import batches as module
+from napari_emmil.nets.training.batches import Examples
+from napari_emmil.nets.training.pixel_learner import PixelLearner, cnn_scorers
 from napari_emmil.slides.patches import PatchReader
 from napari_emmil.slides.slide import open_slide
 from tests.nets.plain import FLOAT32

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from napari_emmil.slides.quality import Quality, screen_patches
-from napari_emmil.slides.synthetic_section import draw_section
+from napari_emmil.slides.synthetic.section import draw_section
+from napari_emmil.slides.tissue.quality import Quality, screen_patches
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ from skimage.measure import label, regionprops
 
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.slides.synthetic import CLASSES, MPP, PATCH_SIZE, draw_demo_cohort, draw_demo_slide
-from napari_emmil.slides.tissue import find_tissue
+from napari_emmil.slides.synthetic.cohort import CLASSES, MPP, PATCH_SIZE, draw_demo_cohort, draw_demo_slide
+from napari_emmil.slides.tissue.find import find_tissue
 
 
 def test_cohort_has_a_table_and_distinct_unseen_slides(tmp_path):

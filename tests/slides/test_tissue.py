@@ -12,12 +12,12 @@ from scipy import ndimage
 from skimage.color import hed_from_rgb, rgb_from_hed
 
 from napari_emmil.errors import NoDiagnosisError, StoppedError
-from napari_emmil.slides import materials, overview
 from napari_emmil.slides.geometry import PatchGeometry
-from napari_emmil.slides.quality import FILTERS, Quality, screen_patches
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.slides.synthetic_section import draw_section
-from napari_emmil.slides.tissue import find_tissue
+from napari_emmil.slides.synthetic.section import draw_section
+from napari_emmil.slides.tissue import materials, overview
+from napari_emmil.slides.tissue.find import find_tissue
+from napari_emmil.slides.tissue.quality import FILTERS, Quality, screen_patches
 from tests.slide_files import texture, write_slide
 
 GEOMETRY = PatchGeometry(400, (0.5, 2.0))

@@ -4,8 +4,8 @@ import pytest
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.choices import recall, remember
 from napari_emmil.store.files import replacing, write_bytes
+from napari_emmil.study.choices import recall, remember
 
 
 def add(cache, slide, age):

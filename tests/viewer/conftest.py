@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from napari_emmil.slides.synthetic import draw_demo_cohort
-from napari_emmil.store.runs import Run
+from napari_emmil.model.run import Run
+from napari_emmil.slides.synthetic.cohort import draw_demo_cohort
 from tests.viewer.gui import raised, require_gui, settle
 
 TRAIN = """
 import sys
 from pathlib import Path
-from napari_emmil.pipeline.analysis import analyse
-from napari_emmil.pipeline.training import train
+from napari_emmil.prediction.analyse import analyse
+from napari_emmil.training.train import train
 from tests.tiny_encoder import write_tiny_encoder
 
 folder = Path(sys.argv[1])
@@ -60,8 +60,8 @@ def panel(window, tmp_path, monkeypatch):
     opacity = window.session.opacity
     window.window.setFocus()
     yield window
-    from napari_emmil.viewer.jobs import Priority
-    from napari_emmil.viewer.maps import PROBABILITY
+    from napari_emmil.viewer.session.jobs import Priority
+    from napari_emmil.viewer.session.maps import PROBABILITY
 
     session = window.session
     session.close_slide()

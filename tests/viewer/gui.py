@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from napari_emmil.viewer.display import display_problem
+from napari_emmil.viewer.display_check import display_problem
 
 raised = []
 """What Qt's slots have raised during the present test."""

@@ -3,7 +3,7 @@
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
-from napari_emmil.store.reviews import Reviews
+from napari_emmil.study.reviews import Reviews
 from tests.viewer.gui import click, settle, wait_for_result, wait_until
 
 

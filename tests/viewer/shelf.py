@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from napari_emmil.cohort.check import check_cohort
-from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.model.result import write_result
+from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Grid, Spacing
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.results import write_result
 from tests.export.planted import CLASSES, make_result, make_run
 from tests.slide_files import texture, write_slide
 

@@ -12,17 +12,17 @@ from scipy.ndimage import binary_erosion
 
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import NoDiagnosisError
+from napari_emmil.features.events import CellsScored, TissueFound
 from napari_emmil.mil.thresholds import Selection
-from napari_emmil.pipeline.events import CellsScored, TissueFound
-from napari_emmil.pipeline.lookup import cached_result_path, portable_result_path
+from napari_emmil.model.record import Trial
+from napari_emmil.model.result import write_result
+from napari_emmil.prediction.kept_results import cached_result_path, portable_result_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box, Grid, Spacing
-from napari_emmil.slides.quality import Quality
+from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.choices import recall
-from napari_emmil.store.model import Trial
-from napari_emmil.store.results import write_result
-from napari_emmil.viewer import maps
+from napari_emmil.study.choices import recall
+from napari_emmil.viewer.session import maps
 from tests.export.planted import AWKWARD, CLASS_THRESHOLD, make_result, make_run, plant
 from tests.slide_files import texture, write_slide
 from tests.viewer.gui import click, press, require_gui, settle, wait_until, words
@@ -38,9 +38,9 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_emmil.viewer.overlays import OUTLINE
+from napari_emmil.viewer.canvas.heatmap_layers import OUTLINE
 from napari_emmil.viewer.panel import TABS
-from napari_emmil.viewer.scale_dialog import ScaleDialog
+from napari_emmil.viewer.widgets.scale_dialog import ScaleDialog
 
 
 @pytest.fixture
@@ -334,7 +334,7 @@ def test_the_sample_shows_a_slide_at_once_and_trains_behind_it(panel, submitted,
     settle()
     assert panel.session.slide.name.startswith("synthetic")
     (job,) = submitted
-    assert job.function == "napari_emmil.pipeline.demo:demo"
+    assert job.function == "napari_emmil.commands.demo:demo"
     assert "A model is being trained" in words(panel.tab("Prediction"))
     assert panel.viewer.help == ""
     job.on_done(

@@ -3,7 +3,7 @@ from tests.viewer.gui import click, require_gui, settle, wait_until, words
 require_gui()
 
 
-from napari_emmil.store.evaluations import read_evaluation
+from napari_emmil.evaluation.record import read_evaluation
 
 
 def click_cell(matrix, row, column):

@@ -21,10 +21,10 @@ from qtpy.QtWidgets import (
     QShortcut,
 )
 
-from napari_emmil.store.runs import Run
-from napari_emmil.viewer.controls import Fold
-from napari_emmil.viewer.keys import SWITCHED_OFF
+from napari_emmil.model.run import Run
 from napari_emmil.viewer.panel import TABS
+from napari_emmil.viewer.widgets.controls import Fold
+from napari_emmil.viewer.widgets.keys import SWITCHED_OFF
 from tests.viewer.reviewing import at_rest
 
 CONTROLS = (QAbstractButton, QAbstractItemView, QAbstractSlider, QAbstractSpinBox, QComboBox, QLineEdit)

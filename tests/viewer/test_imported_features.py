@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from napari_emmil.store.runs import Run
+from napari_emmil.model.run import Run
 from tests.cohorts import rows_of
 from tests.viewer.gui import require_gui, settle, wait_for_result
 
@@ -16,7 +16,7 @@ ELSEWHERE = """
 import os, sys
 from pathlib import Path
 import napari_emmil
-from tests.archive.test_foreign_features import blank_slide, train
+from tests.features.test_foreign_features import blank_slide, train
 
 folder = Path(sys.argv[1])
 os.environ["EMMIL_CACHE"] = str(folder / "another-cache")
@@ -26,7 +26,7 @@ napari_emmil.predict(run, [folder / "features/s1.h5", blank_slide(folder / "s1.s
 
 
 def test_each_patch_is_drawn_where_it_was_cut(panel, tmp_path, pytestconfig):
-    from napari_emmil.viewer.maps import PROBABILITY
+    from napari_emmil.viewer.session.maps import PROBABILITY
 
     subprocess.run([sys.executable, "-c", ELSEWHERE, tmp_path], check=True, cwd=pytestconfig.rootpath)
     session = panel.session

@@ -7,7 +7,7 @@ import pytest
 from napari_emmil.errors import SlideError, StoppedError
 from napari_emmil.progress import Progress
 from napari_emmil.slides.geometry import Box
-from napari_emmil.viewer.jobs import Job, Jobs, Priority
+from napari_emmil.viewer.session.jobs import Job, Jobs, Priority
 
 
 class Bench:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from napari_emmil.viewer import maps
+from napari_emmil.viewer.session import maps
 from tests.viewer.gui import require_gui, wait_for_result
 
 # Each has a cache of its own, or the second would only read what the first has kept.

@@ -8,8 +8,8 @@ from npe2 import PluginManager, PluginManifest
 
 from napari_emmil.errors import SlideError
 from napari_emmil.slides.files import SLIDE_SUFFIXES, slide_id
-from napari_emmil.store.choices import remember
-from napari_emmil.viewer import display
+from napari_emmil.study.choices import remember
+from napari_emmil.viewer import display_check as display
 from napari_emmil.viewer.reader import get_reader
 from tests.slide_files import texture, write_slide
 from tests.viewer.gui import require_gui
@@ -84,7 +84,7 @@ def test_the_manifest_claims_every_slide_suffix():
 
 
 def test_importing_the_reader_loads_nothing_heavy():
-    script = "import sys, napari_emmil.viewer.reader, napari_emmil.viewer.display; print(*sys.modules)"
+    script = "import sys, napari_emmil.viewer.reader, napari_emmil.viewer.display_check; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "sklearn", "pandas", "dask", "qtpy", "openslide"} & set(loaded.split())
 

@@ -7,15 +7,15 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 
 from napari_emmil.cohort.covariates import Covariate
-from napari_emmil.mil.regression import Feature
-from napari_emmil.pipeline.comparison import compare_runs
-from napari_emmil.pipeline.explanation import cell_log_odds, explain, telling_regions
-from napari_emmil.pipeline.lookup import kept_path
-from napari_emmil.pipeline.patch_lists import proposed_in_cohort, similar_in_cohort
+from napari_emmil.mil.fusion.regression import Feature
+from napari_emmil.model.explanation import cell_log_odds, explain, telling_regions
+from napari_emmil.model.result import read_result
+from napari_emmil.model.run import Run, write_run
+from napari_emmil.prediction.kept_results import kept_path
+from napari_emmil.review.compare_runs import compare_runs
+from napari_emmil.review.patch_lists import proposed_in_cohort, similar_in_cohort
 from napari_emmil.slides.files import slide_id
-from napari_emmil.store.results import read_result
-from napari_emmil.store.reviews import Kind, Reviews
-from napari_emmil.store.runs import Run, write_run
+from napari_emmil.study.reviews import Kind, Reviews
 
 
 @pytest.fixture(autouse=True)

@@ -14,12 +14,12 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
+from napari_emmil.model.run import Run
 from napari_emmil.settings import Settings
-from napari_emmil.store.reviews import Kind
-from napari_emmil.store.runs import Run
-from napari_emmil.viewer.exports import ExportButton
-from napari_emmil.viewer.review import browser
-from napari_emmil.viewer.review.changes import CHANGED
+from napari_emmil.study.reviews import Kind
+from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
+from napari_emmil.viewer.tabs.review import patch_browser as browser
+from napari_emmil.viewer.tabs.review.changes import CHANGED
 from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, replace_workers, saved
 
 
@@ -103,7 +103,7 @@ KILLED = """
 import os, sys
 from pathlib import Path
 from napari.settings import get_settings
-from napari_emmil.store.runs import Run
+from napari_emmil.model.run import Run
 from napari_emmil.viewer.app import open_viewer
 from napari_emmil.viewer.panel import panel_of
 from tests.viewer.gui import press

@@ -13,14 +13,14 @@ from qtpy.QtGui import QColor, QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QInputDialog, QLabel
 
-from napari_emmil.pipeline.patch_lists import similar_in_cohort
+from napari_emmil.review.patch_lists import similar_in_cohort
 from napari_emmil.slides.files import slide_id
-from napari_emmil.slides.quality import Quality
-from napari_emmil.store.reviews import Kind, Note, Reviews
-from napari_emmil.viewer.review import browser
-from napari_emmil.viewer.review.marking import NEW_CLASS
-from napari_emmil.viewer.review.overlay import MARKS
-from napari_emmil.viewer.review.why import INFLUENCE, WhyThisAnswer
+from napari_emmil.slides.tissue.quality import Quality
+from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.viewer.canvas.mark_layers import MARKS
+from napari_emmil.viewer.tabs.prediction.explanation import INFLUENCE, WhyThisAnswer
+from napari_emmil.viewer.tabs.review import patch_browser as browser
+from napari_emmil.viewer.tabs.review.marking import NEW_CLASS
 from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, replace_workers, saved
 
 

@@ -17,8 +17,8 @@ from napari_emmil.cohort.check import check_cohort
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.slides.files import slide_id
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.typed import Typed, recall_typed
-from napari_emmil.viewer.exports import ExportButton
+from napari_emmil.study.typed import Typed, recall_typed
+from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
 from tests.browser import Page
 from tests.viewer.shelf import stock
 

@@ -6,14 +6,14 @@ import pytest
 from napari_emmil.cli.parser import build_parser
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import StoppedError
-from napari_emmil.pipeline.checking import check
-from napari_emmil.pipeline.estimate import estimate
-from napari_emmil.pipeline.stored import settings_for
+from napari_emmil.features.sources import settings_for
 from napari_emmil.settings import Settings, take_options
-from napari_emmil.viewer.command import training_command
-from napari_emmil.viewer.outputs import free_folder, suggest_output
-from tests.archive.test_foreign_features import ALIGNED, write_cohort
+from napari_emmil.training.cost import estimate
+from napari_emmil.training.prepare import check
+from napari_emmil.viewer.session.outputs import free_folder, suggest_output
+from napari_emmil.viewer.tabs.train.command_line import training_command
 from tests.export.planted import make_run
+from tests.features.test_foreign_features import ALIGNED, write_cohort
 from tests.slide_files import texture, write_slide
 from tests.viewer.gui import click, wait_until, words
 

@@ -8,18 +8,18 @@ import pytest
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.errors import EmmilError, NoDiagnosisError
 from napari_emmil.export.tables import write_table
-from napari_emmil.pipeline.lookup import cached_result_path
+from napari_emmil.model.result import write_result
+from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.slides.files import find_slides
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.results import write_result
-from napari_emmil.store.reviews import Kind, Note, Reviews
-from napari_emmil.store.typed import Typed, forget_typed, recall_typed
-from napari_emmil.viewer import jobs
-from napari_emmil.viewer.session import Session
-from napari_emmil.viewer.worklist.arrangement import FILTERS, ORDERS, Heading
-from napari_emmil.viewer.worklist.backlog import Backlog
-from napari_emmil.viewer.worklist.label_table import gather_labels
-from napari_emmil.viewer.worklist.model import Worklist
+from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.typed import Typed, forget_typed, recall_typed
+from napari_emmil.viewer.session import jobs
+from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.session.worklist.analysis_queue import Backlog
+from napari_emmil.viewer.session.worklist.label_table import gather_labels
+from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS, Heading
+from napari_emmil.viewer.session.worklist.worklist import Worklist
 from tests.export.planted import make_run
 from tests.slide_files import texture, write_slide
 from tests.viewer.shelf import made_up_result, stock

@@ -1,0 +1,178 @@
+"""Only the encoder's work, into a folder from which another computer trains and predicts."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from napari_emmil.arrays import PathLike
+from napari_emmil.cohort.covariates import read_slide_columns
+from napari_emmil.cohort.options import TableOptions
+from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
+from napari_emmil.features.emmil_files import SUFFIX, Origin, read_embedded, read_origin, write_embedded
+from napari_emmil.features.encoders import ENCODER_FOLDER, EncoderRef
+from napari_emmil.features.extract import SlideTask, embed_slide
+from napari_emmil.features.pinning import pin_encoder
+from napari_emmil.features.recipe import Recipe
+from napari_emmil.features.sources import find_stored, is_embedded
+from napari_emmil.nets.device import choose_device
+from napari_emmil.prediction.subjects import listed, none_found
+from napari_emmil.progress import Notice, Progress, Reporter, silent
+from napari_emmil.settings import PredictOptions, Settings, split_options, take_options
+from napari_emmil.slides.files import distinct_names, expand_slides, slide_id
+from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.slides.slide import open_slide
+from napari_emmil.slides.tissue.quality import Quality
+from napari_emmil.store.files import digest, writing
+from napari_emmil.study.choices import recall
+from napari_emmil.study.ledger import note_output
+from napari_emmil.study.scales import scale_for
+from napari_emmil.training.train import copy_encoder
+from napari_emmil.workers.map_slides import map_slides, require_shared
+
+_OPTIONS = {"encoder", "patch_size", "mpp", "keep", "locations", "slide_mpp", "table"}
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """One slide of a batch."""
+
+    slide: str
+    path: Path | None
+    """Its file in the folder; None if it failed."""
+    note: str = ""
+    """Why it failed, or why it holds nothing to judge."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    task: SlideTask
+    recipe: Recipe
+    out: Path
+
+
+def embed(
+    slides: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    shard: str | None = None,
+    device: str = "auto",
+    scheduler: str | None = None,
+    report: Reporter = silent,
+    **options: Any,
+) -> list[Embedded]:
+    """Write one file for each slide to `out`. A slide that fails is skipped, and the same call resumes.
+
+    `shard`, as in "3/16", takes every 16th slide. `options` are encoder, patch_size, mpp, keep and locations
+    of `Settings`, slide_mpp and table of `PredictOptions`, and the `TableOptions`.
+    """
+    out, part = Path(out).absolute(), _parse_shard(shard)
+    if unknown := set(options) - _OPTIONS - set(TableOptions.model_fields):
+        raise EmmilError(f"embed has no option {', '.join(sorted(unknown))}. Give it when you train.")
+    settings = take_options(Settings, options)
+    chosen, table_options = split_options(options, PredictOptions, TableOptions)
+    paths = expand_slides(listed(slides))
+    if not paths:
+        raise none_found(slides)
+    rows = read_slide_columns(chosen.table, paths, table_options) if chosen.table else [None] * len(paths)
+    # Named and sorted before they are shared out, so that every shard agrees on both.
+    ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
+
+    geometry = PatchGeometry(settings.patch_size, settings.mpp)
+    hardware = choose_device("cpu" if scheduler else device)
+    if scheduler is None:
+        report(Notice(f"Device: {hardware.description}."))
+    encoder = pin_encoder(settings.encoder, geometry, hardware)
+    recipe = Recipe.of(settings, encoder.name, encoder.checksum)
+    _prepare(out, recipe, encoder)
+
+    outcomes: dict[str, str | SlideError] = {}
+    jobs = []
+    for done, (name, path, row) in enumerate(ours, start=1):
+        try:
+            identity = slide_id(path)
+            mpp = scale_for(path, identity, row.mpp if row else None, chosen.slide_mpp)
+            task = SlideTask.of(path, identity, mpp, recall(identity).plane, settings, encoder, device)
+            jobs.append(_Job(name, replace(task, portable=True), recipe, out))
+        except SlideError as error:
+            outcomes[name] = error
+        report(Progress("Checking slides", done, len(ours)))
+    for index, outcome in map_slides(_embed, jobs, "Embedding", scheduler, report):
+        outcomes[jobs[index].name] = outcome
+
+    embedded = []
+    for name, outcome in sorted(outcomes.items()):
+        failed = isinstance(outcome, SlideError)
+        if outcome:
+            report(Notice(f"{'Failed' if failed else 'Nothing to judge'}: {outcome}"))
+        embedded.append(Embedded(name, None if failed else out / (name + SUFFIX), str(outcome)))
+    return embedded
+
+
+def _parse_shard(shard: str | None) -> slice:
+    """Job arrays count from 0 or from 1, so N/N is 0/N."""
+    if shard is None:
+        return slice(None)
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", str(shard))
+    number, count = map(int, match.groups()) if match else (0, 0)
+    if not count or number > count:
+        raise EmmilError(f"--shard is {shard!r}. Write I/N, as in 3/16, with I from 1 to N or 0 to N − 1.")
+    return slice(number % count, None, count)
+
+
+def _prepare(out: Path, recipe: Recipe, encoder: EncoderRef) -> None:
+    for path in filter(is_embedded, find_stored(out)):
+        with suppress(SlideError):
+            if differences := read_origin(path).recipe.differences(recipe):
+                raise EmmilError(f"{out} holds slides embedded with {differences}. Choose another --out.")
+            break
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+    note_output(out)
+    if encoder.folder:
+        copy_encoder(encoder.folder, out / ENCODER_FOLDER)
+
+
+def _embed(job: _Job, report: Reporter) -> str:
+    """Returns why the slide holds nothing to judge, if that is so."""
+    require_shared(job.out)
+    task, target = job.task, job.out / (job.name + SUFFIX)
+    with open_slide(task.path, mpp=task.mpp, plane=task.plane) as slide:
+        origin = Origin(
+            slide_id=task.slide_id,
+            place=digest(str(task.path.resolve())),
+            depth=job.name.count("/"),
+            scanner=slide.scanner,
+            spacing=slide.require_spacing(),
+            mpp=task.mpp,
+            plane=task.plane,
+            recipe=job.recipe,
+            locations=task.sample,
+        )
+    try:
+        if not _is_done(target, origin):
+            write_embedded(target, origin, embed_slide(task, report))
+    except NoDiagnosisError as error:
+        reason = str(error).replace(str(task.path), job.name)
+        write_embedded(target, origin, reason)
+        return reason
+    return ""
+
+
+def _is_done(target: Path, origin: Origin) -> bool:
+    """Not if it is damaged, or has gaps: a drive may have come back."""
+    try:
+        earlier = read_origin(target)
+    except SlideError:
+        return False
+    if earlier.slide_id != origin.slide_id and earlier.place != origin.place:
+        raise SlideError(
+            f"{target} holds another slide of that name. Delete it, or embed this one into another folder."
+        )
+    with suppress(SlideError):
+        alike = earlier.model_copy(update={"place": origin.place}) == origin
+        return alike and Quality.UNREADABLE not in read_embedded(target).quality
+    return False

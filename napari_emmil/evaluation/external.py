@@ -1,0 +1,103 @@
+"""A frozen run on another cohort. Nothing is fitted."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from napari_emmil.cohort.cohort import Cohort
+from napari_emmil.errors import CohortError, EmmilError, SlideError
+from napari_emmil.evaluation.answers import Fold
+from napari_emmil.export.tables import slide_row
+from napari_emmil.model.run import Run
+from napari_emmil.prediction.analyse import Request, load_run, make_request, serve
+from napari_emmil.prediction.batch import Prediction, unanswered
+from napari_emmil.progress import Reporter
+from napari_emmil.settings import EvaluateOptions, Settings
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.text import listing, text_key
+from napari_emmil.workers.map_slides import map_slides
+
+OVERLAP = "overlap"
+NO_OVERLAP, SAME_SLIDE, SAME_PATIENT = "none", "same slide", "same patient id"
+
+
+def require_no_training(run: Run, options: EvaluateOptions, settings: Settings) -> None:
+    """Refuse an option that would be ignored. One that repeats the run's own setting is harmless."""
+    own = run.model.settings.model_dump() | vars(run.model.selection)
+    names = [name for name in options.model_dump(exclude_defaults=True) if name not in ("by", "score_as")]
+    names += [
+        name
+        for name in sorted(settings.model_fields_set - {"seed", "corrections"})
+        if getattr(settings, name) != own[name]
+    ]
+    if "encoder" in names and encoder_folder(settings):
+        names.remove("encoder")
+    if names:
+        given = ", ".join(f"--{name.replace('_', '-')}" for name in names)
+        raise EmmilError(f"--run tests {run.folder} as it is and trains nothing, so leave out {given}.")
+
+
+def encoder_folder(settings: Settings) -> Path | None:
+    """As for `predict`, --encoder can supply the run's encoder where it cannot be downloaded."""
+    folder = Path(settings.encoder)
+    return folder.absolute() if "encoder" in settings.model_fields_set and folder.is_dir() else None
+
+
+def overlap(run: Run, cohort: Cohort) -> tuple[dict[str, str], list[str]]:
+    """What each slide, by its id, shares with the run's training data; and warnings that name it."""
+    if run.training is None:
+        return {}, ["This run is a shared copy, which names no training slide, so overlap cannot be checked."]
+    trained = {text_key(slide.patient) for slide in run.training.slides}
+    same = [entry for entry in cohort.entries if run.training_slide(entry.slide_id)]
+    # A patient who has one slide in common is the same patient, whatever each table calls them.
+    known = {e.patient for e in cohort.entries if text_key(e.patient) in trained} | {e.patient for e in same}
+    kinds = {e.slide_id: SAME_PATIENT if e.patient in known else NO_OVERLAP for e in cohort.entries}
+    kinds |= {entry.slide_id: SAME_SLIDE for entry in same}
+    others = sorted({entry.patient for entry in cohort.entries if kinds[entry.slide_id] == SAME_PATIENT})
+    found = {
+        "slides that the run was trained on": [e.name for e in same],
+        "other slides of its patients": others,
+    }
+    return kinds, [
+        f"Overlap with the training data flatters these figures. The cohort has {what} ({len(names)}): "
+        f"{listing(names)}. '{OVERLAP}' in slides.csv marks each; the rest are scored apart too."
+        for what, names in found.items()
+        if names
+    ]
+
+
+def judge_with_run(
+    run: Run, cohort: Cohort, settings: Settings, device: str, scheduler: str | None, report: Reporter
+) -> Fold:
+    encoder = encoder_folder(settings)
+    load_run(run.folder, run.model.id, encoder)
+    cells = {each.name: cohort.column(each.name) for each in run.model.covariates}
+    for each in run.model.covariates:
+        if faults := each.faults(cells[each.name]):
+            raise CohortError(f"Row {cohort.entries[min(faults)].row}: {faults[min(faults)]}")
+    jobs = []
+    for row, entry in enumerate(cohort.entries):
+        known = {name: column[row] for name, column in cells.items()}
+        request = make_request(
+            run, entry.path, device=device, mpp=entry.mpp, covariates=known, encoder_folder=encoder
+        )
+        if not settings.corrections:
+            request = replace(
+                request,
+                corrections=Corrections(),
+                inputs=request.inputs.model_copy(update={"exclusions": ""}),
+            )
+        jobs.append((entry.name, request))
+    predictions = {}
+    for index, outcome in map_slides(_judge, jobs, "Testing", scheduler, report):
+        entry = cohort.entries[index]
+        if isinstance(outcome, SlideError):
+            outcome = unanswered(entry.name, entry.path, run.model, outcome)
+        predictions[entry.slide_id] = outcome
+    return Fold(name="", model=run.model, predictions=predictions, variants={})
+
+
+def _judge(job: tuple[str, Request], report: Reporter) -> Prediction:
+    name, request = job
+    result = serve(request, report)
+    run, *_ = load_run(request.run, request.run_id, request.encoder_folder)
+    return Prediction(name, result.summary, slide_row(name, run.model, result), failed=False)

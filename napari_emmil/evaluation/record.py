@@ -1,0 +1,143 @@
+"""What an evaluation found (evaluation.json). Its tables, its page and the viewer all show this."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import ValidationError
+
+from napari_emmil.errors import StoreError
+from napari_emmil.store.records import HexId, Record
+
+RECORD = "evaluation.json"
+PAGE = "evaluation.html"
+FOLDS_FOLDER = "evaluation-folds"
+"""It holds each finished fold's answers, and marks the files beside it as an evaluation's own."""
+
+
+class Estimate(NamedTuple):
+    """A value, and the ends of its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+Figures = dict[str, Estimate]
+"""By the name of the measure. One that is undefined, such as the AUROC of one class, is absent."""
+
+
+class TestedSlide(Record):
+    name: str
+    path: Path
+    slide_id: HexId
+    note: str
+    """Why it has no answer, or what else the reader should know."""
+    failed: bool
+    """True if it could not be analysed. A blank slide has no answer, but has not failed."""
+
+
+class Item(Record):
+    """One slide, or one patient. Classes are places in `Scoring.classes`."""
+
+    name: str
+    slides: tuple[int, ...]
+    """Places in `Evaluation.slides`."""
+    label: int
+    probabilities: tuple[float, ...] | None
+    """None where there is no answer."""
+
+    @property
+    def prediction(self) -> int | None:
+        return self.probabilities.index(max(self.probabilities)) if self.probabilities else None
+
+
+class Group(Record):
+    """The items that have one value in one column. Both are empty for the group of all the items."""
+
+    column: str
+    value: str
+    count: int
+    unanswered: int
+    """Those of `count` that are in no figure."""
+    figures: Figures
+    by_class: dict[str, Figures]
+
+
+class Variant(Record):
+    name: str
+    figures: Figures
+    differences: Figures
+    """Its figures less those of the evaluated model, paired on the same resampled patients."""
+
+
+class Scoring(Record):
+    """The answers, counted by slide or by patient, with the classes as trained or merged."""
+
+    level: Literal["slide", "patient"]
+    merged: bool
+    classes: tuple[str, ...]
+    items: tuple[Item, ...]
+    groups: tuple[Group, ...]
+    """The first has all the items."""
+    variants: tuple[Variant, ...]
+    roc: dict[str, tuple[tuple[float, float], ...]]
+    """By class, points of 1 − specificity and sensitivity."""
+    reliability: tuple[tuple[float, float, int], ...]
+    """Mean confidence, accuracy and count, by range of confidence."""
+
+    @property
+    def title(self) -> str:
+        return f"By {self.level}" + ", classes merged" * self.merged
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Of `confusion`."""
+        return self.classes + ("no answer",) * bool(self.groups[0].unanswered)
+
+    @property
+    def confusion(self) -> list[list[list[Item]]]:
+        """The items by label, then by prediction."""
+        cells: list[list[list[Item]]] = [[[] for _ in self.columns] for _ in self.classes]
+        for item in self.items:
+            cells[item.label][-1 if item.prediction is None else item.prediction].append(item)
+        return cells
+
+
+class Evaluation(Record):
+    version: Literal[1] = 1
+    request: str
+    """A digest of all that the answers depend on, by which the same command finds its finished folds."""
+    protocol: str
+    """How the slides were tested, in a sentence."""
+    facts: dict[str, str]
+    warnings: tuple[str, ...]
+    """The gravest first."""
+    slides: tuple[TestedSlide, ...]
+    scorings: tuple[Scoring, ...]
+
+    @property
+    def distinct_scorings(self) -> list[Scoring]:
+        """Without those by patient, if every patient has one slide."""
+        return [each for each in self.scorings if each.level == "slide" or len(each.items) < len(self.slides)]
+
+
+def files_about(folder: Path, slide_ids: Collection[str]) -> list[Path]:
+    """An evaluation's files, other than its tables, that name any of these slides. The page goes first."""
+    paths = filter(Path.is_file, (folder / RECORD, *folder.glob(f"{FOLDS_FOLDER}/*.json")))
+    found = [path for path in paths if any(f'"{each}"'.encode() in path.read_bytes() for each in slide_ids)]
+    return [folder / PAGE, *found] if folder / RECORD in found else found
+
+
+def read_evaluation(folder: Path) -> Evaluation:
+    try:
+        return Evaluation.model_validate_json((folder / RECORD).read_bytes())
+    except OSError:
+        raise StoreError(
+            f"{folder} is not a finished evaluation: it has no {RECORD}. Choose the folder that evaluate "
+            "wrote; if that was interrupted, repeat its command to finish it."
+        ) from None
+    except ValidationError:
+        raise StoreError(
+            f"{folder / RECORD} is damaged or from a newer napari-emmil. Evaluate again."
+        ) from None

@@ -1,0 +1,83 @@
+"""Writing an evaluation's folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from napari_emmil.evaluation.record import PAGE, RECORD, Evaluation, Scoring
+from napari_emmil.evaluation.report import wording
+from napari_emmil.evaluation.report.plots import PLOTS, plot_svg
+from napari_emmil.export.html.pages import data_uri, write_page
+from napari_emmil.export.tables import write_table
+from napari_emmil.store.files import remove, write_bytes
+
+Row = Mapping[str, object]
+
+_SUFFIXES = {
+    ("slide", False): "",
+    ("patient", False): "-patients",
+    ("slide", True): "-merged",
+    ("patient", True): "-patients-merged",
+}
+FILES = (
+    RECORD,
+    PAGE,
+    *(f"{name}.csv" for name in ("slides", "cases", "metrics", "confusion", "comparison")),
+    *(f"{kind}{suffix}.svg" for kind in PLOTS for suffix in _SUFFIXES.values()),
+)
+"""Every file that an evaluation may write."""
+
+
+def write_evaluation(folder: Path, evaluation: Evaluation, answers: Mapping[str, Sequence[Row]]) -> None:
+    """`answers` are further tables, by file name. The record comes last, and marks the folder whole."""
+    tables = dict(answers)
+    for name, rows in (("metrics", _metrics), ("confusion", _confusion), ("comparison", _comparison)):
+        if found := [_which(each) | row for each in evaluation.scorings for row in rows(each)]:
+            tables[f"{name}.csv"] = found
+    plots: dict[str, bytes] = {}
+    sections = []
+    for scoring in evaluation.distinct_scorings:
+        drawn = {kind: plot_svg(kind, scoring) for kind in PLOTS}
+        plots |= {f"{kind}{_SUFFIXES[scoring.level, scoring.merged]}.svg": svg for kind, svg in drawn.items()}
+        sections.append((scoring, {kind: data_uri(svg, "svg+xml") for kind, svg in drawn.items()}))
+
+    remove(folder / name for name in FILES if name not in (*tables, *plots))
+    for name, table in tables.items():
+        write_table(folder / name, table)
+    for name, svg in plots.items():
+        write_bytes(folder / name, svg)
+    values = {"evaluation": evaluation, "sections": sections, "words": wording}
+    write_page(folder / PAGE, "evaluation.html", title="Evaluation", **values)
+    write_bytes(folder / RECORD, evaluation.model_dump_json().encode())
+
+
+def _which(scoring: Scoring) -> dict[str, object]:
+    return {"level": scoring.level, "classes": "merged" if scoring.merged else "as trained"}
+
+
+def _metrics(scoring: Scoring) -> Iterator[dict[str, object]]:
+    for group in scoring.groups:
+        which = {
+            "column": group.column,
+            "group": group.value,
+            "n": group.count,
+            "no_answer": group.unanswered,
+        }
+        for name, figures in {"": group.figures, **group.by_class}.items():
+            for measure, estimate in figures.items():
+                yield which | {"metric": measure, "class": name} | estimate._asdict()
+        if not group.figures:
+            yield which | dict.fromkeys(("metric", "class", "value", "low", "high"))
+
+
+def _confusion(scoring: Scoring) -> Iterator[dict[str, object]]:
+    for label, cells in zip(scoring.classes, scoring.confusion, strict=True):
+        for prediction, items in zip((*scoring.classes, ""), cells, strict=False):
+            yield {"label": label, "prediction": prediction, "count": len(items)}
+
+
+def _comparison(scoring: Scoring) -> Iterator[dict[str, object]]:
+    for variant in scoring.variants:
+        for measure, estimate in variant.figures.items():
+            paired = variant.differences.get(measure, (None,) * 3)
+            difference = dict(zip(("difference", "difference_low", "difference_high"), paired, strict=True))
+            yield {"variant": variant.name, "metric": measure} | estimate._asdict() | difference

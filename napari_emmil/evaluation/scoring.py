@@ -1,0 +1,159 @@
+"""From the answers for slides to figures: by slide and by patient, overall and by column."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from sklearn.metrics import roc_curve
+
+from napari_emmil.arrays import Floats, Ints
+from napari_emmil.cohort.cohort import Entry
+from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.merged_classes import Classes
+from napari_emmil.evaluation.record import Estimate, Figures, Group, Item, Scoring, Variant
+from napari_emmil.mil import metrics
+from napari_emmil.model.cases import judge_case
+from napari_emmil.model.result import Summary
+
+CHANCE = "Chance"
+SEVERAL = "(several)"
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """The sequences, and those of `columns`, follow the tested slides."""
+
+    entries: Sequence[Entry]
+    folds: Sequence[Fold]
+    columns: Mapping[str, Sequence[str]]
+    classes: Classes
+    seed: int
+
+    def by_slide(self) -> Scoring:
+        items = []
+        for row, entry in enumerate(self.entries):
+            summary = self._summary(row)
+            probabilities = summary.answer.probabilities if summary else None
+            items.append(self._item(entry.name, [row], entry.label, probabilities))
+        return self._scoring("slide", items)
+
+    def by_patient(self) -> tuple[Scoring, list[str]]:
+        """Also the patients who are left out, because their slides have no one diagnosis."""
+        slides_of = defaultdict(list)
+        for row, entry in enumerate(self.entries):
+            slides_of[entry.patient].append(row)
+        items, mixed = [], []
+        for patient, rows in sorted(slides_of.items()):
+            model = self.folds[rows[0]].model
+            labels = {self.classes.place(self.entries[row].label) for row in rows}
+            if len(labels) > 1 and model.background:  # one tumour slide among five is a tumour case
+                labels.discard(self.classes.place(model.background))
+            if len(labels) > 1:
+                mixed.append(patient)
+                continue
+            summaries = [summary for row in rows if (summary := self._summary(row))]
+            probabilities = judge_case(model, summaries).probabilities if summaries else None
+            items.append(self._item(patient, rows, self.classes.names[labels.pop()], probabilities))
+        return self._scoring("patient", items), mixed
+
+    def _summary(self, row: int) -> Summary | None:
+        return self.folds[row].predictions[self.entries[row].slide_id].summary
+
+    def _item(self, name: str, rows: list[int], label: str, probabilities: Sequence[float] | None) -> Item:
+        merged = tuple((probabilities @ self.classes.members).tolist()) if probabilities else None
+        return Item(name=name, slides=tuple(rows), label=self.classes.place(label), probabilities=merged)
+
+    def _scoring(self, level: Literal["slide", "patient"], items: Sequence[Item]) -> Scoring:
+        answered = [item for item in items if item.probabilities]
+        labels, probabilities = self._arrays(answered)
+        roc = {
+            name: tuple(zip(*(axis.tolist() for axis in roc_curve(own, scores)[:2]), strict=True))
+            for name, own, scores in zip(
+                self.classes.names, np.eye(len(self.classes.names))[labels].T, probabilities.T, strict=True
+            )
+            if 0 < own.sum() < len(own)
+        }
+        groups = [("", "", items), *self._split(items)]
+        return Scoring(
+            level=level,
+            merged=self.classes.merged,
+            classes=self.classes.names,
+            items=tuple(items),
+            groups=tuple(self._group(*group, flags=level == "slide") for group in groups),
+            variants=tuple(self._variants(answered)) if level == "slide" else (),
+            roc=roc,
+            reliability=tuple(metrics.reliability(labels, probabilities)),
+        )
+
+    def _split(self, items: Sequence[Item]) -> Iterator[tuple[str, str, Sequence[Item]]]:
+        for column, cells in self.columns.items():
+            by_value = defaultdict(list)
+            for item in items:
+                values = {cells[row] for row in item.slides}
+                by_value[values.pop() if len(values) == 1 else SEVERAL].append(item)
+            for value in sorted(by_value, key=lambda text: (text.isdigit() and len(text), text)):
+                yield column, value, by_value[value]
+
+    def _group(self, column: str, value: str, items: Sequence[Item], *, flags: bool) -> Group:
+        answered = [item for item in items if item.probabilities]
+        overall: dict[str, Floats] = {}
+        by_class: dict[str, Floats] = {}
+        if answered:
+            (labels, probabilities), weights = self._arrays(answered), self._weights(answered)
+            overall, by_class = metrics.measure(labels, probabilities, weights)
+        if answered and flags:
+            answers = [summary.answer for item in answered if (summary := self._summary(item.slides[0]))]
+            sets = np.zeros(probabilities.shape, bool)
+            for row, answer in enumerate(answers):
+                sets[row, [self.classes.place(name) for name in answer.plausible]] = True
+            by_class["coverage"] = metrics.coverage(labels, sets, weights)
+            overall["uncertain"] = metrics.share(sets.sum(axis=1) != 1, weights)
+            overall["unfamiliar"] = metrics.share(np.array([each.unfamiliar for each in answers]), weights)
+        return Group(
+            column=column,
+            value=value,
+            count=len(items),
+            unanswered=len(items) - len(answered),
+            figures=_figures(overall),
+            by_class={
+                name: _figures({measure: values[place] for measure, values in by_class.items()})
+                for place, name in enumerate(self.classes.names)
+            },
+        )
+
+    def _variants(self, answered: Sequence[Item]) -> Iterator[Variant]:
+        """Chance first, and the evaluated model last."""
+        found = [self.folds[i.slides[0]].variants.get(self.entries[i.slides[0]].slide_id) for i in answered]
+        scores = [each for each in found if each]
+        if not scores:
+            return
+        compared = [item for item, each in zip(answered, found, strict=True) if each]
+        (labels, own), weights = self._arrays(compared), self._weights(compared)
+        # As in the paper, chance ranks the classes by how common they are among the tested slides.
+        rows = {CHANCE: np.tile(np.bincount(labels, minlength=own.shape[1]) / len(labels), (len(labels), 1))}
+        rows |= {name: np.array([each[name] for each in scores]) @ self.classes.members for name in scores[0]}
+        reference, _ = metrics.measure(labels, own, weights)
+        for name, probabilities in rows.items():
+            measures, _ = metrics.measure(labels, probabilities, weights)
+            differences = {measure: values - reference[measure] for measure, values in measures.items()}
+            yield Variant(name=name, figures=_figures(measures), differences=_figures(differences))
+        both = ", image and covariates" if self.folds[0].model.covariates else ""
+        yield Variant(name=f"This model{both}", figures=_figures(reference), differences={})
+
+    def _arrays(self, answered: Sequence[Item]) -> tuple[Ints, Floats]:
+        probabilities = np.array([item.probabilities for item in answered], float)
+        return np.array([item.label for item in answered], int), probabilities.reshape(
+            -1, len(self.classes.names)
+        )
+
+    def _weights(self, answered: Sequence[Item]) -> Floats:
+        patients = [self.entries[item.slides[0]].patient for item in answered]
+        return metrics.resample_patients(patients, self.seed)
+
+
+def _figures(measures: Mapping[str, Floats]) -> Figures:
+    return {
+        name: Estimate(*metrics.interval(each)) for name, each in measures.items() if not np.isnan(each[0])
+    }

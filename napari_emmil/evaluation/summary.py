@@ -1,0 +1,136 @@
+"""Putting the folds' answers together, with all that a reader must know beside the figures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from napari_emmil.cohort.cohort import Cohort, Entry
+from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.external import NO_OVERLAP, OVERLAP
+from napari_emmil.evaluation.merged_classes import Classes
+from napari_emmil.evaluation.output_folder import Output
+from napari_emmil.evaluation.record import Evaluation, Scoring, TestedSlide
+from napari_emmil.evaluation.scoring import Tally
+from napari_emmil.export.html.facts import model_facts
+from napari_emmil.prediction.batch import Prediction, Row, case_rows
+from napari_emmil.progress import Progress, Reporter
+from napari_emmil.text import listing
+
+_TEST_FOLD = "test fold"
+_STAGE = "Scoring"
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    cohort: Cohort
+    folds: Sequence[Fold]
+    columns: Mapping[str, Mapping[str, str]]
+    """Those to group by, each with its values by slide id."""
+    overlap: Mapping[str, str]
+    """With a frozen run's training data, by slide id."""
+    protocol: str
+    warnings: Sequence[str]
+
+    def publish(self, output: Output, ways: Sequence[Classes], seed: int, report: Reporter) -> Evaluation:
+        columns = {name: [cells[e.slide_id] for e in self._entries] for name, cells in self.columns.items()}
+        folds = [self._fold_of[entry.slide_id] for entry in self._entries]
+        if len(self.folds) > 1:
+            columns.setdefault(_TEST_FOLD, [fold.name for fold in folds])
+        if set(self.overlap.values()) - {NO_OVERLAP}:
+            columns[OVERLAP] = [self.overlap[entry.slide_id] for entry in self._entries]
+        scorings: list[Scoring] = []
+        warnings = [*self.warnings, *self._caveats()]
+        for done, classes in enumerate(ways):
+            report(Progress(_STAGE, done, len(ways)))
+            tally = Tally(self._entries, folds, columns, classes, seed)
+            by_patient, mixed = tally.by_patient()
+            scorings += [tally.by_slide(), by_patient]
+            if mixed:
+                warnings.append(
+                    f"{by_patient.title} leaves out the patients whose slides have different diagnoses "
+                    f"({len(mixed)}): {listing(mixed)}. Their slides count by slide."
+                )
+        warnings += _flawless(scorings[0], [entry.patient for entry in self._entries])
+        warnings += (str(problem) for problem in self.cohort.problems if problem.severity == "warning")
+        evaluation = Evaluation(
+            request=output.request,
+            protocol=self.protocol,
+            facts=self._facts(),
+            warnings=tuple(warnings),
+            slides=tuple(map(self._tested, self._entries)),
+            scorings=tuple(scorings),
+        )
+        report(Progress(_STAGE, 1, 1))  # the last chance to stop: what is written is finished
+        output.publish(evaluation, {"slides.csv": list(self._slide_rows()), "cases.csv": self._case_rows()})
+        return evaluation
+
+    @cached_property
+    def _fold_of(self) -> dict[str, Fold]:
+        return {slide_id: fold for fold in self.folds for slide_id in fold.predictions}
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return [entry for entry in self.cohort.entries if entry.slide_id in self._fold_of]
+
+    def _prediction(self, entry: Entry) -> Prediction:
+        return self._fold_of[entry.slide_id].predictions[entry.slide_id]
+
+    def _tested(self, entry: Entry) -> TestedSlide:
+        said = self._prediction(entry)
+        note, path = str(said.row["note"]), entry.path.absolute()
+        return TestedSlide(name=entry.name, path=path, slide_id=entry.slide_id, note=note, failed=said.failed)
+
+    def _caveats(self) -> Iterator[str]:
+        said = [self._prediction(entry) for entry in self._entries]
+        if missing := [each.slide for each in said if not each.summary]:
+            yield (
+                f"No answer for {len(missing)} of the {len(said)} slides, which no figure includes: "
+                f"{listing(missing)}."
+            )
+        if limited := [each.slide for each in said if each.summary and each.summary.inputs.exclusions]:
+            yield (
+                f"A reviewer's outlines or artefacts limited what was read of {len(limited)} of the tested "
+                f"slides: {listing(limited)}. If the reviewer knew the diagnosis, that flatters the figures."
+            )
+
+    def _facts(self) -> dict[str, str]:
+        """What the folds' models have in common once, and the rest for each."""
+        each = [model_facts(fold.model) for fold in self.folds]
+        facts = {}
+        for heading in dict.fromkeys(heading for found in each for heading in found):
+            texts = [found.get(heading, "none") for found in each]
+            lines = (f"Fold {fold.name}: {text}" for fold, text in zip(self.folds, texts, strict=True))
+            facts[heading] = texts[0] if len(set(texts)) == 1 else "\n".join(lines)
+        return facts
+
+    def _slide_rows(self) -> Iterator[Row]:
+        for entry in self._entries:
+            fold = self._fold_of[entry.slide_id].name
+            known: Row = {"slide": entry.name, "label": entry.label, "patient": entry.patient, "fold": fold}
+            overlap = {OVERLAP: self.overlap[entry.slide_id]} if self.overlap else {}
+            yield known | self._prediction(entry).row | {"slide_id": entry.slide_id} | overlap
+
+    def _case_rows(self) -> list[Row]:
+        labels: dict[str, set[str]] = {}
+        for entry in self._entries:
+            labels.setdefault(entry.patient, set()).add(entry.label)
+        rows: list[Row] = []
+        for fold in self.folds:
+            entries = [entry for entry in self._entries if entry.slide_id in fold.predictions]
+            patients = [entry.patient for entry in entries]
+            for row in case_rows(fold.model, list(map(self._prediction, entries)), patients):
+                own = labels[str(row["patient"])]
+                label = "; ".join(sorted(own - {fold.model.background} or own))
+                rows.append({"patient": row["patient"], "label": label, "fold": fold.name} | row)
+        return sorted(rows, key=lambda row: str(row["patient"]))
+
+
+def _flawless(by_slide: Scoring, patients: Sequence[str]) -> Iterator[str]:
+    """Resampling cannot make an error appear, so give the exact binomial bound."""
+    accuracy = by_slide.groups[0].figures.get("accuracy")
+    if accuracy and accuracy.value == 1:
+        count = len({patients[item.slides[0]] for item in by_slide.items if item.probabilities})
+        yield (
+            f"No answer was wrong, so some intervals have no width. With {count:,} patients, the true "
+            f"accuracy may still be as low as {0.025 ** (1 / count):.3f}."
+        )

@@ -1,0 +1,1 @@
+"""The pages: a slide's report and a model card."""

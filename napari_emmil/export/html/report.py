@@ -1,0 +1,144 @@
+"""The case report: one page for each slide, in a single HTML file."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from PIL import Image
+
+from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.export.areas import analysed_mm2, class_mm2, left_out_mm2
+from napari_emmil.export.cell_maps import Ramp, Swatches, paint
+from napari_emmil.export.colours import PROBABILITY_COLORMAP, class_colours
+from napari_emmil.export.html.facts import model_facts
+from napari_emmil.export.html.pages import data_uri, write_page
+from napari_emmil.export.maps import class_of_interest
+from napari_emmil.export.pictures import Picture, scale_bar, tissue_box
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import SlideResult, Summary
+from napari_emmil.slides.geometry import Box
+from napari_emmil.slides.slide import Slide
+from napari_emmil.study.corrections import corrections_of
+from napari_emmil.study.reviews import Reviews, SlideReview
+
+_OVERVIEW_PIXELS = 1100
+_PATCH_PIXELS = 400
+_TOP_PATCHES = 6
+
+
+@dataclass(frozen=True)
+class TopPatch:
+    image: str
+    probability: float
+    place: tuple[float, float]
+    """Its centre in the overview, as shares of the width and the height."""
+    mark: str
+    """What a reviewer marked it as, if anything."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """All that the report says about one slide. Images are data URIs, so the slide can be closed."""
+
+    name: str
+    summary: Summary
+    review: SlideReview
+    shown: str
+    """The class of the heatmap and the top patches."""
+    overview: str
+    heatmap: str
+    class_map: str
+    aspect: float
+    scale_bar: tuple[float, str]
+    patches: tuple[TopPatch, ...]
+    analysed_mm2: float
+    class_mm2: Sequence[float]
+    left_out_mm2: Mapping[str, float]
+
+    @classmethod
+    def of(cls, name: str, model: Model, result: SlideResult, slide: Slide) -> Self:
+        box, label = tissue_box(result, slide), class_of_interest(model, result.answer)
+        picture = Picture.read(slide, result.grid, box, _OVERVIEW_PIXELS)
+        smoothed = result.smoothed(model.selection.sigma)
+        classes = Swatches(tuple(class_colours(model.patch_classes).items()))
+
+        def painted(values: Floats | Ints, legend: Ramp | Swatches) -> str:
+            return _jpeg(picture.paint(result, paint(result.grid, result.cells, values), legend))
+
+        marks = corrections_of(result.summary.slide_id)
+        latest = marks.latest(result.grid, result.cells)
+        side, patches = min(model.settings.patch_size, _PATCH_PIXELS), []
+        for index in _peaks(result.cells, smoothed[:, label] * result.probabilities[:, label]):
+            cell = Box(*result.grid.boxes_from_cells(result.cells[[index]])[0].tolist())
+            place = (np.add(cell[:2], np.divide(cell[2:], 2)) - box[:2]) / box[2:]
+            image = _jpeg(slide.read(cell, (side, side)))
+            mark = marks.marks[latest[index]].wording if latest[index] >= 0 else ""
+            patches.append(
+                TopPatch(image, float(result.probabilities[index, label]), tuple(place.tolist()), mark)
+            )
+        return cls(
+            name=name,
+            summary=result.summary,
+            review=Reviews().of_slide(result.summary.slide_id),
+            shown=model.classes[label],
+            overview=_jpeg(picture.pixels),
+            heatmap=painted(smoothed[:, label], Ramp(PROBABILITY_COLORMAP)),
+            class_map=painted(result.probabilities.argmax(axis=1), classes),
+            aspect=picture.pixels.shape[1] / picture.pixels.shape[0],
+            scale_bar=scale_bar(picture.width_um),
+            patches=tuple(sorted(patches, key=lambda patch: -patch.probability)),
+            analysed_mm2=analysed_mm2(result),
+            class_mm2=class_mm2(result),
+            left_out_mm2={reason.title: area for reason, area in left_out_mm2(result).items() if area},
+        )
+
+
+@dataclass(frozen=True)
+class CaseSection:
+    """What the report says about a patient's slides together."""
+
+    patient: str
+    prediction: str
+    probabilities: Sequence[float]
+    deciding_slide: str | None
+    """None where the slides were pooled."""
+    disagree: bool
+    unanswered: Sequence[str]
+    """The patient's slides that have no result, and so did not count."""
+
+
+def write_report(
+    path: Path, model: Model, sections: Sequence[Section], case: CaseSection | None = None
+) -> None:
+    ramp = colormaps[PROBABILITY_COLORMAP](np.linspace(0, 1, 17))
+    write_page(
+        path,
+        "report.html",
+        title=f"Case report: {case.patient if case else sections[0].name}",
+        model=model,
+        facts=model_facts(model),
+        colours=class_colours(model.patch_classes),
+        ramp=", ".join(map(to_hex, ramp)),
+        sections=sections,
+        case=case,
+    )
+
+
+def _peaks(cells: Ints, scores: Floats) -> list[int]:
+    """The best cells, no two of them touching, so that they show several places."""
+    free, chosen = np.ones(len(cells), bool), list[int]()
+    while free.any() and len(chosen) < _TOP_PATCHES:
+        chosen.append(int(np.where(free, scores, -1).argmax()))
+        free &= np.abs(cells - cells[chosen[-1]]).max(axis=1) > 1
+    return chosen
+
+
+def _jpeg(pixels: Pixels) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=88, subsampling=0)
+    return data_uri(buffer.getvalue(), "jpeg")

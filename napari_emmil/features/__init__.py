@@ -1,0 +1,1 @@
+"""From pixels, `.emmil` files and other programs' features to embeddings."""

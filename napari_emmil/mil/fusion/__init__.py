@@ -1,0 +1,1 @@
+"""From a slide's patch probabilities to its answer."""

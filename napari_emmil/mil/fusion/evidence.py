@@ -1,0 +1,61 @@
+"""What the slide regression reads. Every feature is a weighted mean over the bag's instances.
+
+So no feature depends on how densely a slide was sampled, and each term of the regression can be traced
+back to the locations that gave it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_emmil.arrays import Floats
+from napari_emmil.mil.fusion.regression import Feature
+
+TAILS = (0.1, 0.01)
+"""The shares of the tissue, taken from the top of the smoothed map, whose means are features."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    features: tuple[Feature, ...]
+    values: Floats
+    """(instances, features)"""
+    weights: Floats
+    """(instances, features); each column sums to 1."""
+
+    @property
+    def vector(self) -> Floats:
+        vector: Floats = (self.values * self.weights).sum(axis=0)
+        return vector
+
+    def influence(self, centre: Floats, coefficients: Floats) -> Floats:
+        """(instances, classes): each instance's part of the regression's terms for these features."""
+        influence: Floats = ((self.values - centre) * self.weights) @ coefficients
+        return influence
+
+
+def joined(parts: Sequence[Evidence]) -> Evidence:
+    return Evidence(
+        tuple(feature for part in parts for feature in part.features),
+        np.hstack([part.values for part in parts]),
+        np.hstack([part.weights for part in parts]),
+    )
+
+
+def mean_of(block: str, names: Sequence[str], values: Floats, weights: Floats | None = None) -> Evidence:
+    """The mean of each column, with one weight for each instance or equal ones."""
+    column = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum(dtype=float)
+    features = tuple(Feature(block, name) for name in names)
+    return Evidence(features, values.astype(np.float64), np.broadcast_to(column[:, None], values.shape))
+
+
+def tails(names: Sequence[str], smoothed: Floats) -> Evidence:
+    """For each column and tail, the mean above that quantile. A small focus barely moves the histogram."""
+    ranks = np.argsort(np.argsort(-smoothed, axis=0, kind="stable"), axis=0)
+    counts = [share * len(smoothed) for share in TAILS]
+    return Evidence(
+        tuple(Feature("tails", f"{name}: strongest {share:.0%}") for share in TAILS for name in names),
+        np.tile(smoothed.astype(np.float64), len(TAILS)),
+        np.hstack([np.clip(count - ranks, 0, 1) / count for count in counts]),
+    )

@@ -1,0 +1,1 @@
+"""A trained model, the run that stores it, and its results."""

@@ -1,0 +1,129 @@
+"""What a run says about its model (model.json) and about its training (training.json)."""
+
+import re
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from napari_emmil.cohort.covariates import Covariate
+from napari_emmil.mil.fusion.regression import Feature, Regression
+from napari_emmil.mil.thresholds import Selection
+from napari_emmil.settings import Settings
+from napari_emmil.slides.geometry import Grid, PatchGeometry
+from napari_emmil.store.records import HexId, Record
+
+
+class RoundSummary(Record):
+    """One EM round, averaged over the fold models."""
+
+    index: int
+    loss: float
+    kept_share: float
+    validation_accuracy: float | None
+    """Balanced, on held-out training patients, and so no test result. None if they are too few to tell."""
+
+
+class Trial(Record):
+    """One setting that the search for P1 and P2 tried."""
+
+    p1: float
+    p2: float
+    log_loss: float
+    standard_error: float
+
+
+class Model(Record):
+    """All that prediction needs beside the weights. It names no slide, patient or path."""
+
+    id: HexId
+    settings: Settings
+    classes: tuple[str, ...] = Field(min_length=2)
+    patch_classes: tuple[str, ...]
+    """`classes`, then those that exist only for patches."""
+    background: str | None
+    selection: Selection
+    """The P1, P2 and σ that were used."""
+    search: tuple[Trial, ...]
+    history: tuple[RoundSummary, ...]
+    encoder_checksum: str | None
+    members: int = Field(ge=1)
+    """How many fold models the weights hold."""
+    scale_weights: tuple[float, ...]
+    """Each scale's share of a location's probabilities."""
+    evidence: tuple[str, ...]
+    covariates: tuple[Covariate, ...]
+    features: tuple[Feature, ...]
+    regression: Regression
+    plausible_from: tuple[float, ...]
+    """The conformal threshold of each class."""
+    unfamiliar_from: float
+    """The mean novelty above which a slide is unlike the training slides."""
+    patients_by_class: tuple[int, ...]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        classes, regression = len(self.classes), self.regression
+        by_class = (regression.intercept, self.plausible_from, *regression.coefficients)
+        if (
+            self.patch_classes[:classes] != self.classes
+            or self.background not in (None, *self.classes)
+            or len(self.scale_weights) != len(self.settings.mpp)
+            or not len(self.features) == len(regression.centre) == len(regression.coefficients)
+            or any(len(values) != classes for values in by_class)
+        ):
+            raise ValueError("its classes, scales and regression do not fit together")
+        if re.match(r"[/\\~.]|[A-Za-z]:", self.settings.encoder):
+            raise ValueError("its encoder is a path")
+        return self
+
+    @property
+    def geometry(self) -> PatchGeometry:
+        return PatchGeometry(self.settings.patch_size, self.settings.mpp)
+
+    @property
+    def why_never_certain(self) -> str:
+        """Empty unless some class can be ruled out nowhere."""
+        return (
+            ""
+            if all(self.plausible_from)
+            else "With so few training patients, some classes can never be ruled out."
+        )
+
+    @property
+    def background_index(self) -> int | None:
+        return None if self.background is None else self.classes.index(self.background)
+
+
+class TrainingSlide(Record):
+    name: str
+    path: Path
+    grid: Grid
+    slide_id: HexId
+    patient: str
+    label: str
+    mpp: float | None
+    """The scale that the user gave, if any."""
+    held_out_by: int | None
+    """The fold model that did not train on this patient; None if every one did."""
+    regression_fold: int | None
+    """Which of `Training.fold_regressions` was fitted without this patient."""
+    probabilities: tuple[float, ...] | None
+    """Its out-of-fold answer on the sampled locations."""
+    lent: bool = False
+    """The fold model that holds it out learnt a class of patches from this patient's marks."""
+
+
+class Training(Record):
+    """Where a run came from. `emmil share` leaves this out."""
+
+    labels: Path
+    slides_folder: Path
+    table_options: dict[str, Any]
+    request: str
+    """A digest of cohort, settings and corrections, by which the same command finds its finished run."""
+    created: str
+    device: str
+    corrected_locations: int
+    slides: tuple[TrainingSlide, ...]
+    fold_regressions: tuple[Regression, ...]

@@ -1,0 +1,152 @@
+"""What a run says about one slide, and how that is kept."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, ValidationError
+
+from napari_emmil.arrays import Floats, Ints, Mask
+from napari_emmil.errors import StoreError
+from napari_emmil.mil.smoothing import Smoother
+from napari_emmil.mil.thresholds import Selection, Thresholds, percentile
+from napari_emmil.model.run import Run
+from napari_emmil.slides.geometry import Grid
+from napari_emmil.store.files import arrays_to_bytes, read_arrays, write_bytes
+from napari_emmil.store.records import HexId, Record
+
+Role = Literal["trained on", "held out", "new"]
+
+
+class Answer(Record):
+    """The slide regression's answer. Sequences by class follow `Model.classes`."""
+
+    prediction: str
+    probabilities: tuple[float, ...]
+    plausible: tuple[str, ...]
+    """The conformal set."""
+    unfamiliar: bool
+    role: Role
+    out_of_fold: bool
+    """True when a training slide was judged by models that never saw its patient."""
+    features: tuple[float | None, ...]
+    """The value of each of `Model.features`; None for a missing covariate."""
+    terms: tuple[tuple[float, ...], ...]
+    """(features, classes). With `intercept` they sum to the logits of `probabilities`."""
+    intercept: tuple[float, ...]
+
+    @property
+    def uncertain(self) -> bool:
+        return len(self.plausible) != 1
+
+    @property
+    def confidence(self) -> float:
+        return max(self.probabilities)
+
+
+class Inputs(Record):
+    """What a result depends on beside the slide and the run."""
+
+    mpp: float | None = None
+    """The scale that the user gave, if any."""
+    plane: int = 0
+    exclusions: str = ""
+    """A digest of the reviewer's artefacts and outlines."""
+    covariates: dict[str, str] = Field(default_factory=dict)
+
+
+class Summary(Record):
+    """The part of a result that lists need; it is read without the maps."""
+
+    version: Literal[1] = 1
+    slide_id: HexId
+    run_id: HexId
+    inputs: Inputs
+    grid: Grid
+    bounds_origin: tuple[float, float]
+    """Level-0 x, y of the scanned area, from which QuPath counts."""
+    scale_weights: tuple[float, ...]
+    locations: int = 1
+    """How many cells were analysed."""
+    answer: Answer
+    note: str
+    """What the reader should know, such as an unreadable area."""
+
+
+@dataclass(frozen=True, eq=False)
+class SlideResult:
+    summary: Summary
+    quality: NDArray[np.uint8]
+    """(rows, columns) `Quality` codes; `cells` are those marked as tissue."""
+    cells: Ints
+    by_scale: Floats
+    """(scales, n, patch classes) probabilities."""
+    novelty: Floats
+    """(n,) how unlike the training tissue a location is; 5% of held-out training locations exceed 1."""
+    influence: Floats
+    """(n, classes) each location's part of the logits. The sum is that of the image's terms."""
+    descriptors: Floats
+    """(n, d) appearance: near in Euclidean distance means similar."""
+    boxes: Ints | None = None
+    """(n, 4) level-0 x, y, width, height of imported patches that do not fill their cells."""
+
+    @property
+    def grid(self) -> Grid:
+        return self.summary.grid
+
+    @property
+    def answer(self) -> Answer:
+        return self.summary.answer
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """(n, patch classes), from each location's own patches."""
+        return blend_scales(self.by_scale, self.summary.scale_weights)
+
+    @property
+    def histogram(self) -> Floats:
+        histogram: Floats = self.probabilities.mean(axis=0)
+        return histogram
+
+    def smoothed(self, sigma: float) -> Floats:
+        return Smoother(self.cells, sigma)(self.probabilities)
+
+
+def blend_scales(by_scale: Floats, weights: tuple[float, ...]) -> Floats:
+    return np.tensordot(np.array(weights, np.float32), by_scale, axes=1)
+
+
+def thresholds_for(run: Run, scores: Floats, label: int, selection: Selection) -> Thresholds:
+    """Both thresholds for one slide's smoothed scores of class `label`."""
+    of_class = run.class_threshold(label, selection.p2, selection.sigma)
+    return Thresholds(float(percentile(scores, selection.p1)), of_class)
+
+
+def discriminative(run: Run, scores: Floats, label: int, selection: Selection) -> Mask:
+    """What an E step would keep of a slide with that label: everything, for the background class."""
+    if label == run.model.background_index:
+        return np.ones(len(scores), bool)
+    return thresholds_for(run, scores, label, selection).keeps(scores)
+
+
+def write_result(path: Path, result: SlideResult) -> None:
+    fields = {name: getattr(result, name) for name in result.__dataclass_fields__}
+    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+    write_bytes(path, arrays_to_bytes(arrays, result.summary.model_dump_json()))
+
+
+def read_summary(path: Path) -> Summary:
+    try:
+        return Summary.model_validate_json(read_arrays(path, None)[1])
+    except ValidationError:
+        raise StoreError(f"{path} is damaged or from a newer napari-emmil. Predict again.") from None
+
+
+def read_result(path: Path) -> SlideResult:
+    try:
+        return SlideResult(read_summary(path), **read_arrays(path)[0])
+    except TypeError:
+        raise StoreError(f"{path} is damaged. Predict again.") from None

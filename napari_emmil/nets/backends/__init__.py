@@ -1,0 +1,1 @@
+"""Faster ways to run a frozen network on a CPU."""

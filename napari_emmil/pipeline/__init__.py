@@ -1,1 +1,0 @@
-"""Train, predict and evaluate: joins the folders below, reports progress and can be stopped."""

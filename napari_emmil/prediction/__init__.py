@@ -1,0 +1,1 @@
+"""A run's answers, for one slide or for a batch."""

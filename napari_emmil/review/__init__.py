@@ -1,0 +1,1 @@
+"""What a reviewer works with: patch lists, annotation files, and what a retraining changed."""

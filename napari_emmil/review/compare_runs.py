@@ -1,0 +1,138 @@
+"""What changed between a run and the one that it was retrained from. Needs no torch."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_emmil.arrays import Floats, Ints, Mask
+from napari_emmil.errors import StoreError
+from napari_emmil.mil.bags import Fix
+from napari_emmil.mil.weights import balanced_shares
+from napari_emmil.model.record import Model, TrainingSlide
+from napari_emmil.model.result import SlideResult, read_result
+from napari_emmil.model.run import Run, SlideRounds
+from napari_emmil.prediction.kept_results import cached_result_path
+from napari_emmil.store.cache import Cache
+from napari_emmil.study.corrections import corrections_of
+
+Pair = tuple[float, float]
+"""Before and after."""
+
+
+@dataclass(frozen=True)
+class SlideChange:
+    slide: TrainingSlide
+    predictions: tuple[str, str]
+    """Out of fold, before and after."""
+    of_label: Pair
+    """The probability of its label."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of the training slides that both runs have, each judged by models that did not train on its patient."""
+
+    settings: dict[str, tuple[object, object]]
+    """Those that differ."""
+    new_classes: tuple[str, ...]
+    corrected: tuple[int, int]
+    slides: tuple[SlideChange, ...]
+    """Those whose answer changed, then the others by how far they moved."""
+    accuracy: Pair | None
+    """Balanced. Training was steered by these slides, so it is no test result."""
+    patches_changed: float | None
+    """The share of locations whose most likely class is another."""
+    marked: int
+    agreeing: tuple[int, int]
+    """Of the `marked` patches, how many each run judges as the reviewer did."""
+
+
+def compare_runs(old: Run, new: Run) -> Comparison:
+    """Both must hold their training record."""
+    assert old.training
+    assert new.training
+    before, after = old.all_rounds(), new.all_rounds()
+    same_grid = old.model.geometry == new.model.geometry
+    slides, changed, agreed = [], [np.empty(0, bool)], [np.empty((2, 0), bool)]
+    for slide in new.training.slides:
+        if (earlier := old.training_slide(slide.slide_id)) is None:
+            continue
+        if earlier.probabilities and slide.probabilities and slide.label in old.model.classes:
+            pairs = (old.model.classes, earlier.probabilities), (new.model.classes, slide.probabilities)
+            was, now = (classes[int(np.argmax(each))] for classes, each in pairs)
+            first, second = (each[classes.index(slide.label)] for classes, each in pairs)
+            slides.append(SlideChange(slide, (was, now), (first, second)))
+        if same_grid and earlier.grid == slide.grid and slide.held_out_by is not None:
+            one, other = before[slide.slide_id], after[slide.slide_id]
+            rows, others = _shared_cells(one.cells, other.cells)
+            changed.append(
+                _likeliest(old.model, one.probabilities[rows])
+                != _likeliest(new.model, other.probabilities[others])
+            )
+            agreed.append(_agreement(old, one, new, other, slide))
+    moved, agreement = np.concatenate(changed), np.hstack(agreed)
+    slides.sort(key=lambda each: (len(set(each.predictions)) == 1, -abs(each.of_label[1] - each.of_label[0])))
+    was_set, is_set = (run.model.settings.model_dump() | vars(run.model.selection) for run in (old, new))
+    was_set["evidence"], is_set["evidence"] = old.model.evidence, new.model.evidence
+    return Comparison(
+        {name: (was_set[name], value) for name, value in is_set.items() if value != was_set[name]},
+        tuple(name for name in new.model.patch_classes if name not in old.model.patch_classes),
+        (old.training.corrected_locations, new.training.corrected_locations),
+        tuple(slides),
+        (_accuracy(slides, 0), _accuracy(slides, 1)) if slides else None,
+        float(moved.mean()) if len(moved) else None,
+        agreement.shape[1],
+        (int(agreement[0].sum()), int(agreement[1].sum())),
+    )
+
+
+def changed_cells(old: Model, before: SlideResult, new: Model, after: SlideResult) -> Ints:
+    """The rows of `after` whose most likely class is another than before. Both have the same grid."""
+    rows, others = _shared_cells(before.cells, after.cells)
+    changed: Mask = _likeliest(old, before.probabilities[rows]) != _likeliest(
+        new, after.probabilities[others]
+    )
+    return others[changed]
+
+
+def _shared_cells(first: Ints, second: Ints) -> tuple[Ints, Ints]:
+    """For the cells that both have, their rows in each."""
+    keys = (cells[:, 0].astype(np.int64) << 32 | cells[:, 1] for cells in (first, second))
+    _, in_first, in_second = np.intersect1d(next(keys), next(keys), return_indices=True)
+    return in_first, in_second
+
+
+def _likeliest(model: Model, probabilities: Floats) -> NDArray[np.str_]:
+    """Names, because two runs may order their classes differently."""
+    names: NDArray[np.str_] = np.array(model.patch_classes)[probabilities.argmax(axis=1)]
+    return names
+
+
+def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slide: TrainingSlide) -> Mask:
+    """(2, marked cells) whether each run's call is the reviewer's. Classes of patches alone are left out."""
+    assert new.training
+    model, label = new.model, new.model.classes.index(slide.label)
+    marks = corrections_of(slide.slide_id).merged(new.training.table_options.get("merge", {}), slide.label)
+    fixes = marks.fixes(slide.grid, after.cells, model.patch_classes, label, model.background_index)
+    if fixes is None:
+        return np.empty((2, 0), bool)
+    # Most marks lie outside the old run's sample, but within the result on which they were made.
+    seen: SlideRounds | SlideResult = before
+    with suppress(StoreError):
+        result = read_result(cached_result_path(Cache(), old, slide.slide_id))
+        seen = result if result.grid == slide.grid else before
+    rows, others = _shared_cells(seen.cells, after.cells)
+    calls = np.array(
+        [_likeliest(old.model, seen.probabilities[rows]), _likeliest(model, after.probabilities[others])]
+    )
+    fixes = fixes[others]
+    named = np.array(model.patch_classes)[np.where(fixes >= 0, fixes, label)]
+    agrees: Mask = (calls == named) != (fixes == Fix.DROP)
+    return agrees[:, ~np.isin(fixes, (Fix.FREE, Fix.EXCLUDE)) & (fixes < len(model.classes))]
+
+
+def _accuracy(changes: list[SlideChange], which: int) -> float:
+    shares = balanced_shares([c.slide.label for c in changes], [c.slide.patient for c in changes])
+    return float(shares @ [change.predictions[which] == change.slide.label for change in changes])

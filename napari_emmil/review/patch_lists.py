@@ -1,0 +1,195 @@
+"""Patches put in order for a reviewer: by score, by what a ruling is worth, or by likeness. No torch."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from napari_emmil.arrays import Floats, Ints
+from napari_emmil.mil.proposals import doubts, review_order
+from napari_emmil.mil.smoothing import Smoother
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import SlideResult
+from napari_emmil.model.run import Run, SlideRounds
+from napari_emmil.slides.geometry import Grid, PatchGeometry
+from napari_emmil.study.corrections import corrections_of, patch_shape
+from napari_emmil.study.reviews import Kind, Note
+
+_SIMILAR_PER_SLIDE = 3  # or the list would be one patch's neighbours
+
+
+@dataclass(frozen=True)
+class Source:
+    """The slide that some patches come from."""
+
+    name: str
+    path: Path
+    slide_id: str
+    mpp: float | None
+    grid: Grid
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Patch:
+    source: Source
+    cell: tuple[int, int]
+    about: str
+    """The class in question."""
+    score: float
+    """The model's probability of that class."""
+
+    def note(self, kind: Kind, text: str) -> Note:
+        return Note(self.source.slide_id, kind, text, patch_shape(self.source.grid, self.cell))
+
+
+@dataclass(frozen=True, eq=False)
+class PatchList:
+    """A sequence of `Patch`, held as arrays."""
+
+    sources: tuple[Source, ...]
+    classes: tuple[str, ...]
+    geometry: PatchGeometry
+    rows: Ints
+    """(n, 4): index of the source, the cell's row and column, and index of the class in question."""
+    scores: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Patch:
+        source, row, column, about = self.rows[index].tolist()
+        return Patch(self.sources[source], (row, column), self.classes[about], float(self.scores[index]))
+
+    def take(self, indices: Ints) -> Self:
+        return replace(self, rows=self.rows[indices], scores=self.scores[indices])
+
+    def find(self, slide_id: str, cell: tuple[int, int]) -> int | None:
+        sources = [index for index, source in enumerate(self.sources) if source.slide_id == slide_id]
+        found = np.flatnonzero(np.isin(self.rows[:, 0], sources) & (self.rows[:, 1:3] == cell).all(axis=1))
+        return int(found[0]) if len(found) else None
+
+    def marks(self) -> dict[int, Note]:
+        """The standing mark of each patch that has one, by its place in the list."""
+        marks: dict[int, Note] = {}
+        for index in np.unique(self.rows[:, 0]):
+            source, places = self.sources[index], np.flatnonzero(self.rows[:, 0] == index)
+            corrections = corrections_of(source.slide_id)
+            latest = corrections.latest(source.grid, self.rows[places, 1:3])
+            marked = zip(places[latest >= 0].tolist(), latest[latest >= 0].tolist(), strict=True)
+            marks |= {place: corrections.marks[mark] for place, mark in marked}
+        return marks
+
+
+NO_PATCHES = PatchList((), (), PatchGeometry(1, (1.0,)), np.empty((0, 4), int), np.empty(0))
+
+
+class _Part(NamedTuple):
+    """One slide's share of a list."""
+
+    source: Source
+    cells: Ints
+    about: Ints
+    scores: Floats
+
+
+def by_score(
+    model: Model, source: Source, result: SlideResult, about: int, sigma: float, *, rising: bool
+) -> PatchList:
+    """All of one slide's patches, in the order of their smoothed scores."""
+    scores = result.smoothed(sigma)[:, about]
+    patches = _joined(model, [_Part(source, result.cells, np.full(len(scores), about), scores)])
+    return patches.take(np.argsort(scores if rising else -scores, kind="stable"))
+
+
+def proposed_on_slide(model: Model, source: Source, result: SlideResult, about: int) -> PatchList:
+    """One slide's unmarked patches, those most worth a ruling first."""
+    part, doubt = _unmarked(
+        model, source, result.cells, result.probabilities, np.full(len(result.cells), about)
+    )
+    return _joined(model, [part]).take(review_order(doubt))
+
+
+def proposed_in_cohort(run: Run, count: int, hidden: Collection[str] = ()) -> PatchList:
+    """The unmarked training patches most worth a ruling, leaving out the slides whose ids are `hidden`."""
+    model = run.model
+    found = [
+        _unmarked(
+            model, source, each.cells, each.probabilities, _in_question(model, source, each.probabilities)
+        )
+        for source, each in _training_slides(run, hidden)
+        if len(each.kept)  # no patch model learns from a slide that all of them held out
+    ]
+    if not found:
+        return NO_PATCHES
+    parts, doubt = zip(*found, strict=True)
+    return _joined(model, parts).take(review_order(np.hstack(doubt))[:count])
+
+
+def similar_in_cohort(run: Run, descriptor: Floats, count: int, hidden: Collection[str] = ()) -> PatchList:
+    """The training patches that look most like one, a few from each slide at most."""
+    parts, nearest = [], []
+    for source, rounds in _training_slides(run, hidden):
+        distances = np.linalg.norm(rounds.descriptors - descriptor.astype(np.float32), axis=1)
+        best = np.argsort(distances)[:_SIMILAR_PER_SLIDE]
+        about = _in_question(run.model, source, rounds.probabilities[best])
+        parts.append(_Part(source, rounds.cells[best], about, rounds.probabilities[best, about]))
+        nearest.append(distances[best])
+    return (
+        _joined(run.model, parts).take(np.argsort(np.concatenate(nearest))[:count]) if parts else NO_PATCHES
+    )
+
+
+def descriptor_of(run: Run, patch: Patch, result: SlideResult | None) -> Floats | None:
+    """A patch's appearance, from the result if that is of its slide, or else from training."""
+    slide_id = patch.source.slide_id
+    known = result if result and result.summary.slide_id == slide_id else run.rounds(slide_id)
+    if known is None:
+        return None
+    found = known.descriptors[(known.cells == patch.cell).all(axis=1)]
+    return found[0] if len(found) else None
+
+
+@lru_cache(maxsize=1)
+def _rounds_of(run: Run) -> dict[str, SlideRounds]:
+    return run.all_rounds()
+
+
+def _training_slides(run: Run, hidden: Collection[str]) -> Iterator[tuple[Source, SlideRounds]]:
+    for slide in run.training.slides if run.training else ():
+        if slide.slide_id not in hidden:
+            source = Source(slide.name, slide.path, slide.slide_id, slide.mpp, slide.grid, slide.label)
+            yield source, _rounds_of(run)[slide.slide_id]
+
+
+def _in_question(model: Model, source: Source, probabilities: Floats) -> Ints:
+    """The slide's label; or on a background slide, the disease that each patch most resembles."""
+    label = model.classes.index(source.label)
+    if label != model.background_index:
+        return np.full(len(probabilities), label)
+    diseases = np.delete(np.arange(len(model.classes)), label)
+    about: Ints = diseases[probabilities[:, diseases].argmax(axis=1)]
+    return about
+
+
+def _unmarked(
+    model: Model, source: Source, cells: Ints, probabilities: Floats, about: Ints
+) -> tuple[_Part, Floats]:
+    """The patches that have had no ruling yet, and their doubts."""
+    rows = np.flatnonzero(corrections_of(source.slide_id).latest(source.grid, cells) < 0)
+    scores = probabilities[np.arange(len(cells)), about].astype(np.float32)
+    smoothed = Smoother(cells, model.selection.sigma)(scores)
+    background = model.background is not None and source.label == model.background
+    doubt = doubts(scores[rows], smoothed[rows], background=background)
+    return _Part(source, cells[rows], about[rows], scores[rows]), doubt
+
+
+def _joined(model: Model, parts: Sequence[_Part]) -> PatchList:
+    rows = [
+        np.column_stack([np.full(len(p.cells), index), p.cells, p.about]) for index, p in enumerate(parts)
+    ]
+    sources, scores = tuple(part.source for part in parts), np.concatenate([part.scores for part in parts])
+    return PatchList(sources, model.patch_classes, model.geometry, np.concatenate(rows), scores)

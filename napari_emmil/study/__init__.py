@@ -1,0 +1,1 @@
+"""One study's set-up, and what people entered about its slides."""

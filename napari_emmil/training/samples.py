@@ -1,0 +1,131 @@
+"""The locations of each training slide: sampled, screened, embedded, and with the reviewer's corrections."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_emmil.arrays import Ints, Mask
+from napari_emmil.cohort.cohort import Cohort, Entry
+from napari_emmil.errors import CohortError, NoDiagnosisError, SlideError
+from napari_emmil.features.embeddings import Embeddings
+from napari_emmil.features.encoders import EncoderRef, NetworkRef
+from napari_emmil.features.extract import (
+    SlideTask,
+    cache_embeddings,
+    embed_slide,
+    require_cells,
+    without_exclusions,
+)
+from napari_emmil.features.sources import is_stored
+from napari_emmil.progress import Notice, Reporter, silent
+from napari_emmil.settings import Settings
+from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.sampling import sample_cells
+from napari_emmil.slides.tissue.quality import Quality
+from napari_emmil.study.choices import recall
+from napari_emmil.study.corrections import Corrections, corrections_of
+from napari_emmil.workers.map_slides import map_slides
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    entry: Entry
+    task: SlideTask
+    corrections: Corrections
+    grid: Grid
+    cells: Ints
+    added: Mask
+    """The cells that are here for their marks alone. The others are an even sample of the tissue."""
+    held: Embeddings | None
+    """Its embeddings, if the cache does not have them. Others wait on disk, so a cohort can be large."""
+
+    def embeddings(self, network: NetworkRef, report: Reporter = silent) -> Embeddings:
+        if self.held and network == self.task.network:
+            return self.held
+        embeddings, _ = _select(replace(self.task, network=network), self.corrections, report)
+        if not np.array_equal(embeddings.cells, self.cells):
+            raise SlideError(f"{self.entry.path} reads differently than it did. Check its drive, and repeat.")
+        return embeddings
+
+
+def sample_slides(
+    cohort: Cohort,
+    settings: Settings,
+    encoder: EncoderRef | None,
+    device: str,
+    scheduler: str | None,
+    report: Reporter,
+) -> list[Sample]:
+    """Slides with nothing to judge are left out, with a notice. Unreadable ones stop the training."""
+    entries = cohort.entries
+    jobs = [
+        (
+            entry,
+            sample_task(entry, settings, encoder, device),
+            corrections_for(entry, cohort, settings),
+        )
+        for entry in entries
+    ]
+    samples, faults = {}, []
+    for index, outcome in map_slides(_sample, jobs, "Reading slides", scheduler, report):
+        if isinstance(outcome, NoDiagnosisError):
+            report(Notice(f"Left out: {outcome}"))
+        elif isinstance(outcome, SlideError):
+            faults.append(f"\n  Row {entries[index].row}: {outcome}")
+        else:
+            samples[index] = _shelved(outcome, remote=scheduler is not None)
+    if faults:
+        raise CohortError(f"Some slides cannot be used. Mend them or remove their rows:{''.join(faults)}")
+    return [samples[index] for index in sorted(samples)]
+
+
+def corrections_for(entry: Entry, cohort: Cohort, settings: Settings) -> Corrections:
+    if not settings.corrections:
+        return Corrections()
+    return corrections_of(entry.slide_id).merged(cohort.merge, entry.label, entry.stated_label)
+
+
+def sample_task(entry: Entry, settings: Settings, network: NetworkRef | None, device: str) -> SlideTask:
+    plane = recall(entry.slide_id).plane
+    return replace(
+        SlideTask.of(entry.path, entry.slide_id, entry.mpp, plane, settings, network, device), whole=False
+    )
+
+
+def _sample(job: tuple[Entry, SlideTask, Corrections], report: Reporter) -> Sample:
+    entry, task, corrections = job
+    embeddings, added = _select(task, corrections, report)
+    held = None if is_stored(task.path) else embeddings
+    return Sample(entry, task, corrections, embeddings.header.grid, embeddings.cells, added, held)
+
+
+def _shelved(sample: Sample, remote: bool) -> Sample:
+    """Let go of embeddings that can be read from disk. A worker's cache need not be ours."""
+    if remote and sample.corrections.marks:
+        return sample
+    if remote and sample.held and not sample.task.cache_path.exists():
+        cache_embeddings(sample.task, sample.held)
+    return replace(sample, held=None) if sample.task.cache_path.exists() else sample
+
+
+def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> tuple[Embeddings, Mask]:
+    """The usual sample, or another if an outline leaves little of it; and the marked cells that it lacks."""
+    usual = embed_slide(task, report)
+    if not corrections.marks:
+        return usual, np.zeros(len(usual.cells), bool)
+    grid = usual.header.grid
+    chosen = without_exclusions(usual, corrections)
+    unsampled = chosen.quality == Quality.TISSUE
+    unsampled[*chosen.cells.T] = False
+    missed = len(corrections.taught(grid, np.argwhere(unsampled), 1))
+    is_thin = unsampled.any() and len(chosen.cells) < task.sample / 2
+    added = np.zeros(len(chosen.cells), bool)
+    if missed or is_thin:
+        whole = without_exclusions(embed_slide(replace(task, whole=True), report), corrections)
+        even = (
+            sample_cells(whole.cells, task.sample) if is_thin else np.flatnonzero(~unsampled[*whole.cells.T])
+        )
+        rows = np.union1d(even, corrections.taught(grid, whole.cells, task.sample))
+        chosen, added = replace(whole.only(rows), stain_shifts=usual.stain_shifts), ~np.isin(rows, even)
+    require_cells(chosen, task.path.name)
+    return chosen, added

@@ -1,0 +1,1 @@
+"""The window's state and its background work. Nothing here knows Qt."""

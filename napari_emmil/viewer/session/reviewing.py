@@ -1,0 +1,156 @@
+"""The reviewer's side of the record: who is writing, what they can undo, and the open slide's entries."""
+
+import getpass
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from textwrap import shorten
+
+from psygnal import Signal
+
+from napari_emmil.model.run import Run
+from napari_emmil.store.files import write_bytes
+from napari_emmil.store.folders import data_folder
+from napari_emmil.store.records import Record
+from napari_emmil.study.corrections import TEACHING
+from napari_emmil.study.reviews import Entry, Note, Reviews
+from napari_emmil.text import text_key, tidy
+from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.widgets.controls import counted
+
+_PREFERENCES = "reviewer.json"
+_UNUSED = ". Retraining learns only from slides in the label table, and this is not one."
+_HELD_OUT = ". This slide is held out of the network's training, so retraining will not learn from it."
+
+
+class _Preferences(Record):
+    reviewer: str = ""
+    blinded: bool = False
+
+
+class Desk:
+    """Its methods raise `StoreError` if the record cannot be written; nothing is shown that is not saved."""
+
+    entries_changed = Signal()
+    reported = Signal(str)
+    """What was just saved or undone, in words."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.loading = Latest(session.jobs)
+        self._entries: list[Entry] = []
+        self._done: list[int] = []
+        self._undone: list[list[Note]] = []
+        kept = _Preferences()
+        with suppress(OSError, ValueError):
+            kept = _Preferences.model_validate_json((data_folder() / _PREFERENCES).read_bytes())
+        session.reviewer = session.reviewer or kept.reviewer or _account_name()
+        session.blinded = session.blinded or kept.blinded
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Of the open slide, oldest first. A blinded reader sees nobody else's."""
+        session = self.session
+        return [entry for entry in self._entries if not session.hidden or entry.reviewer == session.reviewer]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those that a slide can have."""
+        run, cohort = self.session.run, self.session.cohort
+        return run.model.classes if run else tuple(cohort.classes) if cohort else ()
+
+    @property
+    def about(self) -> str | None:
+        """The class that "discriminative" refers to on the open slide. Naming it would unblind a reader."""
+        return None if self.session.hidden else self.session.shown_class or self.session.known_label
+
+    def sit_down(self, reviewer: str, *, blinded: bool) -> None:
+        """Both are remembered, so that a restart does not unblind a reader."""
+        kept = _Preferences(reviewer=tidy(reviewer) or _account_name(), blinded=blinded)
+        if kept.reviewer != self.session.reviewer:
+            self._done.clear()
+            self._undone.clear()
+        self.session.reviewer, self.session.blinded = kept.reviewer, kept.blinded
+        write_bytes(data_folder() / _PREFERENCES, kept.model_dump_json().encode())
+
+    def reload(self) -> None:
+        slide = self.session.slide
+        if not slide or (self._entries and self._entries[0].note.slide_id != slide.id):
+            self.loading.cancel()
+            self._show([])
+        if slide:
+            self.loading.ask(partial(Reviews().entries, slide.id), self._show)
+
+    def save(self, notes: Sequence[Note]) -> None:
+        self._add(notes)
+        self._undone.clear()
+
+    def redo(self) -> None:
+        if self._undone:
+            self._add(self._undone[-1])
+            self._undone.pop()
+        else:
+            self.reported.emit("Nothing to redo.")
+
+    def _add(self, notes: Sequence[Note]) -> None:
+        session, reviews = self.session, Reviews()
+        first = notes[0].slide_id
+        blinded = session.hides(first) and not reviews.ever_judged(first, session.reviewer)
+        run_id = session.run.model.id if session.run else ""
+        self._done.append(reviews.add(notes, session.reviewer, run_id, blinded=blinded))
+        self._announce("Saved", notes, _why_unused(notes[0], session.run))
+
+    def undo_last(self) -> list[Note]:
+        """The last action of this sitting, on any slide; or else the reviewer's last on the open one."""
+        own = [entry.action for entry in self._entries if entry.reviewer == self.session.reviewer]
+        if actions := self._done or own:
+            return self.undo(actions[-1])
+        self.reported.emit("Nothing to undo.")
+        return []
+
+    def undo(self, action: int) -> list[Note]:
+        notes = [entry.note for entry in Reviews().action(action)]
+        Reviews().undo(action)
+        self._done = [each for each in self._done if each != action]
+        self._entries = [entry for entry in self._entries if entry.action != action]
+        if notes:
+            self._undone.append(notes)
+            self._announce("Undone", notes)
+        return notes
+
+    def _announce(self, verb: str, notes: Sequence[Note], remark: str = "") -> None:
+        for slide_id in {note.slide_id for note in notes}:
+            self.session.reviews_changed.emit(slide_id)
+        here = self.session.slide and self.session.slide.id == notes[0].slide_id
+        where = "" if here else " on another slide"
+        self.reported.emit(f"{verb}{where}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")
+
+    def _show(self, entries: list[Entry]) -> None:
+        self._entries = entries
+        self.entries_changed.emit()
+
+
+def _why_unused(note: Note, run: Run | None) -> str:
+    if note.kind not in TEACHING or run is None:
+        return ""
+    if (slide := run.training_slide(note.slide_id)) is None:
+        return _UNUSED
+    is_new_class = text_key(note.text) not in map(text_key, run.model.classes)
+    return _HELD_OUT if run.model.members == 1 and slide.held_out_by is not None and not is_new_class else ""
+
+
+def describe_action(notes: Sequence[Note]) -> str:
+    said = ", ".join(dict.fromkeys(note.wording for note in notes))
+    return said if notes[0].shape is None else f"{counted(len(notes), 'mark')} ({said})"
+
+
+def known_spelling(typed: str, classes: Sequence[str]) -> str:
+    return next((name for name in classes if text_key(name) == text_key(typed)), tidy(typed))
+
+
+def _account_name() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):  # a container's user may have no name
+        return "reviewer"

@@ -1,0 +1,59 @@
+"""What the Train form amounts to: the table's preview, the checked cohort and the estimate. No Qt."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from napari_emmil.cohort.cohort import Cohort, Problem
+from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.preview import Preview, preview_table
+from napari_emmil.errors import CohortError
+from napari_emmil.model.classes import background_class
+from napari_emmil.progress import Reporter
+from napari_emmil.settings import Settings
+from napari_emmil.training.cost import Estimate, estimate
+from napari_emmil.training.prepare import checked_cohort
+
+
+@dataclass(frozen=True)
+class Request:
+    labels: Path
+    slides: Path | None
+    table: TableOptions
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Filled in from the top, as far as the request allows. Training can start if there is an estimate."""
+
+    request: Request
+    preview: Preview
+    problems: tuple[Problem, ...]
+    cohort: Cohort | None = None
+    background: str | None = None
+    estimate: Estimate | None = None
+
+
+def make_plan(request: Request, earlier: Plan | None, report: Reporter) -> Plan:
+    """The slides are not opened again if the `earlier` plan was sound, and only other settings differ."""
+    labels, slides, table, settings = request.labels, request.slides, request.table, request.settings
+    preview = preview_table(labels, slides, table)
+    plan = Plan(request, preview, preview.problems)
+    if slides is None:
+        return plan
+    try:
+        same = (
+            earlier
+            and earlier.preview == preview
+            and earlier.request.settings.covariates == settings.covariates
+            and earlier.request.settings.mpp == settings.mpp
+        )
+        cohort = earlier.cohort if earlier and earlier.estimate and same else None
+        cohort = cohort or checked_cohort(labels, slides, settings, table, report)
+        plan = replace(plan, problems=cohort.problems, cohort=cohort)
+        if cohort.errors:
+            return plan
+        background = background_class(cohort.classes, settings.background_class)
+    except CohortError as error:
+        return replace(plan, problems=(Problem("error", None, str(error)),))
+    return replace(plan, background=background, estimate=estimate(cohort, settings))

@@ -1,0 +1,1 @@
+"""The list of slides and their answers."""

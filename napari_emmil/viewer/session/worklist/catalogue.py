@@ -1,0 +1,249 @@
+"""The listed slides and what is known about each, filled in from disk a little at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from psygnal import Signal, SignalInstance
+
+from napari_emmil.errors import EmmilError
+from napari_emmil.model.result import SlideResult
+from napari_emmil.study.reviews import Reviews, SlideReview
+from napari_emmil.study.typed import Typed, recall_typed, remember_typed
+from napari_emmil.text import text_key
+from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.session.worklist.items import UNREVIEWED, Finding, Item, list_items
+from napari_emmil.viewer.session.worklist.loading import CaseFinding, Facts, Shelf, take_turn
+
+Listen = Callable[[SignalInstance, Callable[..., object], int], object]
+"""Connects a slot that takes that many arguments, for as long as the owner lives."""
+_MOST_IN_A_TURN = 400
+
+
+class Catalogue:
+    changed = Signal()
+    reset = Signal()
+    """The slides, the run or what is hidden changed, so no earlier order holds."""
+
+    def __init__(self, session: Session, listen: Listen) -> None:
+        self._session = session
+        self.items: dict[Path, Item] = {}
+        self.patients: dict[str, list[Item]] = {}
+        """The slides of each patient who has several, by the patient's `text_key`."""
+        self.patient_of: dict[Item, str] = {}
+        self.with_cohort = True
+        self.touched: set[Item] = set()
+        """Slides whose place in an order may have changed. The worklist empties it."""
+        self._cases: dict[str, CaseFinding | None] = {}
+        self._judged: set[str] = set()
+        """Whose case is up to date. The others keep their old one meanwhile, so that no line jumps."""
+        self._reviews: dict[str, SlideReview] = {}
+        self._unsurveyed: dict[Item, None] = {}
+        self._listing = self._surveying = False
+        self._edition = self._request = 0
+        events = session.events
+        listen(events.paths, self._relist, 0)
+        listen(events.cohort, lambda: self.include_cohort(True), 0)
+        for signal in (events.run, events.result_folders):
+            listen(signal, self._start_over, 0)
+        for signal in (events.blinded, events.reviewer):
+            listen(signal, self._on_blinding, 0)
+        listen(events.slide, self._on_opened, 0)
+        listen(events.result, self._on_result, 0)
+        listen(session.analysed, self._on_analysed, 2)
+        listen(session.reviews_changed, self._on_reviewed, 1)
+        self._relist()
+
+    @property
+    def busy(self) -> bool:
+        return self._listing or self._surveying
+
+    @property
+    def current(self) -> Item | None:
+        """The open slide, if it is listed."""
+        return self.items.get(self._session.slide.path.absolute()) if self._session.slide else None
+
+    @property
+    def shelf(self) -> Shelf:
+        return Shelf(self._session.run, self._session.result_folders)
+
+    def include_cohort(self, include: bool) -> None:
+        """Whether the label table's slides are listed beside those that the user opened."""
+        self.with_cohort = include
+        self._relist()
+
+    def case(self, patient: str) -> CaseFinding | None:
+        """None while any of the patient's slides is hidden, since the case label would give it away."""
+        found = self._cases.get(patient)
+        hidden = found and self._session.blinded and any(item.hidden for item in self.patients[patient])
+        return None if hidden else found
+
+    def hurry(self, items: Iterable[Item]) -> None:
+        """Survey these first: they are on screen."""
+        if wanted := {item: None for item in items if item in self._unsurveyed}:
+            self._unsurveyed = wanted | self._unsurveyed
+
+    def type_in(self, item: Item, typed: Typed) -> None:
+        remember_typed(item.slide_id, typed)
+        item.typed = typed
+        self._touch(item)
+        self._regroup()
+        self._continue()
+
+    def _relist(self) -> None:
+        def adopt(request: int, found: tuple[list[Item], dict[str, SlideReview]]) -> None:
+            if request == self._request:
+                self.items, self._reviews = {item.path: item for item in found[0]}, found[1]
+                self._listing = False
+                self._start_over(forget=False)
+                self._on_opened()
+
+        def work() -> tuple[list[Item], dict[str, SlideReview]]:
+            entries = cohort.entries if cohort and with_cohort else ()
+            items = list_items([*paths, *(entry.path for entry in entries)], cohort, old)
+            try:
+                return items, Reviews().overview()
+            except EmmilError:  # the Review tab explains it; the slides can still be listed
+                return items, {}
+
+        paths, cohort, with_cohort, old = (
+            self._session.paths,
+            self._session.cohort,
+            self.with_cohort,
+            self.items,
+        )
+        self._listing, self._request = True, self._request + 1
+        self._session.jobs.in_thread(work, partial(adopt, self._request))
+
+    def _start_over(self, forget: bool = True) -> None:
+        self._edition += 1
+        if forget:
+            for item in self.items.values():
+                item.kept, item.problem, item.surveyed = None, "", False
+        self._unsurveyed = {item: None for item in self.items.values() if not item.surveyed}
+        self._cases.clear()
+        self._judged.clear()
+        for item in self.items.values():
+            self._annotate(item)
+        self._regroup()
+        self.reset.emit()
+        self._continue()
+
+    def _on_blinding(self) -> None:
+        for item in self.items.values():
+            self._hide(item)
+        self.reset.emit()
+
+    def _annotate(self, item: Item) -> None:
+        session = self._session
+        item.trained = session.run.training_slide(item.slide_id) if session.run else None
+        item.review = self._reviews.get(item.slide_id, UNREVIEWED)
+        self._hide(item)
+        self._touch(item)
+
+    def _touch(self, item: Item) -> None:
+        self.touched.update(self.patients.get(self.patient_of.get(item, ""), [item]))
+
+    def _hide(self, item: Item) -> None:
+        session = self._session
+        item.hidden = session.blinded and session.reviewer not in item.review.verdicts
+
+    def _regroup(self) -> None:
+        groups = defaultdict(list)
+        for item in self.items.values():
+            if patient := item.patient:
+                groups[text_key(patient)].append(item)
+        old, self.patients = self.patients, {key: items for key, items in groups.items() if len(items) > 1}
+        self.patient_of = {item: key for key, items in self.patients.items() for item in items}
+        self._cases = {key: case for key, case in self._cases.items() if self.patients.get(key) == old[key]}
+        self._judged &= self._cases.keys()
+        if self.patients != old:
+            self._edition += 1
+            self.touched.update(self.items.values())
+
+    def _on_opened(self) -> None:
+        if (slide := self._session.slide) and (item := self.current):
+            patient = item.patient
+            if item.slide_id != slide.id:  # not yet surveyed, or replaced under the same name
+                item.slide_id, item.typed, item.kept = slide.id, None, None
+                self._annotate(item)
+            with suppress(EmmilError):  # the survey reports it
+                item.typed = recall_typed(slide.id)
+            item.problem, item.opens = "", True
+            if item.patient != patient:
+                self._regroup()
+            self._on_result()
+            self._recheck(item)
+
+    def _on_result(self) -> None:
+        if (result := self._session.result) and (item := self.current):
+            self._on_analysed(item.path, result)
+
+    def _on_analysed(self, path: Path, outcome: SlideResult | EmmilError) -> None:
+        if item := self.items.get(path.absolute()):
+            if isinstance(outcome, SlideResult):
+                item.kept, item.problem = Finding.of(outcome.answer), ""
+            else:
+                item.kept, item.problem = None, str(outcome)
+            self._recheck(item)
+
+    def _on_reviewed(self, slide_id: str) -> None:
+        self._reviews[slide_id] = Reviews().of_slide(slide_id)
+        for item in self.items.values():
+            if item.slide_id == slide_id:
+                self._annotate(item)
+        self.changed.emit()
+
+    def _recheck(self, item: Item) -> None:
+        self._edition += 1  # what is being read now may be older than this news
+        self._touch(item)
+        self._judged.discard(self.patient_of.get(item, ""))
+        self._unsurveyed = {item: None} | self._unsurveyed
+        self._continue()
+
+    def _continue(self) -> None:
+        """Start the next turn: slides first, because they say who the patients are."""
+        if not self._surveying:
+            shelf, patients = self.shelf, self.patients
+            unjudged = (key for key in patients if key not in self._judged)
+            if items := list(islice(self._unsurveyed, _MOST_IN_A_TURN)):
+                self._take_turn(shelf.facts, items, self._note_facts)
+            elif shelf.run and (keys := list(islice(unjudged, _MOST_IN_A_TURN))):
+                self._take_turn(lambda key: shelf.case(patients[key]), keys, self._note_cases)
+        self.changed.emit()
+
+    def _take_turn(self, work: Callable[[Any], Any], tasks: list[Any], note: Callable[[Any], None]) -> None:
+        def finish(found: object) -> None:
+            self._surveying = False
+            if edition == self._edition:
+                note(found)
+            self._continue()
+
+        def fail(error: EmmilError) -> None:
+            self._surveying = False
+            self._session.report_error(error)
+
+        edition, self._surveying = self._edition, True
+        self._session.jobs.in_thread(partial(take_turn, work, tasks), finish, fail)
+
+    def _note_cases(self, found: list[tuple[str, CaseFinding | None]]) -> None:
+        self._cases.update(found)
+        self.touched.update(item for patient, _ in found for item in self.patients[patient])
+        self._judged.update(patient for patient, _ in found)
+
+    def _note_facts(self, found: list[tuple[Item, Facts]]) -> None:
+        moved = False
+        for item, facts in found:
+            del self._unsurveyed[item]
+            patient = item.patient
+            item.slide_id, item.typed = facts.slide_id or item.slide_id, item.typed or facts.typed
+            item.kept, item.problem = item.kept or facts.finding, item.problem or facts.problem
+            item.surveyed = True
+            self._annotate(item)
+            moved |= item.patient != patient
+        if moved:
+            self._regroup()

@@ -1,0 +1,81 @@
+"""What the disk knows about listed slides. These functions run in a thread, and change nothing."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from napari_emmil.errors import EmmilError, StoreError
+from napari_emmil.model.cases import Case, judge_case
+from napari_emmil.model.result import Summary, read_summary
+from napari_emmil.model.run import Run
+from napari_emmil.prediction.kept_results import kept_path
+from napari_emmil.slides.files import slide_id
+from napari_emmil.study.typed import Typed, recall_typed
+from napari_emmil.viewer.session.worklist.items import Finding, Item
+
+_Task = TypeVar("_Task")
+_Found = TypeVar("_Found")
+_TURN_SECONDS = 0.04
+
+
+class Facts(NamedTuple):
+    slide_id: str = ""
+    typed: Typed | None = None
+    finding: Finding | None = None
+    problem: str = ""
+
+
+class CaseFinding(NamedTuple):
+    case: Case
+    answered: int
+    """How many of the patient's slides it rests on."""
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Where the kept results of one run are."""
+
+    run: Run | None
+    folders: tuple[Path, ...]
+
+    def facts(self, item: Item) -> Facts:
+        try:
+            identity = item.slide_id or slide_id(item.path)
+            summary = self._summary(item, identity)
+            return Facts(identity, recall_typed(identity), Finding.of(summary.answer) if summary else None)
+        except EmmilError as error:
+            return Facts(problem=str(error))
+
+    def case(self, items: Sequence[Item]) -> CaseFinding | None:
+        summaries = [summary for item in items if (summary := self._summary(item, item.slide_id))]
+        if not (self.run and summaries):
+            return None
+        return CaseFinding(judge_case(self.run.model, summaries), len(summaries))
+
+    def result_path(self, item: Item, identity: str) -> Path | None:
+        if not (self.run and identity):
+            return None
+        row = item.entry or self.run.training_slide(identity)
+        covariates = item.entry.columns if item.entry else None
+        return kept_path(
+            self.run, identity, folders=self.folders, mpp=row.mpp if row else None, covariates=covariates
+        )
+
+    def _summary(self, item: Item, identity: str) -> Summary | None:
+        try:
+            path = self.result_path(item, identity)
+            return read_summary(path) if path else None
+        except StoreError:  # evicted meanwhile, or damaged: it is analysed again
+            return None
+
+
+def take_turn(work: Callable[[_Task], _Found], tasks: Iterable[_Task]) -> list[tuple[_Task, _Found]]:
+    """Do the first tasks, for a moment only, so that thumbnails and exports also get the thread."""
+    done, end = [], time.monotonic() + _TURN_SECONDS
+    for task in tasks:
+        done.append((task, work(task)))
+        if time.monotonic() > end:
+            break
+    return done

@@ -1,0 +1,1 @@
+"""The panel's tabs. Each shows the session, and none reads another."""

@@ -1,0 +1,110 @@
+"""A finished evaluation: the main figures first, and the rest one click away."""
+
+from collections.abc import Callable, Sequence
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import QTableWidget, QVBoxLayout, QWidget
+
+from napari_emmil.evaluation.record import Evaluation, Figures, Scoring, TestedSlide
+from napari_emmil.evaluation.report.wording import MEASURES, VARIANTS, count_text, interval_text, value_text
+from napari_emmil.export.colours import class_colours
+from napari_emmil.viewer.tabs.evaluate.confusion import Confusion
+from napari_emmil.viewer.tabs.evaluate.plots import MainFigures, SquarePlot
+from napari_emmil.viewer.widgets.controls import Fold, combo, counted, fill, label, row, show_text
+from napari_emmil.viewer.widgets.tables import cell_at, figure_table, fill_figures
+
+_HOVER = "Point at a figure to see its 95% interval."
+Line = tuple[str, str, Figures]
+"""A row's name, its tooltip and its figures."""
+
+
+class Results(QWidget):
+    def __init__(self, on_open: Callable[[TestedSlide], object]) -> None:
+        super().__init__()
+        self.evaluation: Evaluation | None = None
+        self.protocol, self.warning, self.warnings = label(), label(style="warning"), label(style="warning")
+        self.warning_fold = Fold("", "What to know before trusting these figures.", self.warnings)
+        self.scoring = combo("Count each slide, or each patient once.", lambda _: self._draw())
+        self.figures, self.confusion = MainFigures(), Confusion(on_open)
+        self.roc = SquarePlot(
+            "ROC",
+            "1 − specificity",
+            "Sensitivity",
+            "Each class against the rest, in the colours of the table below. Top left is best.",
+            dots=False,
+        )
+        self.reliability = SquarePlot(
+            "Reliability",
+            "Confidence",
+            "Accuracy",
+            "How often answers of a given confidence were right. On the dotted line, confidence is honest.",
+            dots=True,
+        )
+        self.classes, self.groups, self.variants = (figure_table(_HOVER) for _ in range(3))
+        self.group_fold = Fold("By group", "By fold, and by the column that was chosen.", self.groups)
+        self.variant_fold = Fold("Other methods", "On the same folds. The report has more.", self.variants)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(6)
+        top = (self.protocol, self.warning, self.warning_fold, self.scoring, self.figures, self.confusion)
+        for widget in (
+            *top,
+            row(self.roc, self.reliability),
+            self.classes,
+            self.group_fold,
+            self.variant_fold,
+        ):
+            layout.addWidget(widget)
+        self.hide()
+
+    def set_evaluation(self, evaluation: Evaluation) -> None:
+        self.evaluation = evaluation
+        gravest, *others = evaluation.warnings or [""]
+        self.protocol.setText(evaluation.protocol)
+        show_text(self.warning, gravest)
+        self.warnings.setText("\n\n".join(others))
+        self.warning_fold.set_title(counted(len(others), "more warning"))
+        self.warning_fold.setVisible(bool(others))
+        titles = [
+            f"{each.title} ({count_text(each, each.groups[0])})" for each in evaluation.distinct_scorings
+        ]
+        fill(self.scoring, titles)
+        self.show()
+        self._draw()
+
+    def _draw(self) -> None:
+        assert self.evaluation
+        scoring = self.evaluation.distinct_scorings[self.scoring.currentIndex()]
+        colours = class_colours(scoring.classes)
+        self.figures.set_figures(scoring.groups[0].figures)
+        self.confusion.set_scoring(self.evaluation, scoring)
+        self.roc.set_lines([(colours[name], points) for name, points in scoring.roc.items()])
+        self.reliability.set_lines([("#3d9bd6", [point[:2] for point in scoring.reliability])])
+        by_class = [(name, name, figures) for name, figures in scoring.groups[0].by_class.items()]
+        _tabulate(self.classes, "Class", by_class, ("sensitivity", "specificity", "auroc"))
+        for place, colour in enumerate(colours.values()):
+            cell_at(self.classes, place, 0).setData(Qt.ItemDataRole.DecorationRole, QColor(colour))
+        _tabulate(self.groups, "Group", _group_lines(scoring), ("accuracy", "auroc"))
+        variants = [
+            (v.name, f"{v.name}\n{VARIANTS.get(v.name, '')}".strip(), v.figures) for v in scoring.variants
+        ]
+        _tabulate(self.variants, "Method", variants, ("accuracy", "auroc"))
+        self.group_fold.setVisible(len(scoring.groups) > 1)
+        self.variant_fold.setVisible(bool(variants))
+
+
+def _group_lines(scoring: Scoring) -> list[Line]:
+    named = ((f"{group.column}: {group.value}", group) for group in scoring.groups[1:])
+    return [(name, f"{name}\n{count_text(scoring, group)}", group.figures) for name, group in named]
+
+
+def _tabulate(widget: QTableWidget, heading: str, lines: Sequence[Line], measures: Sequence[str]) -> None:
+    rows = [[name, *(value_text(figures.get(each)) for each in measures)] for name, _, figures in lines]
+    tips = [[tip, *(_tip(each, figures) for each in measures)] for _, tip, figures in lines]
+    fill_figures(widget, [heading, *(MEASURES[each].title for each in measures)], rows, tips)
+
+
+def _tip(measure: str, figures: Figures) -> str:
+    interval = f"95% interval: {interval_text(figures[measure])}" if measure in figures else "Undefined here"
+    return f"{interval}. {MEASURES[measure].meaning}"

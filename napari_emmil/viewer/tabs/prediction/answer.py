@@ -1,0 +1,75 @@
+"""The model's answer for the open slide, with all that qualifies it."""
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_emmil.export.colours import class_colours
+from napari_emmil.export.html.pages import percent
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import Answer
+from napari_emmil.viewer.session.maps import NOVELTY
+from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.widgets.controls import button, column, halves, label, row, show_text
+from napari_emmil.viewer.widgets.plots import Bar, Bars
+
+
+class AnswerView(QWidget):
+    def __init__(self, tab: Tab) -> None:
+        super().__init__()
+        self._session = session = tab.session
+        self.prediction = label(tip="The most probable diagnosis for the whole slide.", style="title")
+        self.role = label(tip="Whether the model has seen this slide. Only a new slide tests it fairly.")
+        self.uncertain = label(
+            tip="The conformal set, calibrated on the training patients, is not exactly one class.",
+            style="warning",
+        )
+        where = button("Show where", "Map the unfamiliar tissue.", lambda: session.show_map(NOVELTY))
+        where.setFixedWidth(where.sizeHint().width() + 10)
+        warning = "Unlike the training slides (another organ or stain?). Do not rely on the answer."
+        self.unfamiliar = row(label(warning, "The tissue is out of distribution.", style="warning"), where)
+        self.note = label(style="warning")
+        self.probabilities = Bars("The slide regression's calibrated probability of each class.")
+        self.histogram = Bars("The patch histogram: each class's mean probability over all tissue patches.")
+        sides = halves(
+            column(label("Whole slide", style="heading"), self.probabilities),
+            column(label("Average patch", style="heading"), self.histogram),
+        )
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.prediction, self.role, self.uncertain, self.unfamiliar, self.note, sides):
+            layout.addWidget(widget)
+        tab.watch(self._refresh, "result", "hidden", "cohort")
+
+    def _refresh(self) -> None:
+        result, run = self._session.visible_result, self._session.run
+        self.setVisible(bool(result and run))
+        if not (result and run):
+            return
+        answer, known = result.answer, self._session.known_label
+        self.prediction.setText(f"{answer.prediction}  {percent(answer.confidence)}")
+        self.role.setText((f"Labelled “{known}”. " if known else "") + _role(answer))
+        show_text(self.uncertain, _doubt(answer, run.model))
+        self.unfamiliar.setVisible(answer.unfamiliar)
+        show_text(self.note, result.summary.note)
+        colours = class_colours(run.model.patch_classes).items()
+        for bars, shares in ((self.probabilities, answer.probabilities), (self.histogram, result.histogram)):
+            pairs = zip(colours, shares, strict=False)  # a class may exist only for patches
+            bars.set_bars(
+                [Bar(name, float(share), percent(share), colour) for (name, colour), share in pairs]
+            )
+
+
+def _role(answer: Answer) -> str:
+    if answer.role == "new":
+        return "New: the model has not seen this slide."
+    if answer.role == "held out":
+        return "Held out: the patch model did not train on this patient."
+    if answer.out_of_fold:
+        return "Trained on. This answer comes from a fold that left the patient out."
+    return "Trained on, so this answer is no test of the model."
+
+
+def _doubt(answer: Answer, model: Model) -> str:
+    if not answer.uncertain:
+        return ""
+    choices = " or ".join(answer.plausible) or "it fits no class well"
+    return f"Uncertain: {choices}. {model.why_never_certain}".strip()

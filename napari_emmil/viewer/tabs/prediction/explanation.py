@@ -1,0 +1,141 @@
+"""Why this answer: the regression's terms, and the places that they come from."""
+
+import math
+from functools import partial
+
+import numpy as np
+from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
+
+from napari_emmil.export.cell_maps import CellMap, Ramp, paint
+from napari_emmil.export.colours import class_colours
+from napari_emmil.model.explanation import (
+    Explanation,
+    Region,
+    Term,
+    cell_log_odds,
+    explain,
+    telling_regions,
+)
+from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.widgets.controls import Fold, button, label, row, tooltip
+from napari_emmil.viewer.widgets.plots import Bar, Bars
+
+INFLUENCE = "For and against"
+_REGIONS = 3
+_MOST_PARTS = 8
+
+
+class WhyThisAnswer(Fold):
+    def __init__(self, tab: Tab) -> None:
+        self._panel, self._session = tab.panel, tab.session
+        self.explanation: Explanation | None = None
+        self.regions: tuple[list[Region], list[Region]] = [], []
+        self._finding = Latest(tab.session.jobs)
+        self.heading, self.total = label(), label(style="heading")
+        self.bars = Bars(
+            "The terms of the slide's logistic regression, in log-odds, each with its share of the weight. "
+            "Plus favours the answer; +0.7 doubles its odds. The terms add up to the total."
+        )
+        self.detailed = QCheckBox("Every term")
+        self.detailed.setToolTip(tooltip("List the single features within each kind of evidence."))
+        self.detailed.toggled.connect(lambda: self._refresh())
+        self.draw = button(
+            "Show as a map", "Colour each patch by what it adds for or against.", self._show_map
+        )
+        places = QWidget()
+        grid = QGridLayout(places)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(4)
+        self.sides = [label(), label()]
+        tip = "Go to this region. The number is what it adds to the log-odds."
+        self.places = [
+            [button("", tip, partial(self._go, side, n)) for n in range(_REGIONS)] for side in (0, 1)
+        ]
+        for side, title in enumerate(self.sides):
+            grid.addWidget(title, 2 * side, 0, 1, _REGIONS)
+            for rank, widget in enumerate(self.places[side]):
+                widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+                grid.addWidget(widget, 2 * side + 1, rank)
+                grid.setColumnStretch(rank, 1)
+        parts = self.heading, self.bars, self.total, places, row(self.detailed, self.draw)
+        super().__init__("Why this answer", "What counted for the answer, and against it.", *parts)
+        self.header.toggled.connect(lambda: self._refresh())
+        tab.watch(self._refresh, "result", "hidden")
+
+    def _refresh(self) -> None:
+        run, result = self._session.run, self._session.visible_result
+        self._finding.cancel()
+        self._show_regions(([], []))
+        self.setVisible(result is not None)
+        if not (run and result and self.header.isChecked()):
+            self.explanation = None
+            return
+        self.explanation = why = explain(run.model, result.answer)
+        winner, runner_up = run.model.classes[why.winner], run.model.classes[why.runner_up]
+        self.heading.setText(f"Evidence for {winner} (+) rather than {runner_up} (−):")
+        self.sides[0].setText(f"Regions that count most for {winner}")
+        self.sides[1].setText(f"Regions that count most for {runner_up}")
+        odds = math.exp(min(why.log_odds, 20))
+        in_words = "over 1,000" if odds > 1000 else f"{odds:.1f}" if odds < 10 else f"{odds:.0f}"
+        self.total.setText(f"Total {signed(why.log_odds)}: odds of {in_words} to 1")
+        colours = class_colours(run.model.classes)
+        self.bars.set_bars(
+            _bars(why, (colours[winner], colours[runner_up]), detailed=self.detailed.isChecked())
+        )
+        self._finding.ask(
+            partial(telling_regions, result, cell_log_odds(result, why), _REGIONS), self._show_regions
+        )
+
+    def _show_regions(self, regions: tuple[list[Region], list[Region]]) -> None:
+        pro, contra = ([each for each in found if round(each.log_odds, 2)] for found in regions)
+        self.regions = pro, contra
+        for title, widgets, found in zip(self.sides, self.places, self.regions, strict=True):
+            title.setVisible(bool(found))
+            for rank, widget in enumerate(widgets):
+                widget.setVisible(rank < len(found))
+                widget.setText(f"Go to {signed(found[rank].log_odds)}" if rank < len(found) else "")
+
+    def _go(self, side: int, rank: int) -> None:
+        region = self.regions[side][rank]
+        self._session.selected_cell = region.cell
+        self._panel.stage.fly_to(region.box, 1.3)
+
+    def _show_map(self) -> None:
+        session, why = self._session, self.explanation
+        if session.run and (result := session.visible_result) and why:
+            values = cell_log_odds(result, why)
+            reach = float(np.percentile(np.abs(values), 99.5)) or 1.0
+            ends = session.run.model.classes[why.runner_up], session.run.model.classes[why.winner]
+            image = paint(result.grid, result.cells, np.clip(values / reach, -1, 1))
+            session.extra_map = CellMap(
+                INFLUENCE, "Counts for", result.grid, image, Ramp("coolwarm", (-1, 1), ends)
+            )
+            session.shown_map, session.overlays = INFLUENCE, True
+
+
+def signed(value: float) -> str:
+    return f"{value:+.2f}".replace("-", "−")
+
+
+def _bars(why: Explanation, colours: tuple[str, str], *, detailed: bool) -> list[Bar]:
+    rows: list[tuple[str, float, str]] = []
+    for term, shown in zip(why.terms, _rounded([term.log_odds for term in why.terms]), strict=True):
+        rows.append((term.name, term.log_odds, f"{signed(shown)}  ({why.share(term):.0%})"))
+        parts = _largest(term.parts) if detailed and len(term.parts) > 1 else []
+        rows += [(f"    {part.name}", part.log_odds, signed(part.log_odds)) for part in parts]
+    reach = max(abs(value) for _, value, _ in rows) or 1
+    return [Bar(name, value / reach, text, colours[value < 0]) for name, value, text in rows]
+
+
+def _largest(parts: tuple[Term, ...]) -> list[Term]:
+    ranked = sorted(parts, key=lambda part: -abs(part.log_odds))
+    rest = ranked[_MOST_PARTS:]
+    return ranked[:_MOST_PARTS] + [Term(f"{len(rest)} more", sum(part.log_odds for part in rest))] * bool(
+        rest
+    )
+
+
+def _rounded(values: list[float]) -> list[float]:
+    """To hundredths, in such a way that the figures shown add up to the total shown."""
+    return [float(step) for step in np.diff(np.round(np.cumsum([0, *values]), 2))]

@@ -1,0 +1,122 @@
+"""What is on screen at one moment, and the files that a thread can make of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from napari_emmil.errors import SlideError
+from napari_emmil.export.cell_maps import CellMap
+from napari_emmil.export.maps import Maps
+from napari_emmil.export.pseudonyms import pseudonym
+from napari_emmil.export.tables import write_patches
+from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.cases import judge_case
+from napari_emmil.model.result import SlideResult, read_result
+from napari_emmil.model.run import Run
+from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.geometry import Box
+from napari_emmil.slides.slide import Slide, open_slide
+from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.session.worklist.items import Item
+from napari_emmil.viewer.session.worklist.loading import Shelf
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The writers are imported when used, so that matplotlib does not delay the window."""
+
+    run: Run
+    result: SlideResult
+    slide: Path
+    box: Box
+    shown: CellMap | None
+    label: int
+    selection: Selection
+    case: list[Item]
+    shelf: Shelf
+    key: str
+    """For pseudonyms; empty for real names."""
+
+    @classmethod
+    def of(cls, session: Session, box: Box, shown: CellMap | None, case: list[Item], key: str) -> Self:
+        run, result, slide, selection = session.run, session.visible_result, session.slide, session.selection
+        assert run and result and slide and selection and session.shown_class  # noqa: PT018
+        label = run.model.patch_classes.index(session.shown_class)
+        return cls(
+            run,
+            result,
+            slide.path,
+            box,
+            shown,
+            label,
+            selection,
+            case,
+            Shelf(run, session.result_folders),
+            key,
+        )
+
+    @property
+    def file_stem(self) -> str:
+        return self._named(self.case[0].patient if self.case else self.slide.name).replace("/", "-")
+
+    def report(self, path: Path) -> None:
+        from napari_emmil.export.html.report import Section, write_report
+
+        with _opened(self.slide, self.result) as slide:
+            section = Section.of(self._named(self.slide.name), self.run.model, self.result, slide)
+        write_report(path, self.run.model, [section])
+
+    def case_report(self, path: Path) -> None:
+        from napari_emmil.export.html.report import CaseSection, Section, write_report
+
+        model, sections, unanswered = self.run.model, [], []
+        for item in self.case:
+            if result := self._result_of(item):
+                with _opened(item.path, result) as slide:
+                    sections.append(Section.of(self._named(item.name), model, result, slide))
+            else:
+                unanswered.append(self._named(item.name))
+        case = judge_case(model, [section.summary for section in sections])
+        deciding = None if case.deciding is None else sections[case.deciding].name
+        patient = self._named(self.case[0].patient)
+        summary = CaseSection(
+            patient, case.prediction, case.probabilities, deciding, case.disagree, unanswered
+        )
+        write_report(path, model, sections, summary)
+
+    def figure(self, path: Path) -> None:
+        from napari_emmil.export.figure import write_figure
+
+        with _opened(self.slide, self.result) as slide:
+            write_figure(path, self.run.model, self.result, slide, self.box, self.shown)
+
+    def regions(self, path: Path) -> None:
+        from napari_emmil.export.geojson import write_geojson
+
+        label = self.label if self.label < len(self.run.model.classes) else None  # only these have thresholds
+        write_geojson(path, self.run, self.result, Maps.of(self.run, self.result, label, self.selection))
+
+    def heatmaps(self, path: Path) -> None:
+        from napari_emmil.export.ometiff import write_ome_tiff
+
+        write_ome_tiff(path, self.run, self.result)
+
+    def patches(self, path: Path) -> None:
+        write_patches(path, self.run, self.result)
+
+    def _result_of(self, item: Item) -> SlideResult | None:
+        if item.path == self.slide.absolute():
+            return self.result
+        try:
+            kept = self.shelf.result_path(item, slide_id(item.path))
+        except SlideError:
+            return None
+        return read_result(kept) if kept else None
+
+    def _named(self, name: str) -> str:
+        return pseudonym(self.key, name) if self.key else name
+
+
+def _opened(path: Path, result: SlideResult) -> Slide:
+    """A handle of our own, since the user may move on, and the viewer close its."""
+    return open_slide(path, mpp=result.summary.inputs.mpp, plane=result.summary.inputs.plane)

@@ -1,0 +1,186 @@
+"""Saying what the chosen patches, or a drawn region, really are."""
+
+from functools import partial
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QGridLayout, QInputDialog, QPushButton, QSizePolicy, QWidget
+
+from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.text import text_key
+from napari_emmil.viewer.canvas.mark_layers import Lasso
+from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.reviewing import Desk, known_spelling
+from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.tabs.review.mark_colours import swatch
+from napari_emmil.viewer.tabs.review.patch_browser import Browser
+from napari_emmil.viewer.widgets.controls import button, combo, counted, fill, label
+
+MOST_AT_ONCE = 1000
+NEW_CLASS = "New class…"
+_RULINGS = {
+    Kind.DISCRIMINATIVE: ("D", "Discriminative", "It shows the class in question: always train on it."),
+    Kind.NOT_DISCRIMINATIVE: ("X", "Not discriminative", "It does not show the class in question."),
+    Kind.ARTEFACT: ("A", "Artefact", "A fold, bubble or the like: leave it out of training and analysis."),
+    Kind.CLASS: (
+        "C",
+        "Other class",
+        "It shows the class chosen beside this button, whatever the slide's label.",
+    ),
+    Kind.OUTLINE: ("O", "Analyse only here", "Use only the tissue inside the drawn regions of this slide."),
+}
+_ABOUT_A_CLASS = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE)
+
+
+class Marking(QWidget):
+    def __init__(self, tab: Tab, desk: Desk, browser: Browser) -> None:
+        super().__init__()
+        self._tab, self._session, self._desk, self._browser = tab, tab.session, desk, browser
+        self._typed_classes: list[str] = []
+        self._naming = Latest(tab.session.jobs)
+        self.lasso = Lasso(tab, self._refresh)
+        self.question = label(style="heading")
+        self.other = combo("A new class, such as normal brain, exists only for patches.", self._pick_other)
+        self.draw = button(
+            "Draw (R)", "Drag around a region of the slide, then say what it is.", self.toggle_lasso
+        )
+        self.draw.setCheckable(True)
+        self.undo = button("Undo", "Take back your last mark, verdict or comment (Ctrl+Z).", self._undo)
+        self.buttons = {kind: self._ruling(kind, *words) for kind, words in _RULINGS.items()}
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(4)
+        grid.addWidget(self.question, 0, 0, 1, 4)
+        rulings = self.buttons
+        for widget, line, start, span in (
+            (rulings[Kind.DISCRIMINATIVE], 1, 0, 2),
+            (rulings[Kind.NOT_DISCRIMINATIVE], 1, 2, 2),
+            (rulings[Kind.CLASS], 2, 0, 2),
+            (self.other, 2, 2, 2),
+            (rulings[Kind.ARTEFACT], 3, 0, 2),
+            (self.draw, 3, 2, 1),
+            (self.undo, 3, 3, 1),
+            (rulings[Kind.OUTLINE], 4, 0, 2),
+        ):
+            widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+            grid.addWidget(widget, line, start, 1, span)
+            grid.setColumnStretch(start + span - 1, 1)
+        grid.setColumnStretch(0, 1)
+        tab.panel.keys.add("R", "Draw a region to mark", self.toggle_lasso)
+        tab.panel.keys.add("Esc", "Cancel the region", self.lasso.clear)
+        tab.panel.keys.add("Ctrl+Z", "Undo the last mark, verdict or comment", self._undo)
+        tab.panel.keys.add("Ctrl+Y", "Redo what was undone", self._redo)
+        browser.gallery.chosen.connect(self._refresh)
+        tab.listen(tab.session.events.selected_cell, self._follow_click, max_args=1)
+        tab.watch(self.lasso.clear, "slide")
+        tab.watch(self._refresh, "selected_cell", "shown_class", "hidden", "result", "cohort")
+        tab.watch(self._load_classes, "run", "cohort")
+
+    def mark(self, kind: Kind) -> None:
+        if not self.buttons[kind].isEnabled():
+            return None
+        self._tab.panel.show_tab(self._tab.title)
+        text = self.other.currentText() if kind is Kind.CLASS else ""
+        slide, region, patches = self._session.slide, self.lasso.region, self._browser.chosen(MOST_AT_ONCE)
+        if text == NEW_CLASS:
+            return self._ask_class()
+        if slide and region:
+            notes = [
+                Note(slide.id, kind, (self._desk.about or "") if kind in _ABOUT_A_CLASS else text, region)
+            ]
+        else:
+            notes = [patch.note(kind, patch.about if kind in _ABOUT_A_CLASS else text) for patch in patches]
+        working_down = len(self._browser.gallery.selected(2)) == 1
+        with self._tab.panel.reporting():
+            self._desk.save(notes)
+            if region:
+                self.lasso.clear()
+            elif working_down:
+                self._browser.step(1)
+        return None
+
+    def toggle_lasso(self) -> None:
+        if self.lasso.active or self.lasso.region:
+            self.lasso.clear()
+        else:
+            self._tab.panel.show_tab(self._tab.title)
+            self._session.selected_cell = None
+            self.lasso.start()
+
+    def _ruling(self, kind: Kind, key: str, name: str, tip: str) -> QPushButton:
+        widget = button(f"{name} ({key})", tip, partial(self.mark, kind))
+        widget.setIcon(swatch(kind))
+        widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the arrow keys stay with the gallery
+        self._tab.panel.keys.add(
+            key, f"Mark the chosen patches or region: {name.lower()}", partial(self.mark, kind)
+        )
+        return widget
+
+    def _follow_click(self, cell: object) -> None:
+        if cell:
+            self.lasso.clear()
+
+    def _undo(self) -> None:
+        with self._tab.panel.reporting():
+            self._tab.panel.show_tab(self._tab.title)
+            if len(notes := self._desk.undo_last()) == 1:
+                self._browser.return_to(notes[0])  # so that the next key answers for the same patch
+
+    def _redo(self) -> None:
+        with self._tab.panel.reporting():
+            self._tab.panel.show_tab(self._tab.title)
+            self._desk.redo()
+
+    def _refresh(self) -> None:
+        drawing, region = self.lasso.active, self.lasso.region
+        patches = [] if drawing or region else self._browser.chosen(MOST_AT_ONCE + 1)
+        about = {self._desk.about} if region else {patch.about for patch in patches}
+        ready = bool(region) or 0 < len(patches) <= MOST_AT_ONCE
+        what = (
+            "this region" if region else "this patch" if len(patches) == 1 else counted(len(patches), "patch")
+        )
+        if drawing:
+            question = "Drag around a region on the slide."
+        elif len(patches) > MOST_AT_ONCE:
+            question = f"Choose up to {MOST_AT_ONCE:,} patches, or draw a region."
+        elif not ready:
+            question = "Choose a patch to correct, or draw a region."
+        elif len(about) == 1 and None not in about:
+            question = f"{'Do these' if len(patches) > 1 else 'Does'} {what} show “{next(iter(about))}”?"
+        else:
+            question = f"Mark {what} as:"
+        self.question.setText(question)
+        for kind, widget in self.buttons.items():
+            widget.setEnabled(ready and not (kind in _ABOUT_A_CLASS and None in about))
+        self.buttons[Kind.OUTLINE].setEnabled(bool(region))
+        self.buttons[Kind.OUTLINE].setVisible(bool(region))
+        self.draw.setChecked(drawing or bool(region))
+        self.draw.setEnabled(self._session.slide is not None)
+
+    def _load_classes(self) -> None:
+        self._list_classes(self._typed_classes)
+        self._naming.ask(Reviews().class_names, self._list_classes)
+
+    def _list_classes(self, marked: list[str], chosen: str = "") -> None:
+        run = self._session.run
+        self._typed_classes = marked
+        known = run.model.patch_classes if run else self._desk.classes
+        spelt = {text_key(name): name for name in reversed([*known, *marked])}
+        names = list(dict.fromkeys(spelt[text_key(name)] for name in [*known, *marked]))
+        wanted = (chosen, self.other.currentText(), run and run.model.background)
+        fill(self.other, [*names, NEW_CLASS], next((names.index(n) for n in wanted if n in names), 0))
+
+    def _pick_other(self, index: int) -> None:
+        if index == self.other.count() - 1:
+            self._ask_class()
+
+    def _ask_class(self) -> None:
+        dialog = QInputDialog(self)
+        dialog.setWindowTitle("New class")
+        dialog.setLabelText("Name of the new class, such as normal brain:")
+        dialog.finished.connect(lambda accepted: self._add_class(dialog.textValue() if accepted else ""))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
+
+    def _add_class(self, typed: str) -> None:
+        name = known_spelling(typed, [self.other.itemText(index) for index in range(self.other.count() - 1)])
+        self._list_classes([*self._typed_classes, name] if name else self._typed_classes, name)

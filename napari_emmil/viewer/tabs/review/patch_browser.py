@@ -1,0 +1,240 @@
+"""Which patches the gallery lists, and how its selection and the slide follow each other."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
+
+from napari_emmil.arrays import Floats
+from napari_emmil.errors import EmmilError
+from napari_emmil.model.run import Run
+from napari_emmil.review import patch_lists
+from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList, Source
+from napari_emmil.slides.patches import patch_box
+from napari_emmil.study.corrections import patch_shape
+from napari_emmil.study.reviews import Note, Reviews
+from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.tabs.review.gallery import Gallery
+from napari_emmil.viewer.widgets.controls import button, combo, fill, label, show_text
+from napari_emmil.viewer.widgets.thumbnails import require_same_slide
+from napari_emmil.viewer.widgets.timers import single_shot
+
+MOST, LEAST, ON_SLIDE, IN_COHORT, SIMILAR = LISTS = (
+    "Most discriminative",
+    "Least discriminative",
+    "Worth reviewing",
+    "Worth reviewing in all training slides",
+    "Similar training patches",
+)
+_PROPOSED, _ALIKE = 500, 48
+_SETTLE_MS = 120  # a dragged slider asks for a new order many times a second
+
+
+class Browser(QWidget):
+    def __init__(self, tab: Tab) -> None:
+        super().__init__()
+        self._panel, self._session = tab.panel, tab.session
+        self.gallery = Gallery(tab.session.jobs)
+        self.lists = combo(
+            "Discriminative patches are those that most resemble slides of the class, after smoothing.\n"
+            "Worth reviewing are the patches on which your ruling would teach the model most.",
+            lambda _: self._invalidate(),
+            LISTS,
+        )
+        self.classes = combo("The class to rank this slide's patches for.", self._pick_class)
+        self.classes.setMinimumContentsLength(5)  # the lists' names need the room
+        self.similar = button(
+            "Similar", "List the training patches most like the chosen one.", self.find_similar
+        )
+        self.hint = label(style="hint")
+        self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._listing, self._marking = Latest(tab.session.jobs), Latest(tab.session.jobs)
+        self._subject: object = None
+        self._descriptor: tuple[Run, Floats] | None = None
+        self._leading = False
+        self._timer = single_shot(_SETTLE_MS, self._load, self)
+        choices = QHBoxLayout()
+        for control, share in ((self.lists, 3), (self.classes, 2), (self.similar, 0)):
+            choices.addWidget(control, share)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        layout.addLayout(choices)
+        layout.addWidget(self.hint, 1)
+        layout.addWidget(self.gallery, 1)
+        self.gallery.moved.connect(self._visit)
+        self.gallery.chosen.connect(self._enable)
+        tab.watch(self._invalidate, "slide", "run", "result", "shown_class", "selection", "hidden", "blinded")
+        tab.watch(self._invalidate, "reviewer", "analysis")
+        tab.watch(self._follow_slide, "slide", "selected_cell")
+        tab.listen(tab.session.reviews_changed, self._load_marks, max_args=0)
+
+    @property
+    def busy(self) -> bool:
+        return self._timer.isActive() or self._listing.pending or self._marking.pending
+
+    def chosen(self, most: int) -> list[Patch]:
+        """The selected tiles, or else the patch that was clicked on the slide."""
+        session = self._session
+        if places := self.gallery.selected(most):
+            return [self.gallery.patches[place] for place in places]
+        source = self._open_source()
+        if source and session.selected_cell and session.shown_class:
+            return [Patch(source, session.selected_cell, session.shown_class, float("nan"))]
+        return []
+
+    def step(self, by: int) -> None:
+        place = 0 if self.gallery.place is None else self.gallery.place + by
+        if 0 <= place < len(self.gallery.patches):
+            self.gallery.select(place)
+            self._visit()
+
+    def return_to(self, mark: Note) -> None:
+        """Go to the tile that the mark was made on, if it is listed."""
+        patches = self.gallery.patches
+        for source in patches.sources:
+            if source.slide_id == mark.slide_id and mark.shape is not None:
+                cell = source.grid.cell_from_point(*mark.shape.centroid.coords[0])
+                place = patches.find(source.slide_id, cell)
+                if place is not None and mark.shape.equals(patch_shape(source.grid, cell)):
+                    self.gallery.select(place)
+                    self._visit()
+
+    def find_similar(self) -> None:
+        run, result, chosen = self._session.run, self._session.visible_result, self.chosen(1)
+        if run and chosen:
+            descriptor = patch_lists.descriptor_of(run, chosen[0], result)
+            self._descriptor = None if descriptor is None else (run, descriptor)
+            fill(self.lists, LISTS, LISTS.index(SIMILAR))
+            self._subject = None
+            self._invalidate()
+
+    def _open_source(self) -> Source | None:
+        session = self._session
+        slide, shown = session.slide, None if session.hidden else session.result or session.unfinished
+        if not (slide and shown):
+            return None
+        return Source(slide.name, slide.path, slide.id, slide.mpp, shown.grid, session.known_label)
+
+    def _pick_class(self, index: int) -> None:
+        self._session.pick_class(self.classes.itemText(index))
+
+    def _invalidate(self) -> None:
+        """Empty the gallery at once if it is about something else now; list again when changes settle."""
+        session, kind = self._session, self.lists.currentText()
+        across = kind in (IN_COHORT, SIMILAR)
+        subject = (
+            kind,
+            session.run,
+            session.blinded,
+            session.reviewer,
+            session.hidden,
+            across or session.slide,
+        )
+        names = session.run.model.patch_classes if session.run and not session.hidden else ()
+        fill(self.classes, names, names.index(session.shown_class) if session.shown_class in names else -1)
+        self.classes.setVisible(bool(names) and not across)
+        self._enable()
+        if subject != self._subject:
+            self._show(NO_PATCHES, "Finding patches…" if across else "")
+        elif across:
+            return
+        self._subject = subject
+        self._listing.cancel()
+        self._timer.start(_SETTLE_MS if len(self.gallery.patches) else 0)
+
+    def _load(self) -> None:
+        work = self._work()
+        if callable(work):
+            self._listing.ask(work, partial(self._show, hint="No patch is left to show here."))
+        elif not (self._session.analysis and len(self.gallery.patches)):  # keep the place while re-analysing
+            self._show(NO_PATCHES, work)
+
+    def _work(self) -> Callable[[], PatchList] | str:
+        """What makes the list, or what the user must do first."""
+        session, kind = self._session, self.lists.currentText()
+        run, result, source = session.run, session.visible_result, self._open_source()
+        if run is None:
+            return "Train a model in the Train tab, or load one in Prediction, to see its evidence here."
+        if kind in (IN_COHORT, SIMILAR):
+            hidden = partial(_hidden_slides, run, session.reviewer if session.blinded else None)
+            if run.training is None:
+                return "This model was shared without its training patches."
+            if kind == IN_COHORT:
+                return lambda: patch_lists.proposed_in_cohort(run, _PROPOSED, hidden())
+            if not self._descriptor or self._descriptor[0] is not run:
+                return "Click a patch of tissue on the slide or in another list, then Similar."
+            descriptor = self._descriptor[1]
+            return lambda: patch_lists.similar_in_cohort(run, descriptor, _ALIKE, hidden())
+        if session.hidden:
+            return "Blinded reading: the patches appear once you have given your verdict."
+        if not (result and source and session.shown_class and session.selection):
+            waiting = "The patches appear when the analysis is finished."
+            return waiting if session.analysis else "Open and analyse a slide to see its patches."
+        about = run.model.patch_classes.index(session.shown_class)
+        if kind == ON_SLIDE:
+            return partial(patch_lists.proposed_on_slide, run.model, source, result, about)
+        sigma = session.selection.sigma
+        return partial(patch_lists.by_score, run.model, source, result, about, sigma, rising=kind == LEAST)
+
+    def _show(self, patches: PatchList, hint: str) -> None:
+        show_text(self.hint, "" if len(patches) else hint)
+        self.gallery.setVisible(not self.hint.text())
+        self._marking.cancel()
+        slide, cell = self._session.slide, self._session.selected_cell
+        if (
+            self.lists.currentText() == ON_SLIDE
+            and slide
+            and cell
+            and (place := patches.find(slide.id, cell))
+        ):
+            # The reviewer works down from the chosen patch, and must not skip those now ranked above it.
+            patches = patches.take(np.r_[place, :place, place + 1 : len(patches)])
+        self.gallery.show_patches(patches)
+        if len(patches.sources) == 1:
+            self._follow_slide()
+        self._load_marks()
+
+    def _load_marks(self) -> None:
+        if len(self.gallery.patches):
+            self._marking.ask(self.gallery.patches.marks, self.gallery.show_marks)
+
+    def _enable(self) -> None:
+        run = self._session.run
+        self.similar.setEnabled(bool(run and run.training and self.chosen(1)))
+
+    def _visit(self) -> None:
+        """Fly to the present tile, on whichever slide it is."""
+        if (place := self.gallery.place) is None:
+            return
+        session, patches = self._session, self.gallery.patches
+        patch = patches[place]
+        self._leading = True
+        try:
+            if not session.slide or session.slide.id != patch.source.slide_id:
+                require_same_slide(patch.source)
+                session.open_slide(patch.source.path)
+            session.pick_class(patch.about)
+            session.selected_cell = patch.cell
+            self._panel.stage.fly_to(patch_box(patch.source.grid, patches.geometry, patch.cell, 0), 4)
+        except EmmilError as error:
+            session.report_error(error)
+        finally:
+            self._leading = False
+
+    def _follow_slide(self) -> None:
+        """Select the tile of the patch that is outlined on the slide, so that a key never marks another."""
+        slide, cell = self._session.slide, self._session.selected_cell
+        if not self._leading:
+            self.gallery.select(self.gallery.patches.find(slide.id, cell) if slide and cell else None)
+        self._enable()
+
+
+def _hidden_slides(run: Run, blinded_reviewer: str | None) -> set[str]:
+    if blinded_reviewer is None or run.training is None:
+        return set()
+    judged = {key for key, review in Reviews().overview().items() if blinded_reviewer in review.verdicts}
+    return {slide.slide_id for slide in run.training.slides} - judged

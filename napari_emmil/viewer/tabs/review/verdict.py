@@ -1,0 +1,114 @@
+"""The reader's own diagnosis of the open slide, and comments on it."""
+
+from qtpy.QtWidgets import QCheckBox, QComboBox, QLineEdit
+
+from napari_emmil.export.html.pages import percent
+from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.viewer.session.reviewing import Desk, known_spelling
+from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.widgets.controls import (
+    Fold,
+    button,
+    combo,
+    fill,
+    label,
+    plain_line,
+    row,
+    show_text,
+    tooltip,
+)
+
+_SHOWN_COMMENTS = 5
+
+
+class Verdict(Fold):
+    def __init__(self, tab: Tab, desk: Desk) -> None:
+        self._tab, self._session, self._desk = tab, tab.session, desk
+        self.diagnosis = combo(
+            "Your own diagnosis of this slide. Choose a class, or type another.", lambda _: None
+        )
+        typed = QLineEdit()
+        self.diagnosis.setLineEdit(typed)
+        self.diagnosis.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
+        self.diagnosis.setCompleter(None)  # it would turn a typed "GBM" into "GBM, IDH-mutant"
+        typed.setPlaceholderText("Your diagnosis")
+        typed.returnPressed.connect(lambda: self._save_verdict())
+        self.save = button("Save verdict", "Record it. The slide's training label stays.", self._save_verdict)
+        self.comment = QLineEdit()
+        self.comment.setPlaceholderText("Comment")
+        self.comment.setToolTip(
+            tooltip("Saved with Enter, or when you leave it. Case reports show comments.")
+        )
+        self.comment.editingFinished.connect(lambda: self._save_comment())
+        self.comment.returnPressed.connect(lambda: self.header.setFocus())  # so that keys are commands again
+        self.subject, self.said = label(), label()
+        self.blinded = QCheckBox("Blinded reading")
+        self.blinded.setToolTip(
+            tooltip("Hide each slide's label and the model's answer until you give a verdict.")
+        )
+        self.reviewer = QLineEdit()
+        self.reviewer.setPlaceholderText("Your name")
+        self.reviewer.setToolTip(tooltip("The name saved with your marks, verdicts and comments."))
+        for signal in (self.blinded.clicked, self.reviewer.editingFinished):
+            signal.connect(lambda: self._sit_down())
+        self._about_slide = row(self.diagnosis, self.save), self.comment
+        who = row(plain_line("Reviewer"), self.reviewer, self.blinded)
+        super().__init__(
+            "",
+            "Your own diagnosis and comments, and blinded reading.",
+            self.subject,
+            *self._about_slide,
+            self.said,
+            who,
+        )
+        self._typing_on: str | None = None
+        tab.listen(desk.entries_changed, self._refresh)
+        tab.watch(self._change_slide, "slide")
+        tab.watch(self._refresh, "hidden", "blinded", "reviewer", "result")
+        tab.watch(self._list_classes, "run", "cohort")
+
+    def _change_slide(self) -> None:
+        self._save_comment()
+        self._typing_on = self._session.slide.id if self._session.slide else None
+        self._list_classes()
+        self._refresh()
+
+    def _list_classes(self) -> None:
+        fill(self.diagnosis, self._desk.classes, -1)
+        self.diagnosis.clearEditText()
+
+    def _refresh(self) -> None:
+        session, entries = self._session, self._desk.entries
+        verdicts = {entry.reviewer: entry.note.text for entry in entries if entry.note.kind is Kind.VERDICT}
+        comments = [f"{e.reviewer}: {e.note.text}" for e in entries if e.note.kind is Kind.COMMENT]
+        own = verdicts.pop(session.reviewer, None)
+        self.set_title(f"Your verdict: {own[:30]}" if own else "Verdict and comments")
+        answer = session.visible_result.answer if session.visible_result else None
+        model_says = f". Model: {answer.prediction} {percent(answer.confidence)}" if answer else ""
+        show_text(self.subject, session.slide.name + model_says if session.slide else "")
+        others = [f"Verdict of {reviewer}: {verdict}" for reviewer, verdict in verdicts.items()]
+        show_text(self.said, "\n".join(others + comments[-_SHOWN_COMMENTS:]))
+        for widget in self._about_slide:
+            widget.setEnabled(session.slide is not None)
+        self.blinded.setChecked(session.blinded)
+        if not self.reviewer.hasFocus():
+            self.reviewer.setText(session.reviewer)
+        if session.hidden:
+            self.header.setChecked(True)
+
+    def _save_verdict(self) -> None:
+        verdict = known_spelling(self.diagnosis.currentText(), self._desk.classes)
+        if verdict and self._session.slide:
+            with self._tab.panel.reporting():
+                self._desk.save([Note(self._session.slide.id, Kind.VERDICT, verdict)])
+                self.header.setFocus()  # so that keys are commands again
+
+    def _save_comment(self) -> None:
+        if self._typing_on and (text := self.comment.text().strip()):
+            with self._tab.panel.reporting():
+                self._desk.save([Note(self._typing_on, Kind.COMMENT, text)])
+                self.comment.clear()
+
+    def _sit_down(self) -> None:
+        with self._tab.panel.reporting():
+            self._desk.sit_down(self.reviewer.text(), blinded=self.blinded.isChecked())

@@ -1,0 +1,207 @@
+"""The Slides tab."""
+
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+import napari
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QBoxLayout, QLineEdit, QWidget
+
+from napari_emmil.errors import SlideError
+from napari_emmil.slides.files import find_slides
+from napari_emmil.viewer.session.worklist.analysis_queue import Backlog
+from napari_emmil.viewer.session.worklist.items import Item
+from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS
+from napari_emmil.viewer.session.worklist.worklist import Worklist
+from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.tabs.slides.labeller import Labeller
+from napari_emmil.viewer.tabs.slides.table import SlideTable
+from napari_emmil.viewer.widgets.controls import button, column, combo, counted, label, row, tooltip
+from napari_emmil.viewer.widgets.dialogs import RUN_TIP, pick_folder, pick_run
+from napari_emmil.viewer.widgets.timers import single_shot
+
+_REDRAW_MS = 250
+_OPEN_TIP = "List every slide in a folder and its subfolders. Nothing is written there."
+_ANALYSE_TIP = "Let the model analyse every slide in the background. Results are kept."
+
+
+class SlidesTab(Tab):
+    title = "Slides"
+
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.worklist = Worklist(self.session, self.listen)
+        self.catalogue = self.worklist.catalogue
+        self.backlog = Backlog(self.session, self.worklist, self.listen)
+        self._welcome, self._list = self._build_welcome(), self._build_list()
+        self.add(self._welcome, self._list, stretch=1)
+        self._redraw = single_shot(_REDRAW_MS, self.refresh, self)
+        self.listen(self.worklist.changed, self._redraw_soon)
+        self.listen(self.worklist.rearranged, self.refresh)
+        self.listen(self.catalogue.reset, self._reveal)
+        self.listen(self.catalogue.changed, self.labeller.refresh)
+        self.listen(self.session.reviews_changed, self.refresh, 0)
+        self.watch(self._on_opened, "slide")
+        self.panel.keys.add("N", "Next slide", partial(self.step, 1))
+        self.panel.keys.add("P", "Previous slide", partial(self.step, -1))
+
+    def open_folder(self, folder: Path) -> None:
+        def show(paths: list[Path]) -> None:
+            if not paths:
+                message = (
+                    f"{folder} holds no slides. Choose a folder with scanner files, such as .svs or .ndpi."
+                )
+                return self.session.report_error(SlideError(message))
+            self.session.error, self.session.paths = "", tuple(paths)
+            self.catalogue.include_cohort(False)
+            return self._show_all()
+
+        self.session.jobs.in_thread(partial(find_slides, folder), show)
+
+    def open(self, item: Item) -> None:
+        self.labeller.store()
+        if item is self.catalogue.current:
+            return
+        try:
+            self.session.open_slide(item.path)
+        except SlideError as error:
+            item.opens, item.problem = False, str(error)
+            self.session.report_error(error)
+            self.refresh()
+
+    def step(self, step: int, *, unlabelled: bool = False) -> None:
+        if item := self.worklist.neighbour(step, unlabelled=unlabelled):
+            self.open(item)
+
+    def refresh(self) -> None:
+        self._redraw.stop()
+        items, slides, current = self.catalogue.items, self.worklist.slides, self.catalogue.current
+        self._welcome.setVisible(not items)
+        self._list.setVisible(bool(items))
+        self.table.show_lines(self.worklist.lines)
+        self.labeller.refresh()
+        count = counted(len(slides), "slide") if slides else "None match"
+        self.position.setText(
+            f"{slides.index(current) + 1:,} of {len(slides):,}" if current in slides else count
+        )
+        self.previous.setEnabled(bool(self.worklist.neighbour(-1)))
+        self.next.setEnabled(bool(self.worklist.neighbour(1)))
+        self.back.setVisible(bool(self.session.cohort) and not self.catalogue.with_cohort)
+        self._refresh_model()
+
+    def _refresh_model(self) -> None:
+        run, items = self.session.run, self.catalogue.items
+        self._model.setText(
+            f"\nThe model {run.folder.name} is loaded." if run else "\nDo you have a trained model?"
+        )
+        self.trained_on.setVisible(bool(run and run.training))
+        self.analyse.setToolTip(tooltip(_ANALYSE_TIP if run else RUN_TIP))
+        waiting = sum(item.awaits_analysis for item in items.values())
+        if not run:
+            text = "Load a model…"
+        elif self.backlog.analysing_all:
+            text = f"Stop ({waiting:,} to go)"
+        else:
+            text = f"Analyse all ({waiting:,})" if waiting else "Analyse all"
+        self.analyse.setText(text)
+        self.analyse.setEnabled(not run or not all(item.kept for item in items.values()))
+
+    def release(self) -> None:
+        self.labeller.store()
+        self._redraw.stop()
+        super().release()
+
+    def _build_welcome(self) -> QWidget:
+        self._model = label()
+        self.trained_on = button(
+            "List its training slides", "Those that the model learnt from.", self._list_trained_on
+        )
+        welcome = column(
+            label("Start here", style="title"),
+            label("Open a folder of scanned slides to look through them, label them or analyse them."),
+            button("Open a folder of slides…", _OPEN_TIP, self._ask_folder, primary=True),
+            label("\nIs there a spreadsheet of their diagnoses?"),
+            button("Train a model…", "Go to the Train tab.", partial(self.panel.show_tab, "Train")),
+            self._model,
+            self.trained_on,
+            button("Load a model…", RUN_TIP, partial(pick_run, self, self.session)),
+        )
+        cast(QBoxLayout, welcome.layout()).addStretch()
+        return welcome
+
+    def _build_list(self) -> QWidget:
+        self.order = combo(
+            "The order. “Most worth my time” puts uncertain, unusual and disputed slides first, and those "
+            "that you have judged last. A patient's slides stay together.",
+            lambda _: self._choose(),
+            list(ORDERS),
+        )
+        self.filter = combo("Which slides to list.", lambda _: self._choose(), list(FILTERS))
+        self.search = QLineEdit()
+        self.search.setPlaceholderText("Search")
+        self.search.setClearButtonEnabled(True)
+        self.search.setToolTip(tooltip("Find slides by name, patient, label, prediction or verdict."))
+        self.search.textChanged.connect(lambda: self._choose())
+        self.analyse = button("", "", self._analyse)
+        self.back = button(
+            "Add the label table's slides",
+            "List the slides of the Train tab's label table too.",
+            partial(self.catalogue.include_cohort, True),
+        )
+        self.table = SlideTable(self.session, self.catalogue)
+        self.table.picked.connect(self.open)
+        self.table.stepped.connect(self.step)
+        self.previous = button("← Previous", "Open the previous slide (key P).", partial(self.step, -1))
+        self.next = button("Next →", "Open the next slide (key N).", partial(self.step, 1))
+        self.position = label()
+        self.position.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.labeller = Labeller(self, self.catalogue, partial(self.step, 1, unlabelled=True))
+        choices = row(self.order, self.filter)
+        for index, share in enumerate((5, 4)):
+            cast(QBoxLayout, choices.layout()).setStretch(index, share)
+        return column(
+            row(button("Open folder…", _OPEN_TIP, self._ask_folder), self.analyse, self.search),
+            self.back,
+            choices,
+            self.table,
+            row(self.previous, self.position, self.next),
+            self.labeller,
+        )
+
+    def _list_trained_on(self) -> None:
+        if (run := self.session.run) and run.training:
+            self.session.paths = tuple(slide.path for slide in run.training.slides)
+
+    def _ask_folder(self) -> None:
+        pick_folder(self, "Folder of slides", self.open_folder)
+
+    def _choose(self) -> None:
+        self.worklist.choose(self.order.currentText(), self.filter.currentText(), self.search.text())
+        self.table.scrollToTop()
+
+    def _show_all(self) -> None:
+        self.filter.setCurrentIndex(0)
+        self.search.clear()
+
+    def _analyse(self) -> None:
+        if not self.session.run:
+            pick_run(self, self.session)
+        elif self.backlog.analysing_all:
+            self.backlog.stop()
+        else:
+            self.backlog.analyse_all()
+        self.refresh()
+
+    def _redraw_soon(self) -> None:
+        if not self._redraw.isActive():
+            self._redraw.start()
+
+    def _reveal(self) -> None:
+        self.table.reveal(self.catalogue.current)
+
+    def _on_opened(self) -> None:
+        self.refresh()
+        self._reveal()
+        if self.session.slide:  # later, so that the open slide's own analysis is first in line
+            QTimer.singleShot(0, self.backlog.read_ahead)

@@ -1,0 +1,63 @@
+"""What a checked cohort holds, and what is wrong with it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from qtpy.QtWidgets import QPlainTextEdit, QVBoxLayout, QWidget
+
+from napari_emmil.cohort.cohort import Cohort, Problem
+from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.splits import patients_per_class
+from napari_emmil.errors import EmmilError
+from napari_emmil.export.colours import class_colours
+from napari_emmil.viewer.widgets.controls import Fold, counted, label, show_text, tooltip
+from napari_emmil.viewer.widgets.plots import Bar, Bars
+
+_SHOWN_CLASSES = 14
+_ORDER = ("error", "warning", "note")
+_TABLE_OPTION = "|".join(f"--{name.replace('_', '-')}" for name in TableOptions.model_fields)
+
+
+class CohortView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts = Bars("Slides and patients in each class.")
+        self.first_problem = label(style="warning")
+        self.problems = QPlainTextEdit()
+        self.problems.setReadOnly(True)
+        self.problems.setFixedHeight(150)
+        self.problems.setToolTip(tooltip("Errors stop the training. Rows count as in your spreadsheet."))
+        self._fold = Fold("", "Everything that the check of the table and the slides found.", self.problems)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.counts, self.first_problem, self._fold):
+            layout.addWidget(widget)
+        self.describe(None, ())
+
+    def describe(self, cohort: Cohort | None, problems: Sequence[Problem]) -> None:
+        bars = []
+        if cohort and cohort.entries:
+            slides, patients = Counter(cohort.labels), patients_per_class(cohort.labels, cohort.patients)
+            for name, colour in class_colours(cohort.classes[:_SHOWN_CLASSES]).items():
+                text = f"{counted(slides[name], 'slide')}, {counted(patients[name], 'patient')}"
+                bars.append(Bar(name, slides[name] / max(slides.values()), text, colour))
+        self.counts.set_bars(bars)
+        worst_first = sorted(problems, key=lambda problem: _ORDER.index(problem.severity))
+        show_text(self.first_problem, next((_in_words(p) for p in worst_first if p.severity != "note"), ""))
+        self.problems.setPlainText(
+            "\n\n".join(f"{p.severity.capitalize()}. {_in_words(p)}" for p in worst_first)
+        )
+        kinds = Counter(problem.severity for problem in worst_first)
+        self._fold.set_title("Check: " + ", ".join(counted(count, kind) for kind, count in kinds.items()))
+        self._fold.setVisible(bool(problems))
+
+    def refuse(self, error: EmmilError) -> None:
+        show_text(self.first_problem, str(error))
+
+
+def _in_words(problem: Problem) -> str:
+    """A remedy names options of the command line; say where the window has them."""
+    if not re.search(_TABLE_OPTION, text := str(problem)):
+        return text
+    return re.sub(rf" \(({_TABLE_OPTION})\)", "", text) + " See “Columns and labels” below."

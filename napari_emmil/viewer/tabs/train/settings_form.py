@@ -1,0 +1,120 @@
+"""The training settings, as a form made from `Settings`, which holds the defaults and the limits."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from magicgui.widgets import CheckBox, ComboBox, LineEdit
+from psygnal import Signal
+
+from napari_emmil.cohort.numbers import parse_number
+from napari_emmil.errors import EmmilError
+from napari_emmil.settings import DeviceName, Filter, Settings, take_options
+from napari_emmil.slides.tissue.quality import Quality
+from napari_emmil.viewer.tabs.train.table_form import form_of
+from napari_emmil.viewer.widgets.controls import keep_narrow, tooltip
+
+_NUMBERS = {
+    "patch_size": "Patch size, px",
+    "p1": "P1, slide level",
+    "p2": "P2, class level",
+    "sigma": "Smoothing σ",
+    "rounds": "EM rounds",
+    "epochs": "Epochs a round",
+    "locations": "Patches a slide",
+    "inner_folds": "Inner folds",
+    "seed": "Seed",
+}
+_LISTS = {"covariates": "Clinical columns", "evidence": "Evidence"}
+_BACKGROUNDS = ("auto", "none")
+
+
+class SettingsForm:
+    """An empty box means the default, which it shows in grey."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        defaults = Settings()
+        self._fields: dict[str, Any] = {}
+        self._classes: Sequence[str] = ()
+        self._add(ComboBox(choices=get_args(Settings.model_fields["preset"].annotation)), "preset", "Method")
+        self._add_box("encoder", "Encoder", defaults.encoder)
+        self._add(
+            ComboBox(choices=lambda _: [*_BACKGROUNDS, *self._classes]), "background_class", "Background"
+        )
+        self._add_box("fine", "Fine µm/px", defaults.mpp[0], "the scale of a patch; 0.5 is 20X")
+        self._add_box("coarse", "Coarse µm/px", defaults.mpp[1], "the scale of its surroundings; 2 is 5X")
+        self._add(CheckBox(value=True), "two_scales", "Use both scales", "off, only the fine scale is used")
+        for name, title in (_NUMBERS | _LISTS).items():
+            default = getattr(defaults, name)
+            self._add_box(
+                name,
+                title,
+                default if default not in (None, ()) else "none" if name == "covariates" else "automatic",
+            )
+        for name in get_args(Filter):
+            what = Quality[name.upper()].title.lower()
+            tip = "switch it off where such areas may be the diagnosis"
+            self._add(CheckBox(value=True), name, f"Leave out: {what}", tip)
+        self._add(CheckBox(value=defaults.corrections), "corrections", "Use my corrections")
+        self._add(ComboBox(choices=get_args(DeviceName)), "device", "Device", "auto takes the fastest")
+        keep_narrow(self["background_class"].native)
+        self.native = form_of(self._fields.values())
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fields[name]
+
+    def offer_backgrounds(self, classes: Sequence[str]) -> None:
+        self._classes = [name for name in classes if name not in _BACKGROUNDS]
+        self["background_class"].reset_choices()
+
+    def show(self, settings: Settings) -> None:
+        """Fill in what differs from the defaults, and empty the other boxes."""
+        given = settings.model_dump(exclude_defaults=True)
+        given |= zip(("fine", "coarse"), given.get("mpp", ()), strict=False)
+        self.offer_backgrounds(list(dict.fromkeys([*self._classes, settings.background_class])))
+        for name in ("preset", "background_class"):
+            self[name].value = getattr(settings, name)
+        self["encoder"].value = given.get("encoder", "")
+        for name in ("fine", "coarse", *_NUMBERS):
+            self[name].value = f"{given[name]:.12g}" if name in given else ""
+        for name in _LISTS:
+            self[name].value = ", ".join(given.get(name, ()))
+        self["two_scales"].value = len(settings.mpp) > 1
+        for name in get_args(Filter):
+            self[name].value = name not in settings.keep
+
+    def settings(self) -> Settings:
+        """Raises `EmmilError` for what cannot be a setting. An empty box stays unset: features may decide."""
+        options: dict[str, Any] = {name: self._number(name) for name in _NUMBERS}
+        options |= {name: self[name].value for name in ("preset", "background_class", "corrections")}
+        options["encoder"] = self["encoder"].value.strip() or None
+        options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}
+        typed = [self._number("fine"), self._number("coarse")][: 1 + self["two_scales"].value]
+        if typed != [None, None]:
+            pairs = zip(typed, Settings().mpp, strict=False)
+            options["mpp"] = tuple(default if mpp is None else mpp for mpp, default in pairs)
+        options["keep"] = tuple(name for name in get_args(Filter) if not self[name].value) or None
+        return take_options(Settings, {name: value for name, value in options.items() if value is not None})
+
+    def _number(self, name: str) -> float | None:
+        if not (text := self[name].value.strip()):
+            return None
+        if (number := parse_number(text)) is None:
+            raise EmmilError(
+                f"“{self[name].label}” is “{text}”. Type a number, or empty the box for the default."
+            )
+        return number
+
+    def _add_box(self, name: str, title: str, default: object, tip: str = "") -> None:
+        box = LineEdit()
+        box.native.setPlaceholderText(str(default))
+        self._add(box, name, title, tip)
+
+    def _add(self, widget: Any, name: str, title: str, tip: str = "") -> None:
+        tip = tip or Settings.model_fields[name].description or ""
+        widget.name, widget.label, widget.tooltip = name, title, tooltip(f"{tip[0].upper()}{tip[1:]}.")
+        if isinstance(widget, CheckBox):
+            widget.text = title
+        widget.changed.connect(lambda: self.changed.emit())
+        self._fields[name] = widget

@@ -1,0 +1,1 @@
+"""Work in other processes: the viewer's warm worker, dask, and isolated calls."""

@@ -1,0 +1,121 @@
+import json
+import random
+
+import pytest
+import shapely
+
+from napari_emmil.errors import StoreError
+from napari_emmil.review import qupath
+from napari_emmil.review.qupath import read_annotations, usual_meaning
+from napari_emmil.slides.geometry import Box
+from napari_emmil.study.reviews import Kind
+
+BOUNDS = Box(1000, 2000, 800, 600)
+
+
+def square(x, y, side):
+    return [[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]
+
+
+def feature(kind, coordinates, classification=None, object_type="annotation"):
+    properties = {"objectType": object_type} | ({"classification": classification} if classification else {})
+    return {
+        "type": "Feature",
+        "geometry": {"type": kind, "coordinates": coordinates},
+        "properties": properties,
+    }
+
+
+def document():
+    return {
+        "type": "FeatureCollection",
+        "features": [
+            feature("Polygon", [square(5, 5, 10)], {"names": ["Tumor", "Größe"], "color": [1, 2, 3]}),
+            feature("Polygon", [square(0, 0, 300), square(100, 100, 100)], {"name": "Tumor"}),
+            feature("MultiPolygon", [[square(400, 0, 50)], [square(500, 0, 50)]]),
+            feature("Polygon", [square(0, 0, 9)], {"name": "Tumor"}, "detection"),
+            feature("LineString", [[0, 0], [5, 5]]),
+            feature("Point", [3, 3]),
+        ],
+    }
+
+
+def read(tmp_path, content, encoding="utf-8"):
+    path = tmp_path / "marks.geojson"
+    path.write_bytes(
+        content if isinstance(content, bytes) else json.dumps(content, ensure_ascii=False).encode(encoding)
+    )
+    return read_annotations(path, BOUNDS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_regions_keep_holes_and_parts_and_count_from_the_bounds(tmp_path, encoding):
+    found = read(tmp_path, document(), encoding)
+    names, (ring, pair, nested) = zip(*found.regions, strict=True)
+    assert (names, found.skipped) == (("Tumor", "", "Tumor: Größe"), 3)
+    assert ring.equals(shapely.box(1000, 2000, 1300, 2300) - shapely.box(1100, 2100, 1200, 2200))
+    assert pair.equals(shapely.box(1400, 2000, 1450, 2050) | shapely.box(1500, 2000, 1550, 2050))
+    (note,) = found.notes("a1", {"Tumor: Größe": (Kind.CLASS, "tumour")})
+    assert (note.kind, note.text, note.shape) == (Kind.CLASS, "tumour", nested)
+
+
+def test_a_list_a_feature_and_a_bare_geometry_are_read_alike(tmp_path):
+    crossed = feature("Polygon", [[[0, 0], [100, 100], [100, 0], [0, 100], [0, 0]]])
+    for content in ([crossed], crossed, crossed["geometry"]):
+        ((_, area),) = read(tmp_path, content).regions
+        assert (area.is_valid, area.area) == (True, 5000)
+
+
+def test_only_plain_names_get_a_meaning_unasked():
+    names = ["TUMOUR ", "Tumor", "", "Ignore*", "Region*", "Not discriminative"]
+    assert [usual_meaning(name, ["normal", "tumour"], "tumour") for name in names] == [
+        *[(Kind.CLASS, "tumour"), None, None],
+        *[(Kind.ARTEFACT, ""), (Kind.OUTLINE, ""), (Kind.NOT_DISCRIMINATIVE, "tumour")],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "damaged"),
+        (b"PK\x03\x04\xff", "damaged"),
+        (b"[" * 100_000, "damaged"),
+        (feature("Polygon", [[[0, 0], [1, float("nan")], [5, 5], [0, 0]]]), "damaged"),
+        (feature("Point", [1, 1]), "no annotation"),
+        (feature("Polygon", [square(5000, 0, 10)]), "outside this slide"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_file_gets_a_message(tmp_path, content, cause):
+    with pytest.raises(StoreError, match=cause) as refusal:
+        read(tmp_path, content)
+    assert "marks.geojson" in str(refusal.value)
+
+
+@pytest.mark.parametrize("limit", ["LARGEST_FILE_MB", "MOST_REGIONS"])
+def test_limits(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(qupath, limit, 0)
+    with pytest.raises(StoreError, match=r"larger than|the limit"):
+        read(tmp_path, document())
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 44))]
+)
+def test_damage_gives_a_message_or_valid_regions(tmp_path, seed):
+    rng, content = random.Random(seed), document()
+    if seed % 4:
+        node, key = rng.choice(list(places(content)))
+        node[key] = rng.choice([None, [], {}, "text", 1e308, 10**400, [[]], True])
+    else:
+        content = json.dumps(content).encode()[: rng.randrange(900)]
+    try:
+        assert all(area.is_valid and area.area for _, area in read(tmp_path, content).regions)
+    except StoreError as refusal:
+        assert "marks.geojson" in str(refusal)  # noqa: PT017 (either outcome is right)
