@@ -12,7 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_emmil.arrays import Floats
 from napari_emmil.export.colours import rgb
-from napari_emmil.review.qupath import valid_area
+from napari_emmil.review.annotation_files import valid_area
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer.canvas.heatmap_layers import OVERLAY_KEY
 from napari_emmil.viewer.canvas.slide_layer import assign, insert_unselected, suits

@@ -27,9 +27,9 @@ class History(Fold):
             tooltip("Everything saved about this slide. Double-click a mark to go to it.")
         )
         self.undo = button("Undo this entry", "Take back the entry that is selected above.", self._undo)
-        self.bring = button("Import from QuPath…", "Turn GeoJSON annotations into marks.", self._choose_file)
+        self.bring = button("Import annotations…", "From QuPath, ASAP or ImageScope.", self._choose_file)
         tip = "Who marked or said what on this slide, and importing annotations."
-        super().__init__("Record and QuPath import", tip, self.entries, row(self.undo, self.bring))
+        super().__init__("Record and import", tip, self.entries, row(self.undo, self.bring))
         self.importer = Importer(tab, desk)
         self.entries.currentRowChanged.connect(lambda place: self.undo.setEnabled(place >= 0))
         self.entries.itemDoubleClicked.connect(lambda item: self._go_to(item.data(_ACTION)))
@@ -65,6 +65,6 @@ class History(Fold):
             self._tab.panel.stage.fly_to(Box(left, top, right - left, bottom - top), 2)
 
     def _choose_file(self) -> None:
-        kinds = "GeoJSON (*.geojson *.json);;All files (*)"
+        kinds = "Annotations (*.geojson *.json *.xml);;All files (*)"
         if path := QFileDialog.getOpenFileName(self, "Annotations of the open slide", "", kinds)[0]:
             self.importer.read(Path(path))

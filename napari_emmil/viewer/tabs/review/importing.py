@@ -1,4 +1,4 @@
-"""Importing QuPath annotations: the user says what each classification means before anything is saved."""
+"""Importing annotations: the user says what each of their classes means before anything is saved."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_emmil.errors import StoreError
-from napari_emmil.review.qupath import Annotations, Meaning, read_annotations, usual_meaning
+from napari_emmil.review.annotations import Annotations, Meaning, read_annotations, usual_meaning
 from napari_emmil.study.reviews import Kind
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.reviewing import Desk, known_spelling
@@ -63,7 +63,7 @@ class MeaningsDialog(QDialog):
         self, parent: QWidget, slide: str, annotations: Annotations, classes: Sequence[str], about: str | None
     ) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Import from QuPath")
+        self.setWindowTitle("Import annotations")
         self.setMinimumWidth(460)
         self.choices: dict[str, QComboBox] = {}
         self._offers: dict[str, list[Meaning | None]] = {}
@@ -84,7 +84,7 @@ class MeaningsDialog(QDialog):
         self.buttons.accepted.connect(self.accept)
         self.buttons.rejected.connect(self.reject)
         layout = QVBoxLayout(self)
-        layout.addWidget(label(f"What does each QuPath class mean on {slide}?"))
+        layout.addWidget(label(f"What does each class of annotation mean on {slide}?"))
         layout.addWidget(scroller)
         if annotations.skipped:
             left_out = (

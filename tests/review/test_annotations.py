@@ -5,8 +5,8 @@ import pytest
 import shapely
 
 from napari_emmil.errors import StoreError
-from napari_emmil.review import qupath
-from napari_emmil.review.qupath import read_annotations, usual_meaning
+from napari_emmil.review import annotations
+from napari_emmil.review.annotations import read_annotations, usual_meaning
 from napari_emmil.slides.geometry import Box
 from napari_emmil.study.reviews import Kind
 
@@ -74,6 +74,102 @@ def test_only_plain_names_get_a_meaning_unasked():
     ]
 
 
+def test_an_annotation_says_what_it_teaches():
+    names = ["Not Tumour", "artefact", "Analyse here", "tumour: budding", "tumour: normal", "not stroma"]
+    assert [usual_meaning(name, ["normal", "tumour"]) for name in names] == [
+        *[(Kind.NOT_DISCRIMINATIVE, "tumour"), (Kind.ARTEFACT, ""), (Kind.OUTLINE, "")],
+        *[(Kind.CLASS, "tumour"), None, None],
+    ]
+    assert usual_meaning("not MSI", ["MSI", "not MSI"]) == (Kind.CLASS, "not MSI")
+
+
+def read_xml(tmp_path, text, encoding="utf-8"):
+    (path := tmp_path / "marks.XML").write_text(text, encoding)
+    return read_annotations(path, BOUNDS)
+
+
+def asap(*drawn):
+    """Each is a group, a type and its points, which are written out of order and with decimal commas."""
+    text = ""
+    for group, kind, points in drawn:
+        tags = [f'<Coordinate Order="{n}" X="{x},0" Y="{y}"/>' for n, (x, y) in enumerate(points)]
+        text += f'<Annotation Name="a" Type="{kind}" PartOfGroup="{group}"><Coordinates>'
+        text += "".join(tags[1::2] + tags[::2]) + "</Coordinates></Annotation>"
+    return f"<ASAP_Annotations><Annotations>{text}</Annotations></ASAP_Annotations>"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_asap_counts_from_the_slides_corner(tmp_path, encoding):
+    text = asap(
+        ("Größe", "Polygon", square(1100, 2100, 50)[:4]),
+        ("None", "Rectangle", square(1300, 2100, 20)[:4]),
+        ("Größe", "PointSet", square(1100, 2100, 90)[:4]),
+        ("Größe", "Dot", [(1100, 2100)]),
+    )
+    found = read_xml(tmp_path, text, encoding)
+    assert [(name, area.bounds, area.area) for name, area in found.regions] == [
+        ("Größe", (1100, 2100, 1150, 2150), 2500),
+        ("", (1300, 2100, 1320, 2120), 400),
+    ]
+    assert found.skipped == 2
+
+
+@pytest.mark.parametrize(("tumour", "hole"), [("_0", "_2"), ("Tumor", "Exclusion")])
+def test_camelyons_exclusions_are_holes_that_keep_their_islands(tmp_path, tumour, hole):
+    squares = [(tumour, 1000, 300), (hole, 1100, 100), (tumour, 1120, 10)]
+    text = asap(*((name, "Spline", square(x, x + 1000, side)) for name, x, side in squares))
+    regions = read_xml(tmp_path, text).regions
+    assert [(name, area.area) for name, area in regions] == [(tumour, 80_000), (tumour, 100)]
+
+
+def test_imagescope_layers_shapes_and_negative_regions(tmp_path):
+    def region(kind, points, text="", negative=0):
+        vertices = "".join(f'<Vertex X="{x}" Y="{y}" Z="0"/>' for x, y in points)
+        head = f'<Region Type="{kind}" Text="{text}" NegativeROA="{negative}">'
+        return f"{head}<Vertices>{vertices}</Vertices></Region>"
+
+    def layer(number, name, *regions, heading="Description"):
+        attributes = f'<Attributes><Attribute Name="{heading}" Value=""/></Attributes>'
+        head = f'<Annotation Id="{number}" Name="{name}">{attributes}'
+        return f"{head}<Regions>{''.join(regions)}</Regions></Annotation>"
+
+    hole = region(0, square(1100, 2100, 100), negative=1)
+    layers = [
+        layer(
+            1, "tumour", region(0, square(1000, 2000, 300), "7"), region(0, square(1100, 2100, 100), "", 1)
+        ),
+        layer(2, "Layer 2", region(2, [(1100, 2100), (1300, 2200)], "stroma"), region(4, [(0, 0), (9, 9)])),
+        layer(3, "", region(1, square(1100, 2100, 30)[:4]), heading="necrosis"),
+        layer(4, "", region(1, [(1100, 2100), (1120, 2120)])),
+        layer(5, "tumour", region(0, square(1100, 2100, 10), "normal")),
+    ]
+    found = read_xml(tmp_path, f'<Annotations MicronsPerPixel="0.25">{"".join(layers)}</Annotations>')
+    assert {name: area.area for name, area in found.regions} == {
+        "tumour": 80_000,
+        "stroma": pytest.approx(3.1416 * 100 * 50, rel=0.01),
+        "necrosis": 900,
+        "Layer 4": 400,
+        "tumour: normal": 100,
+    }
+    assert found.skipped == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("<ASAP_Annotations><Annot", "damaged"),
+        ("<OME/>", "not the XML of ASAP or ImageScope"),
+        (asap(("a", "Polygon", [(0, 0), (9, "nan"), (9, 9)])), "damaged"),
+        (asap(), "no annotation"),
+        (asap(("a", "Polygon", square(0, 0, 9))), "outside this slide"),
+    ],
+    ids=range(5),
+)
+def test_bad_xml_gets_a_message(tmp_path, text, cause):
+    with pytest.raises(StoreError, match=rf"marks\.XML.*{cause}"):
+        read_xml(tmp_path, text)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -94,7 +190,7 @@ def test_a_bad_file_gets_a_message(tmp_path, content, cause):
 
 @pytest.mark.parametrize("limit", ["LARGEST_FILE_MB", "MOST_REGIONS"])
 def test_limits(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(qupath, limit, 0)
+    monkeypatch.setattr(annotations, limit, 0)
     with pytest.raises(StoreError, match=r"larger than|the limit"):
         read(tmp_path, document())
 
