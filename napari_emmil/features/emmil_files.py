@@ -1,18 +1,15 @@
 """The files that `emmil embed` writes: one for each slide, complete in itself, and naming no path."""
 
-import zlib
+import json
 from pathlib import Path
 from typing import Literal
-
-import numpy as np
-from pydantic import ValidationError
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import NoDiagnosisError, SlideError, StoreError
 from napari_emmil.features.embeddings import Embeddings, Header, from_arrays, to_arrays
 from napari_emmil.features.recipe import Recipe
 from napari_emmil.slides.geometry import Spacing
-from napari_emmil.store.files import arrays_to_bytes, read_arrays, write_bytes
+from napari_emmil.store.files import arrays_to_bytes, crc_of, read_arrays, write_bytes
 from napari_emmil.store.records import HexId, Record
 
 SUFFIX = ".emmil"
@@ -46,7 +43,8 @@ class Label(Record):
 
 def write_embedded(path: Path, origin: Origin, outcome: Embeddings | str) -> None:
     arrays, content = ({}, outcome) if isinstance(outcome, str) else (to_arrays(outcome), outcome.header)
-    label = Label(origin=origin, content=content, crc=_crc(origin, content, arrays))
+    label = Label(origin=origin, content=content, crc=0)
+    label = label.model_copy(update={"crc": _crc(label.model_dump_json(), arrays)})
     write_bytes(path, arrays_to_bytes(arrays, label.model_dump_json()))
 
 
@@ -57,8 +55,6 @@ def read_origin(path: Path) -> Origin:
 def read_embedded(path: Path) -> Embeddings:
     """Of every tissue cell of the slide."""
     arrays, label = _read(path, "")
-    if label.crc != _crc(label.origin, label.content, arrays):
-        raise _damaged(path)
     if isinstance(label.content, str):
         raise NoDiagnosisError(label.content)
     try:
@@ -70,19 +66,25 @@ def read_embedded(path: Path) -> Embeddings:
 def _read(path: Path, prefix: str | None) -> tuple[Arrays, Label]:
     try:
         arrays, text = read_arrays(path, prefix)
-        return arrays, Label.model_validate_json(text)
-    except (StoreError, ValidationError):
-        raise _damaged(path) from None
+        label = Label.model_validate_json(text)
+        if prefix is None or label.crc == _crc(text, arrays):
+            return arrays, label
+    except (StoreError, ValueError):
+        pass
+    raise _damaged(path)
 
 
-def _crc(origin: Origin, content: Header | str, arrays: Arrays) -> int:
-    """These files travel between computers, and safetensors does not notice a changed value."""
-    text = content if isinstance(content, str) else content.model_dump_json()
-    crc = zlib.crc32((origin.model_dump_json() + text).encode())
-    for name, array in sorted(arrays.items()):
-        crc = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), crc)
-        crc = zlib.crc32(np.ascontiguousarray(array).reshape(-1).data, crc)
-    return crc
+def _crc(label: str, arrays: Arrays) -> int:
+    """These files travel between computers, and safetensors does not notice a changed value.
+
+    It is over the label's text as stored, so that a field which a later version adds cannot change it.
+    """
+    text = ""
+    for name in ("origin", "content"):
+        start = label.index(f'"{name}":') + len(name) + 3
+        value, end = json.JSONDecoder().raw_decode(label, start)
+        text, label = text + (value if isinstance(value, str) else label[start:end]), label[end:]
+    return crc_of(text, arrays)
 
 
 def _damaged(path: Path) -> SlideError:

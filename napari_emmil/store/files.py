@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -77,6 +78,14 @@ def read_arrays(path: Path, prefix: str | None = "") -> tuple[Arrays, str]:
             return arrays, (file.metadata() or {}).get("header", "")
     except (OSError, SafetensorError, TypeError) as error:
         raise StoreError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+
+
+def crc_of(text: str, arrays: Arrays) -> int:
+    crc = zlib.crc32(text.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), crc)
+        crc = zlib.crc32(np.ascontiguousarray(array).reshape(-1).data, crc)
+    return crc
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
