@@ -26,8 +26,8 @@ from napari_emmil.errors import EmmilError
 from napari_emmil.export.plots import figure_bytes, new_figure
 from napari_emmil.mil.bags import Bag
 from napari_emmil.mil.ensemble import Ensemble
-from napari_emmil.mil.fusion.pooling import smi, vote
-from napari_emmil.mil.fusion.regression_fit import Examples, final_regression, validate
+from napari_emmil.mil.fusion.baselines import smi, vote
+from napari_emmil.mil.fusion.regression_fit import LabelledBags, final_regression, validate
 from napari_emmil.mil.heads import HeadLearner, apply_heads
 from napari_emmil.mil.projection import fit_projection, project
 from napari_emmil.mil.thresholds import Selection
@@ -101,7 +101,7 @@ def run_fold(train: list[Bag], test: list[Bag], frames: dict, classes: int, seed
     features = {key: project(projection, each)[None] for key, each in frames.items()}
     labels, pairs = np.array([bag.label for bag in train]), [bag.patient for bag in train]
     require_enough_patients(labels.tolist(), pairs, INNER_FOLDS)
-    examples = Examples(labels, pairs, patient_folds(labels.tolist(), pairs, INNER_FOLDS, seed))
+    examples = LabelledBags(labels, pairs, patient_folds(labels.tolist(), pairs, INNER_FOLDS, seed))
     ensemble = Ensemble(train, examples.folds, lambda: HeadLearner(features, classes, EPOCHS), None)
 
     stages = {"No EM": next(ensemble.stages(Selection(0, 0, 0), rounds=0))}

@@ -1,7 +1,7 @@
 """Folds that never part a patient's slides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,9 +11,16 @@ from napari_emmil.errors import CohortError
 from napari_emmil.text import listing, spellings, text_key
 
 
-def patient_folds(labels: Sequence[Hashable], patients: Sequence[str], folds: int, seed: int) -> Ints:
+def patient_folds(
+    labels: Sequence[Hashable],
+    patients: Sequence[str],
+    folds: int,
+    seed: int,
+    earlier: Mapping[str, int] | None = None,
+) -> Ints:
     """The fold of each slide. Each class's patients are spread evenly, whatever the order of the rows.
 
+    A patient stays in their `earlier` fold, unless another fold would then lack their class.
     scikit-learn's StratifiedGroupKFold balances slides, but classes are weighed and calibrated by patient.
     """
     classes_of = _classes_by_patient(labels, patients)
@@ -27,10 +34,17 @@ def patient_folds(labels: Sequence[Hashable], patients: Sequence[str], folds: in
     # Rare classes and patients of several classes go first, while there is still room to place them well.
     shuffled.sort(key=lambda patient: (size[rarest_first[patient][0]], -len(rarest_first[patient])))
 
-    placed: Counter[tuple[int, str]] = Counter()
-    filled = [0] * folds
-    fold_of = {}
-    for patient in shuffled:
+    fold_of = {name: earlier[name] for name in shuffled if earlier and earlier.get(name) in range(folds)}
+    for name in sorted(size):
+        staying = [patient for patient in fold_of if name in classes_of[patient]]
+        first_in_fold = {fold_of[patient]: patient for patient in reversed(staying)}
+        spare = [patient for patient in staying if first_in_fold[fold_of[patient]] != patient]
+        lacking = folds - len(first_in_fold) - (size[name] - len(staying))
+        for patient in spare[: max(lacking, 0)]:
+            del fold_of[patient]
+    placed = Counter((fold, name) for patient, fold in fold_of.items() for name in classes_of[patient])
+    filled = [list(fold_of.values()).count(fold) for fold in range(folds)]
+    for patient in [name for name in shuffled if name not in fold_of]:
         classes = rarest_first[patient]
         *_, fold = min(
             ([placed[fold, name] for name in classes], filled[fold], fold) for fold in range(folds)

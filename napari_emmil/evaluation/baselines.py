@@ -9,44 +9,83 @@ import numpy as np
 from scipy.special import softmax
 
 from napari_emmil.arrays import Arrays, Floats
-from napari_emmil.cohort.cohort import Cohort
-from napari_emmil.cohort.splits import patient_folds
-from napari_emmil.evaluation.answers import Scores
-from napari_emmil.evaluation.readings import Reader, Reading
-from napari_emmil.features.encoders import CnnRef
+from napari_emmil.evaluation.folds import Scores
+from napari_emmil.features.embeddings import Embeddings
+from napari_emmil.features.encoders import NetworkRef
 from napari_emmil.mil.bags import Bag, Learner, Lesson
 from napari_emmil.mil.em import Round
 from napari_emmil.mil.ensemble import Ensemble, Stage
-from napari_emmil.mil.fusion.baselines import Classifier, fit_forest, fit_logistic, fit_svm
-from napari_emmil.mil.fusion.regression_fit import Examples
+from napari_emmil.mil.fusion.baselines import Classifier, fit_forest, fit_logistic, fit_svm, smi, vote
+from napari_emmil.mil.fusion.regression_fit import LabelledBags
 from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.patch_model import PatchModel
+from napari_emmil.model.result import blend_scales
+from napari_emmil.nets.attention import attend
 from napari_emmil.progress import Progress
-from napari_emmil.store.files import prefixed
+from napari_emmil.store.files import unprefixed
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import Fitted
 from napari_emmil.training.slide_head import evidence_choices, fit_slide_model, fit_slide_scorers
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Pooled:
+    """One slide in a few numbers. The first three are scores by class."""
+
+    vote: Floats
+    smi: Floats
+    attention: Floats | None
+    evidence: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class PatchVariant:
+    """The patch models as one run of EM left them. It goes to where the slide is read."""
+
+    network: NetworkRef
+    model: PatchModel
+    members: range
+    scale_weights: tuple[float, ...]
+    """Of the scales that it reads, the finest first."""
+    blocks: tuple[str, ...] = ("histogram",)
+    attends: bool = False
+
+    def pool(self, embeddings: Embeddings) -> Pooled:
+        maps = self.model.maps(embeddings, self.blocks, self.members, len(self.scale_weights))
+        blended = blend_scales(maps.by_scale, self.scale_weights)[:, : len(self.model.target.classes)]
+        attention = self._attention(maps.features) if self.attends else None
+        return Pooled(vote(blended), smi(blended), attention, maps.vector)
+
+    def _attention(self, features: Floats) -> Floats:
+        modules = (unprefixed(f"{member}/attention/", self.model.weights) for member in self.members)
+        logits = [np.dot(*attend(module, features[0])) for module in modules]
+        probabilities: Floats = softmax(np.mean(logits, axis=0, dtype=np.float64))
+        return probabilities
+
+
+@dataclass(frozen=True, eq=False)
+class VariantInput:
     """A tested slide, as the variants get it."""
 
     slide_id: str
     covariates: Mapping[str, str]
-    readings: Mapping[str, Reading]
-    """By the name of the reader."""
+    pooled: Mapping[str, Pooled]
+    """By the name of the patch variant."""
 
 
 @dataclass(eq=False)
 class Variants:
-    data: TrainingData
     fitted: Fitted
-    readers: dict[str, Reader] = field(default_factory=dict)
-    rules: dict[str, Callable[[Subject], Floats | None]] = field(default_factory=dict)
+    patch_variants: dict[str, PatchVariant] = field(default_factory=dict)
+    rules: dict[str, Callable[[VariantInput], Floats | None]] = field(default_factory=dict)
 
-    def scores(self, subject: Subject) -> Scores:
+    @property
+    def data(self) -> TrainingData:
+        return self.fitted.data
+
+    def scores(self, slide: VariantInput) -> Scores:
         """Empty unless every variant has an answer, so that all are compared on the same slides."""
-        answers = {name: rule(subject) for name, rule in self.rules.items()}
+        answers = {name: rule(slide) for name, rule in self.rules.items()}
         scores = {name: tuple(each.tolist()) for name, each in answers.items() if each is not None}
         return scores if len(scores) == len(answers) else {}
 
@@ -55,20 +94,19 @@ class Variants:
         data, covariates = self.data, self.fitted.model.covariates
         last = self.fitted.history.stages[-1]
         image = fit_slide_model(data, data.ensemble.held_out(last), evidence_choices(data), ())
-        self.readers["image"] = replace(self._reader(last), blocks=image.evidence)
+        self.patch_variants["image"] = replace(self._patch_variant(last), blocks=image.evidence)
         self._add("Image alone", "image", lambda each: softmax(image.regression.logits(each.evidence)))
 
-        table = Cohort(tuple(sample.entry for sample in data.samples), data.model.classes)
-        columns = np.hstack([each.encode(table.column(each.name)) for each in covariates])
-        classify = fit_logistic(columns, self._everyone())
-        self.rules["Covariates alone"] = lambda subject: classify(
-            np.hstack([each.encode([subject.covariates[each.name]]) for each in covariates])
+        columns = np.hstack([each.encode(data.cohort.column(each.name)) for each in covariates])
+        classify = fit_logistic(columns, self.data.everyone)
+        self.rules["Covariates alone"] = lambda slide: classify(
+            np.hstack([each.encode([slide.covariates[each.name]]) for each in covariates])
         )[0]
 
     def add_morphology(self, morphology: Mapping[str, Floats]) -> None:
-        classify = fit_svm(np.stack([morphology[bag.key] for bag in self.data.bags]), self._everyone())
-        self.rules["NM-LBP"] = lambda subject: (
-            classify(morphology[subject.slide_id][None])[0] if subject.slide_id in morphology else None
+        classify = fit_svm(np.stack([morphology[bag.key] for bag in self.data.bags]), self.data.everyone)
+        self.rules["NM-LBP"] = lambda slide: (
+            classify(morphology[slide.slide_id][None])[0] if slide.slide_id in morphology else None
         )
 
     def add_networks(self, first: Stage | None) -> None:
@@ -76,15 +114,14 @@ class Variants:
         data, selection, last = self.data, self.fitted.model.selection, self.fitted.history.stages[-1]
         ensemble = data.ensemble
         first = first or next(ensemble.stages(selection, 0))
-        self._add_attention_weights()
         for name, stage in (("CNN", first), ("EM-CNN", last)):
-            self.readers[name] = replace(self._reader(stage), attends=name == "EM-CNN")
+            self.patch_variants[name] = self._patch_variant(stage)
             self._add(f"{name}-Vote", name, attrgetter("vote"))
             self._add(f"{name}-SMI", name, attrgetter("smi"))
             self._add_fusion(f"{name}-LR", name, fit_logistic, ensemble.held_out(stage))
 
         unsmoothed = self._run("EM without smoothing", ensemble, replace(selection, sigma=0), first)
-        self.readers["NS"] = self._reader(unsmoothed)
+        self.patch_variants["NS"] = self._patch_variant(unsmoothed)
         self._add_fusion("NS-CNN-LR", "NS", fit_logistic, ensemble.held_out(unsmoothed))
         if len(data.settings.mpp) > 1:
             self._add_fine_scale(selection, first)
@@ -92,13 +129,8 @@ class Variants:
         held_out, seed = ensemble.held_out(last), data.settings.seed
         self._add_fusion("EM-CNN-SVM", "EM-CNN", fit_svm, held_out)
         self._add_fusion("EM-CNN-RF", "EM-CNN", partial(fit_forest, seed=seed), held_out)
+        self.patch_variants["EM-CNN"] = self._attending(self.patch_variants["EM-CNN"])
         self._add("Gated attention", "EM-CNN", attrgetter("attention"))
-
-    def _add_attention_weights(self) -> None:
-        data = self.data
-        if not any("/attention/" in name for name in data.model.weights):
-            data.features = self.fitted.features  # under `paper`, the last hidden layer of the CNNs
-            fit_slide_scorers(data, ["attention"])
 
     def _add_fine_scale(self, selection: Selection, first: Stage) -> None:
         data, both = self.data, self.data.ensemble
@@ -111,7 +143,7 @@ class Variants:
             maps = [each[0, :, bag.label] for bag, each in zip(bags, learner.predict(bags), strict=True)]
             rounds.append(Round(0, shared.loss, shared.kept, maps))
         last = self._run("EM at one scale", ensemble, selection, Stage(0, rounds, first.states))
-        self.readers["fine"] = replace(self._reader(last), scale_weights=(1.0,))
+        self.patch_variants["fine"] = replace(self._patch_variant(last), scale_weights=(1.0,))
         self._add_fusion("EM-CNN-LR, one scale", "fine", fit_logistic, ensemble.held_out(last))
 
     def _run(self, title: str, ensemble: Ensemble, selection: Selection, first: Stage) -> Stage:
@@ -121,32 +153,33 @@ class Variants:
         self.data.report(Progress(title, 1, 1))
         return last
 
-    def _reader(self, stage: Stage) -> Reader:
-        data, weights = self.data, dict(self.data.model.weights)
-        for member, state in enumerate(stage.states if data.encoder else []):
-            weights |= prefixed(f"{member}/", state)
-        network = data.encoder or CnnRef.of(stage.states[0], len(data.model.patch_classes))
-        model = replace(data.model, weights=weights)
-        return Reader(network, model, data.ensemble.members, self.fitted.model.scale_weights)
+    def _patch_variant(self, stage: Stage) -> PatchVariant:
+        data = self.data
+        network = data.method.network(stage.states, len(data.patch_model.patch_classes))
+        model = data.patch_model.with_weights(
+            data.method.weights(stage.states) if data.method.encoder else {}
+        )
+        return PatchVariant(network, model, data.ensemble.members, self.fitted.model.scale_weights)
 
-    def _add(self, name: str, reader: str, rule: Callable[[Reading], Floats]) -> None:
-        self.rules[name] = lambda subject: rule(subject.readings[reader])
+    def _attending(self, variant: PatchVariant) -> PatchVariant:
+        """Under `paper`, attention reads the last hidden layer of the CNNs."""
+        has_module = any("/attention/" in name for name in variant.model.weights)
+        model = variant.model.with_weights({} if has_module else fit_slide_scorers(self.data, ["attention"]))
+        return replace(variant, model=model, attends=True)
+
+    def _add(self, name: str, variant: str, rule: Callable[[Pooled], Floats]) -> None:
+        self.rules[name] = lambda slide: rule(slide.pooled[variant])
 
     def _add_fusion(
-        self, name: str, reader: str, fit: Callable[[Floats, Examples], Classifier], held_out: list[Floats]
+        self,
+        name: str,
+        variant: str,
+        fit: Callable[[Floats, LabelledBags], Classifier],
+        held_out: list[Floats],
     ) -> None:
         histograms = np.stack([each.vector for each in self.data.evidence(["histogram"], held_out)])
         classify = fit(histograms, self.data.examples)
-        self._add(name, reader, lambda reading: classify(reading.evidence[None])[0])
-
-    def _everyone(self) -> Examples:
-        """With no patch model to keep them from, all the training slides can teach."""
-        data = self.data
-        labels, patients = [bag.label for bag in data.bags], [bag.patient for bag in data.bags]
-        count = min(data.settings.inner_folds, *data.patients_by_class)
-        return Examples(
-            np.array(labels), patients, patient_folds(labels, patients, count, data.settings.seed)
-        )
+        self._add(name, variant, lambda pooled: classify(pooled.evidence[None])[0])
 
 
 @dataclass(frozen=True)

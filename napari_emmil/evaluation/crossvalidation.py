@@ -9,11 +9,9 @@ import numpy as np
 from napari_emmil.arrays import Floats
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import CohortError, SlideError
-from napari_emmil.evaluation.answers import Fold
-from napari_emmil.evaluation.baselines import Subject, Variants
-from napari_emmil.evaluation.folds import require_trainable
+from napari_emmil.evaluation.baselines import PatchVariant, Pooled, VariantInput, Variants
+from napari_emmil.evaluation.folds import FoldResult, require_trainable
 from napari_emmil.evaluation.output_folder import Output
-from napari_emmil.evaluation.readings import Reader, Reading
 from napari_emmil.export.tables import slide_row
 from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.encoders import EncoderRef, MorphologyRef, NetworkRef
@@ -37,13 +35,13 @@ from napari_emmil.workers.map_slides import map_slides
 
 
 @dataclass(frozen=True, eq=False)
-class _Test:
+class _HeldOutSlide:
     name: str
     task: SlideTask
     corrections: Corrections
     inputs: Inputs
-    judge: Predictor
-    readers: Mapping[str, Reader]
+    predictor: Predictor
+    patch_variants: Mapping[str, PatchVariant]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +59,7 @@ class CrossValidation:
     scheduler: str | None
     report: Reporter
 
-    def run(self, output: Output) -> list[Fold]:
+    def run(self, output: Output) -> list[FoldResult]:
         folds = []
         for number, (name, tested) in enumerate(self.plan.items()):
             title = f"Fold {number + 1} of {len(self.plan)}"
@@ -94,11 +92,13 @@ class CrossValidation:
             found[self._samples[index].entry.slide_id] = outcome
         return found
 
-    def _fold(self, name: str, tested: set[str], output: Output, report: Reporter) -> Fold:
+    def _fold(self, name: str, tested: set[str], output: Output, report: Reporter) -> FoldResult:
         training = [sample for sample in self._samples if sample.entry.slide_id not in tested]
-        data = TrainingData(training, self.cohort.classes, self.settings, self.encoder, self.hardware, report)
+        data = TrainingData.of(
+            training, self.cohort.classes, self.settings, self.encoder, self.hardware, report
+        )
         fitted, first = _fit(data, output)
-        variants = Variants(data, fitted)
+        variants = Variants(fitted)
         if self.compare and not is_stored(training[0].entry.path):
             variants.add_morphology(self._morphology)
         with serial_blas():
@@ -109,41 +109,41 @@ class CrossValidation:
 
         cohort = self.cohort.subset(i for i, e in enumerate(self.cohort.entries) if e.slide_id in tested)
         cells = {each.name: cohort.column(each.name) for each in fitted.model.covariates}
-        judge, tests = Predictor(fitted.model, fitted.weights), []
+        predictor, tests = fitted.predictor, []
         for row, entry in enumerate(cohort.entries):
             # A word in a column that is all numbers for the training patients is a value that they lack.
             known = {
                 each.name: "" if each.faults([cells[each.name][row]]) else cells[each.name][row]
                 for each in fitted.model.covariates
             }
-            tests.append(self._test(entry, known, fitted.network, judge, variants.readers))
+            tests.append(self._test(entry, known, fitted.network, predictor, variants.patch_variants))
 
         predictions, scores = {}, {}
-        for index, outcome in map_slides(_judge, tests, "Testing", self.scheduler, report):
+        for index, outcome in map_slides(_predict, tests, "Testing", self.scheduler, report):
             test, entry = tests[index], cohort.entries[index]
             if isinstance(outcome, SlideError):
                 predictions[entry.slide_id] = unanswered(entry.name, entry.path, fitted.model, outcome)
             else:
-                predictions[entry.slide_id], readings = outcome
+                predictions[entry.slide_id], pooled = outcome
                 scores[entry.slide_id] = variants.scores(
-                    Subject(entry.slide_id, test.inputs.covariates, readings)
+                    VariantInput(entry.slide_id, test.inputs.covariates, pooled)
                 )
-        return Fold(name=name, model=fitted.model, predictions=predictions, variants=scores)
+        return FoldResult(name=name, model=fitted.model, predictions=predictions, variants=scores)
 
     def _test(
         self,
         entry: Entry,
         covariates: dict[str, str],
         network: NetworkRef,
-        judge: Predictor,
-        readers: Mapping[str, Reader],
-    ) -> _Test:
+        predictor: Predictor,
+        patch_variants: Mapping[str, PatchVariant],
+    ) -> _HeldOutSlide:
         task = replace(sample_task(entry, self.settings, network, self.device), whole=True)
         corrections = corrections_for(entry, self.cohort, self.settings)
         inputs = Inputs(
             mpp=task.mpp, plane=task.plane, exclusions=corrections.exclusions, covariates=covariates
         )
-        return _Test(entry.name, task, corrections, inputs, judge, readers)
+        return _HeldOutSlide(entry.name, task, corrections, inputs, predictor, patch_variants)
 
 
 def _fit(data: TrainingData, output: Output) -> tuple[Fitted, Stage | None]:
@@ -153,13 +153,13 @@ def _fit(data: TrainingData, output: Output) -> tuple[Fitted, Stage | None]:
 
     def keep(history: History) -> None:
         first.extend(history.stages if len(history.stages) == 1 else ())
-        if data.encoder is None:
+        if data.method.checkpoints:
             save_history(checkpoint, history)
 
     return fit(data, load_history(checkpoint), keep), next(iter(first), None)
 
 
-def _judge(test: _Test, report: Reporter) -> tuple[Prediction, dict[str, Reading]]:
+def _predict(test: _HeldOutSlide, report: Reporter) -> tuple[Prediction, dict[str, Pooled]]:
     """On every location, as `predict` would."""
 
     def embed(network: NetworkRef | None) -> Embeddings:
@@ -168,13 +168,15 @@ def _judge(test: _Test, report: Reporter) -> tuple[Prediction, dict[str, Reading
         require_cells(embeddings, test.task.path.name)
         return embeddings
 
-    own, judge = embed(test.task.network), test.judge
-    result = judge.result(own, test.inputs, replace(judge.fold_choice(), role="held out", out_of_fold=True))
-    readings = {
-        name: reader.read(own if reader.network == test.task.network else embed(reader.network))
-        for name, reader in test.readers.items()
+    own, predictor = embed(test.task.network), test.predictor
+    result = predictor.result(
+        own, test.inputs, replace(predictor.fold_choice(), role="held out", out_of_fold=True)
+    )
+    pooled = {
+        name: variant.pool(own if variant.network == test.task.network else embed(variant.network))
+        for name, variant in test.patch_variants.items()
     }
-    return Prediction(test.name, result.summary, slide_row(test.name, judge.model, result), False), readings
+    return Prediction(test.name, result.summary, slide_row(test.name, predictor.model, result), False), pooled
 
 
 def _describe(sample: Sample, report: Reporter) -> Floats:

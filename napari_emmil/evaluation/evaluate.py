@@ -14,7 +14,7 @@ from napari_emmil.evaluation.folds import plan_folds
 from napari_emmil.evaluation.merged_classes import scored_classes
 from napari_emmil.evaluation.output_folder import claim
 from napari_emmil.evaluation.record import Evaluation
-from napari_emmil.evaluation.summary import Findings
+from napari_emmil.evaluation.summary import Results
 from napari_emmil.features.sources import is_stored, settings_for
 from napari_emmil.model.run import Run
 from napari_emmil.progress import Notice, Reporter, silent
@@ -69,8 +69,8 @@ def evaluate(
         request = digest(request_digest(cohort, tested_with, None), run.model.id)
         with claim(out, request, overwrite, inputs) as output:
             folds = [external.judge_with_run(run, cohort, settings, device, scheduler, report)]
-            findings = Findings(cohort, folds, columns, kinds, protocol, warnings)
-            return findings.publish(output, ways, settings.seed, report)
+            results = Results(cohort, folds, columns, kinds, protocol, warnings)
+            return results.publish(output, ways, settings.seed, report)
 
     plan, protocol = plan_folds(cohort, chosen, settings.seed)
     hardware, encoder = begin(cohort, settings, device, report, scheduler)
@@ -85,8 +85,8 @@ def evaluate(
         validation = CrossValidation(
             cohort, plan, settings, chosen.compare, encoder, hardware, device, scheduler, report
         )
-        findings = Findings(cohort, validation.run(output), columns, {}, protocol, warnings)
-        return findings.publish(output, ways, settings.seed, report)
+        results = Results(cohort, validation.run(output), columns, {}, protocol, warnings)
+        return results.publish(output, ways, settings.seed, report)
 
 
 def _groups(cohort: Cohort, column: str) -> dict[str, str]:

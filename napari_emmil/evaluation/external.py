@@ -5,7 +5,7 @@ from pathlib import Path
 
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.errors import CohortError, EmmilError, SlideError
-from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.export.tables import slide_row
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.analyse import Request, load_run, make_request, serve
@@ -67,7 +67,7 @@ def overlap(run: Run, cohort: Cohort) -> tuple[dict[str, str], list[str]]:
 
 def judge_with_run(
     run: Run, cohort: Cohort, settings: Settings, device: str, scheduler: str | None, report: Reporter
-) -> Fold:
+) -> FoldResult:
     encoder = encoder_folder(settings)
     load_run(run.folder, run.model.id, encoder)
     cells = {each.name: cohort.column(each.name) for each in run.model.covariates}
@@ -93,7 +93,7 @@ def judge_with_run(
         if isinstance(outcome, SlideError):
             outcome = unanswered(entry.name, entry.path, run.model, outcome)
         predictions[entry.slide_id] = outcome
-    return Fold(name="", model=run.model, predictions=predictions, variants={})
+    return FoldResult(name="", model=run.model, predictions=predictions, variants={})
 
 
 def _judge(job: tuple[str, Request], report: Reporter) -> Prediction:

@@ -1,4 +1,4 @@
-"""Which patients each fold tests. Whatever cannot work is refused here, before any slide is read."""
+"""Which patients each fold tests, and its answers. What cannot work is refused before any slide is read."""
 
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.splits import (
@@ -8,9 +8,24 @@ from napari_emmil.cohort.splits import (
     require_enough_patients,
 )
 from napari_emmil.errors import CohortError
+from napari_emmil.model.record import Model
+from napari_emmil.prediction.batch import Prediction
 from napari_emmil.settings import EvaluateOptions
+from napari_emmil.store.records import Record
 from napari_emmil.text import listing
 from napari_emmil.training.prepare import LEAST_PATIENTS
+
+Scores = dict[str, tuple[float, ...]]
+"""One slide's probabilities, by the name of the variant that gave them."""
+
+
+class FoldResult(Record):
+    """One model, and what it said of the slides that tested it. The keys are slide ids."""
+
+    name: str
+    model: Model
+    predictions: dict[str, Prediction]
+    variants: dict[str, Scores]
 
 
 def plan_folds(cohort: Cohort, options: EvaluateOptions, seed: int) -> tuple[dict[str, set[str]], str]:

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from napari_emmil.errors import StoreError
-from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.record import FOLDS_FOLDER, RECORD, Evaluation, read_evaluation
 from napari_emmil.evaluation.report.files import FILES, write_evaluation
 from napari_emmil.store.files import write_bytes, writing
@@ -22,14 +22,14 @@ class Output:
     folder: Path
     request: str
 
-    def finished_fold(self, number: int) -> Fold | None:
+    def finished_fold(self, number: int) -> FoldResult | None:
         """Not one in which a slide failed, because its drive may be back."""
         with suppress(OSError, ValidationError):
-            fold = Fold.model_validate_json(self._path(f"{number + 1}.json").read_bytes())
+            fold = FoldResult.model_validate_json(self._path(f"{number + 1}.json").read_bytes())
             return None if any(each.failed for each in fold.predictions.values()) else fold
         return None
 
-    def keep_fold(self, number: int, fold: Fold) -> None:
+    def keep_fold(self, number: int, fold: FoldResult) -> None:
         write_bytes(self._path(f"{number + 1}.json"), fold.model_dump_json().encode())
 
     def checkpoint(self, key: str) -> Path:

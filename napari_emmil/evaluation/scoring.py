@@ -10,11 +10,10 @@ from sklearn.metrics import roc_curve
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Entry
-from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.merged_classes import Classes
 from napari_emmil.evaluation.record import Estimate, Figures, Group, Item, Scoring, Variant
 from napari_emmil.mil import metrics
-from napari_emmil.model.cases import judge_case
 from napari_emmil.model.result import Summary
 
 CHANCE = "Chance"
@@ -22,11 +21,11 @@ SEVERAL = "(several)"
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class Scorer:
     """The sequences, and those of `columns`, follow the tested slides."""
 
     entries: Sequence[Entry]
-    folds: Sequence[Fold]
+    folds: Sequence[FoldResult]
     columns: Mapping[str, Sequence[str]]
     classes: Classes
     seed: int
@@ -54,7 +53,7 @@ class Tally:
                 mixed.append(patient)
                 continue
             summaries = [summary for row in rows if (summary := self._summary(row))]
-            probabilities = judge_case(model, summaries).probabilities if summaries else None
+            probabilities = model.target.case(summaries).probabilities if summaries else None
             items.append(self._item(patient, rows, self.classes.names[labels.pop()], probabilities))
         return self._scoring("patient", items), mixed
 

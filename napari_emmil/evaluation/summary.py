@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from napari_emmil.cohort.cohort import Cohort, Entry
-from napari_emmil.evaluation.answers import Fold
 from napari_emmil.evaluation.external import NO_OVERLAP, OVERLAP
+from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.merged_classes import Classes
 from napari_emmil.evaluation.output_folder import Output
 from napari_emmil.evaluation.record import Evaluation, Scoring, TestedSlide
-from napari_emmil.evaluation.scoring import Tally
+from napari_emmil.evaluation.scoring import Scorer
 from napari_emmil.export.html.facts import model_facts
 from napari_emmil.prediction.batch import Prediction, Row, case_rows
 from napari_emmil.progress import Progress, Reporter
@@ -21,9 +21,9 @@ _STAGE = "Scoring"
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class Results:
     cohort: Cohort
-    folds: Sequence[Fold]
+    folds: Sequence[FoldResult]
     columns: Mapping[str, Mapping[str, str]]
     """Those to group by, each with its values by slide id."""
     overlap: Mapping[str, str]
@@ -42,9 +42,9 @@ class Findings:
         warnings = [*self.warnings, *self._caveats()]
         for done, classes in enumerate(ways):
             report(Progress(_STAGE, done, len(ways)))
-            tally = Tally(self._entries, folds, columns, classes, seed)
-            by_patient, mixed = tally.by_patient()
-            scorings += [tally.by_slide(), by_patient]
+            scorer = Scorer(self._entries, folds, columns, classes, seed)
+            by_patient, mixed = scorer.by_patient()
+            scorings += [scorer.by_slide(), by_patient]
             if mixed:
                 warnings.append(
                     f"{by_patient.title} leaves out the patients whose slides have different diagnoses "
@@ -65,7 +65,7 @@ class Findings:
         return evaluation
 
     @cached_property
-    def _fold_of(self) -> dict[str, Fold]:
+    def _fold_of(self) -> dict[str, FoldResult]:
         return {slide_id: fold for fold in self.folds for slide_id in fold.predictions}
 
     @cached_property

@@ -7,8 +7,9 @@ import numpy as np
 
 from napari_emmil.arrays import Floats, Mask
 from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import Model
-from napari_emmil.model.result import Answer, SlideResult, discriminative
+from napari_emmil.model.result import SlideResult, discriminative
 from napari_emmil.model.run import Run
 
 

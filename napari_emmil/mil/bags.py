@@ -11,8 +11,8 @@ import numpy as np
 from napari_emmil.arrays import Arrays, Floats, Ints, Mask
 
 
-class Fix(IntEnum):
-    """A person's ruling on one instance. A value of 0 or more is a class that replaces the bag's."""
+class InstanceMark(IntEnum):
+    """A reviewer's mark on one instance. A value of 0 or more is a class that replaces the bag's."""
 
     FREE = -1
     KEEP = -2
@@ -30,19 +30,19 @@ class Bag:
     """(n, 2) cells or (n, 1) frames."""
     label: int
     patient: str
-    fixes: Ints | None = None
-    """(n,) values of `Fix`, or classes."""
+    given_marks: Ints | None = None
+    """(n,) values of `InstanceMark`, or classes."""
     added: Mask | None = None
-    """(n,) True for an instance that is here only because of its ruling, beside an even sample."""
+    """(n,) True for an instance that is here only because of its mark, beside an even sample."""
 
     @cached_property
-    def rulings(self) -> Ints:
-        return np.full(len(self.coords), Fix.FREE) if self.fixes is None else self.fixes
+    def marks(self) -> Ints:
+        return np.full(len(self.coords), InstanceMark.FREE) if self.given_marks is None else self.given_marks
 
     @cached_property
     def typical(self) -> Mask:
         """The instances that stand for the bag. Only they are smoothed, thresholded and summed up."""
-        usable: Mask = self.rulings != Fix.EXCLUDE
+        usable: Mask = self.marks != InstanceMark.EXCLUDE
         return usable if self.added is None else usable & ~self.added
 
     def typical_part(self, values: Floats, axis: int = 0) -> Floats:

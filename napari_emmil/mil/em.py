@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints, Mask
-from napari_emmil.mil.bags import Bag, Fix, Learner, Lesson
+from napari_emmil.mil.bags import Bag, InstanceMark, Learner, Lesson
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection, Thresholds, percentile
 from napari_emmil.mil.weights import balanced_shares
 
 SETTLED = 0.005
 """EM stops when a smaller share of the instances would change sides."""
-CORRECTION_WEIGHT = 3.0
-"""How many ordinary instances of its class one corrected instance counts for."""
-_HEARD_AMONG = 1000  # a correction is never less than one part in this many of its class
+MARK_WEIGHT = 3.0
+"""How many ordinary instances of its class one marked instance counts for."""
+_HEARD_AMONG = 1000  # a mark is never less than one part in this many of its class
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +48,16 @@ def run_em(
 
     To go on from an earlier round, pass it as `after`, with the learner as that round left it.
     The first round does not depend on `selection`, so several settings can share it.
-    Of the bags in `lenders`, only the instances that are ruled to be another class are trained on.
+    Of the bags in `lenders`, only the instances that are marked as another class are trained on.
     """
 
     def maximise(index: int, kept: list[Mask]) -> Round:
-        loss = learner.fit(lessons([*bags, *lenders], [*kept, *(bag.rulings >= 0 for bag in lenders)]), index)
+        loss = learner.fit(lessons([*bags, *lenders], [*kept, *(bag.marks >= 0 for bag in lenders)]), index)
         predicted = zip(bags, learner.predict(bags), strict=True)
         return Round(index, loss, kept, [scales[..., bag.label].mean(axis=0) for bag, scales in predicted])
 
     if after is None:
-        after = maximise(0, [_overrule(bag, bag.typical) for bag in bags])
+        after = maximise(0, [_with_marks(bag, bag.typical) for bag in bags])
         yield after
     smoothers = [Smoother(bag.coords[bag.typical], selection.sigma) for bag in bags]
     while after.index < rounds:
@@ -83,7 +83,7 @@ def expect(
         if bag.label != background:
             thresholds = Thresholds(float(percentile(score, selection.p1)), float(of_class[bag.label]))
             keep[bag.typical] = thresholds.keeps(score)
-        kept.append(_overrule(bag, keep))
+        kept.append(_with_marks(bag, keep))
     return kept
 
 
@@ -110,9 +110,9 @@ def lessons(bags: Sequence[Bag], kept: Sequence[Mask]) -> list[Lesson]:
     labels = np.repeat([bags[i].label for i in taught], sizes)
     weights = np.repeat(shares[taught] / sizes, sizes)
 
-    fixes = np.concatenate([bags[i].rulings[chosen] for i, chosen in zip(taught, instances, strict=True)])
-    labels = np.where(fixes >= 0, fixes, labels)
-    _weigh_corrections(weights, labels, fixes != Fix.FREE)
+    marks = np.concatenate([bags[i].marks[chosen] for i, chosen in zip(taught, instances, strict=True)])
+    labels = np.where(marks >= 0, marks, labels)
+    _weigh_marks(weights, labels, marks != InstanceMark.FREE)
     weights /= np.bincount(labels, weights)[labels]
     weights /= weights.mean()
 
@@ -121,17 +121,17 @@ def lessons(bags: Sequence[Bag], kept: Sequence[Mask]) -> list[Lesson]:
     return [Lesson(bags[i], chosen, label, weight.astype(np.float32)) for i, chosen, label, weight in parts]
 
 
-def _weigh_corrections(weights: Floats, labels: Ints, corrected: Mask) -> None:
+def _weigh_marks(weights: Floats, labels: Ints, marked: Mask) -> None:
     """Enough to be heard in a large cohort, but a drawn region must not drown the rest of its class."""
-    for label in np.unique(labels[corrected]):
-        ours = (labels == label) & corrected
-        ordinary = weights[(labels == label) & ~corrected]
-        count = max(CORRECTION_WEIGHT, len(ordinary) / _HEARD_AMONG)
+    for label in np.unique(labels[marked]):
+        ours = (labels == label) & marked
+        ordinary = weights[(labels == label) & ~marked]
+        count = max(MARK_WEIGHT, len(ordinary) / _HEARD_AMONG)
         count = max(1, min(count, len(ordinary) / ours.sum()))
         weights[ours] = count * ordinary.mean() if len(ordinary) else 1
 
 
-def _overrule(bag: Bag, keep: Mask) -> Mask:
-    fixes = bag.rulings
-    ruled: Mask = np.where(fixes == Fix.FREE, keep, (fixes == Fix.KEEP) | (fixes >= 0))
-    return ruled
+def _with_marks(bag: Bag, keep: Mask) -> Mask:
+    marks = bag.marks
+    kept: Mask = np.where(marks == InstanceMark.FREE, keep, (marks == InstanceMark.KEEP) | (marks >= 0))
+    return kept

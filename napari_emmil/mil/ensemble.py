@@ -1,4 +1,4 @@
-"""EM on several folds in step, so that every round can be judged on held-out bags."""
+"""EM on several folds in step, so that every round can be tested on held-out bags."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ import joblib
 import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats, Ints
-from napari_emmil.mil.bags import Bag, Fix, Learner
+from napari_emmil.mil.bags import Bag, InstanceMark, Learner
 from napari_emmil.mil.em import Round, run_em
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import Selection
@@ -44,16 +44,20 @@ class Ensemble:
         return [bag for bag, fold in zip(self.bags, self.folds, strict=True) if fold != member]
 
     def lenders(self, member: int) -> list[Bag]:
-        """Held-out bags, with only their rulings for classes that the member would otherwise never see.
+        """Held-out bags, with only their marks for classes that the member would otherwise never see.
 
         Without them, its evidence would not compare with the other members'. They tell no bag's label.
         """
-        ruled = (np.unique(bag.fixes) for bag in self.trained_by(member) if bag.fixes is not None)
-        seen = list({bag.label for bag in self.bags}.union(*ruled))
+        marked = (
+            np.unique(bag.given_marks) for bag in self.trained_by(member) if bag.given_marks is not None
+        )
+        seen = list({bag.label for bag in self.bags}.union(*marked))
         held = (self.bags[row] for row in np.flatnonzero(self.folds == member).tolist())
-        unseen = ((bag, (bag.rulings >= 0) & ~np.isin(bag.rulings, seen)) for bag in held)
+        unseen = ((bag, (bag.marks >= 0) & ~np.isin(bag.marks, seen)) for bag in held)
         return [
-            replace(bag, fixes=np.where(lent, bag.rulings, Fix.FREE)) for bag, lent in unseen if lent.any()
+            replace(bag, given_marks=np.where(lent, bag.marks, InstanceMark.FREE))
+            for bag, lent in unseen
+            if lent.any()
         ]
 
     def stages(self, selection: Selection, rounds: int, after: Stage | None = None) -> Iterator[Stage]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import Model
-from napari_emmil.model.result import Answer, SlideResult
+from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import BLOCK_SPAN, Box
 from napari_emmil.slides.patches import split_blocks
 

@@ -1,4 +1,4 @@
-"""A fitted model's answer for one slide's embeddings."""
+"""The one path from a slide's embeddings to its answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,9 +11,10 @@ from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.mil.fusion.conformal import plausible
 from napari_emmil.mil.fusion.regression import Regression
 from napari_emmil.mil.novelty import novelty
-from napari_emmil.model.patch_model import PatchModel
+from napari_emmil.model.answer import Answer, Role
+from napari_emmil.model.patch_model import Cnn, Heads, PatchModel
 from napari_emmil.model.record import Model, Training, TrainingSlide
-from napari_emmil.model.result import Answer, Inputs, Role, SlideResult, Summary, blend_scales
+from napari_emmil.model.result import Inputs, SlideResult, Summary, blend_scales
 from napari_emmil.model.run import CLASS_SCORES
 from napari_emmil.slides.tissue.quality import Quality
 
@@ -22,7 +23,7 @@ DESCRIPTOR_WIDTH = 32
 
 @dataclass(frozen=True)
 class FoldChoice:
-    """Which fold members and which regression judge a slide."""
+    """Which fold members and which regression answer for a slide."""
 
     members: Sequence[int]
     regression: Regression
@@ -38,14 +39,8 @@ class Predictor:
     @property
     def patch_model(self) -> PatchModel:
         model = self.model
-        return PatchModel(
-            self.weights,
-            model.encoder_checksum is None,
-            model.classes,
-            model.patch_classes,
-            model.background_index,
-            model.selection.sigma,
-        )
+        kind = Heads if model.encoder_checksum else Cnn
+        return kind(self.weights, model.target, model.patch_classes, model.selection.sigma)
 
     def is_complete(self) -> bool:
         """Whether the weights hold every part that the model names."""
@@ -57,7 +52,7 @@ class Predictor:
         return needed <= {"/".join(name.split("/")[:2]) for name in self.weights}
 
     def fold_choice(self, training: Training | None = None, slide: TrainingSlide | None = None) -> FoldChoice:
-        """A training slide is judged by the models that never saw its patient, where there are such."""
+        """A training slide is predicted by the models that never saw its patient, where there are such."""
         everyone = range(self.model.members)
         if training is None or slide is None:
             return FoldChoice(everyone, self.model.regression)
@@ -78,24 +73,19 @@ class Predictor:
         return blend_scales(by_scale, self.model.scale_weights)
 
     def result(self, embeddings: Embeddings, inputs: Inputs, fold_choice: FoldChoice) -> SlideResult:
-        """The members' evidence is averaged. The regression is linear, so that averages their log-odds."""
-        model, patch_model, regression = self.model, self.patch_model, fold_choice.regression
-        features = patch_model.features(embeddings.vectors, embeddings.index)
-        by_scale, vectors, influence = [], [], []
-        for member in fold_choice.members:
-            by_scale.append(patch_model.by_scale(embeddings.vectors, embeddings.index, features, member))
-            evidence = patch_model.evidence(model.evidence, embeddings.cells, by_scale[-1], features, member)
-            vectors.append(evidence.vector)
-            own = slice(len(evidence.features))
-            influence.append(
-                evidence.influence(np.array(regression.centre[own]), np.array(regression.coefficients[own]))
-            )
-        unlike = novelty(self.weights["novelty"], features[0])
+        model, regression = self.model, fold_choice.regression
+        maps = self.patch_model.maps(
+            embeddings, model.evidence, fold_choice.members, len(model.scale_weights)
+        )
+        own = slice(len(maps.evidence[0].features))
+        centre, coefficients = np.array(regression.centre[own]), np.array(regression.coefficients[own])
+        influence = np.mean([each.influence(centre, coefficients) for each in maps.evidence], axis=0)
+        unlike = novelty(self.weights["novelty"], maps.features[0])
 
         covariates = {
             each.name: each.encode([inputs.covariates.get(each.name, "")])[0] for each in model.covariates
         }
-        vector = np.concatenate([np.mean(vectors, axis=0), *covariates.values()])
+        vector = np.concatenate([maps.vector, *covariates.values()])
         missing = [name for name, values in covariates.items() if np.isnan(values).any()]
         header = embeddings.header
         summary = Summary(
@@ -113,10 +103,10 @@ class Predictor:
             summary,
             embeddings.quality,
             embeddings.cells,
-            np.mean(by_scale, axis=0),
+            maps.by_scale,
             unlike.astype(np.float32),
-            np.mean(influence, axis=0).astype(np.float32),
-            descriptors(features),
+            influence.astype(np.float32),
+            descriptors(maps.features),
         )
 
     def _answer(self, vector: Floats, unfamiliar: bool, fold_choice: FoldChoice) -> Answer:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.target import Classification, Target
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.store.records import HexId, Record
@@ -92,7 +93,11 @@ class Model(Record):
 
     @property
     def background_index(self) -> int | None:
-        return None if self.background is None else self.classes.index(self.background)
+        return self.target.background_index
+
+    @property
+    def target(self) -> Target:
+        return Classification(self.classes, self.background)
 
 
 class TrainingSlide(Record):

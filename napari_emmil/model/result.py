@@ -13,38 +13,11 @@ from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.errors import StoreError
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection, Thresholds, percentile
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.run import Run
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.store.files import arrays_to_bytes, read_arrays, write_bytes
 from napari_emmil.store.records import HexId, Record
-
-Role = Literal["trained on", "held out", "new"]
-
-
-class Answer(Record):
-    """The slide regression's answer. Sequences by class follow `Model.classes`."""
-
-    prediction: str
-    probabilities: tuple[float, ...]
-    plausible: tuple[str, ...]
-    """The conformal set."""
-    unfamiliar: bool
-    role: Role
-    out_of_fold: bool
-    """True when a training slide was judged by models that never saw its patient."""
-    features: tuple[float | None, ...]
-    """The value of each of `Model.features`; None for a missing covariate."""
-    terms: tuple[tuple[float, ...], ...]
-    """(features, classes). With `intercept` they sum to the logits of `probabilities`."""
-    intercept: tuple[float, ...]
-
-    @property
-    def uncertain(self) -> bool:
-        return len(self.plausible) != 1
-
-    @property
-    def confidence(self) -> float:
-        return max(self.probabilities)
 
 
 class Inputs(Record):

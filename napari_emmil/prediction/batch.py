@@ -19,7 +19,6 @@ from napari_emmil.export.tables import slide_row, write_patches, write_table
 from napari_emmil.features.hdf5 import read_layout
 from napari_emmil.features.imported import require_scale
 from napari_emmil.features.sources import is_foreign, is_stored, slide_path
-from napari_emmil.model.cases import judge_case
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary, write_result
 from napari_emmil.model.run import Run
@@ -218,7 +217,7 @@ def case_rows(model: Model, predictions: Sequence[Prediction], patients: Sequenc
         row: Row = dict.fromkeys(["patient", "prediction", *by_class, *CASE_COLUMNS])
         row |= {"patient": patient, "slides": len(slides), "unanswered": len(slides) - len(answered)}
         if answered:
-            case = judge_case(model, list(answered.values()))
+            case = model.target.case(list(answered.values()))
             row |= zip(by_class, case.probabilities, strict=True)
             row |= {"prediction": case.prediction, "disagree": case.disagree}
             row["deciding_slide"] = None if case.deciding is None else list(answered)[case.deciding]

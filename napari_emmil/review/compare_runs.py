@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.errors import StoreError
-from napari_emmil.mil.bags import Fix
+from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.mil.weights import balanced_shares
 from napari_emmil.model.record import Model, TrainingSlide
 from napari_emmil.model.result import SlideResult, read_result
@@ -115,8 +115,8 @@ def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slid
     assert new.training
     model, label = new.model, new.model.classes.index(slide.label)
     marks = corrections_of(slide.slide_id).merged(new.training.table_options.get("merge", {}), slide.label)
-    fixes = marks.fixes(slide.grid, after.cells, model.patch_classes, label, model.background_index)
-    if fixes is None:
+    marked = marks.instance_marks(slide.grid, after.cells, model.patch_classes, label, model.background_index)
+    if marked is None:
         return np.empty((2, 0), bool)
     # Most marks lie outside the old run's sample, but within the result on which they were made.
     seen: SlideRounds | SlideResult = before
@@ -127,10 +127,12 @@ def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slid
     calls = np.array(
         [_likeliest(old.model, seen.probabilities[rows]), _likeliest(model, after.probabilities[others])]
     )
-    fixes = fixes[others]
-    named = np.array(model.patch_classes)[np.where(fixes >= 0, fixes, label)]
-    agrees: Mask = (calls == named) != (fixes == Fix.DROP)
-    return agrees[:, ~np.isin(fixes, (Fix.FREE, Fix.EXCLUDE)) & (fixes < len(model.classes))]
+    marked = marked[others]
+    named = np.array(model.patch_classes)[np.where(marked >= 0, marked, label)]
+    agrees: Mask = (calls == named) != (marked == InstanceMark.DROP)
+    return agrees[
+        :, ~np.isin(marked, (InstanceMark.FREE, InstanceMark.EXCLUDE)) & (marked < len(model.classes))
+    ]
 
 
 def _accuracy(changes: list[SlideChange], which: int) -> float:

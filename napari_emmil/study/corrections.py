@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from napari_emmil.arrays import Ints, Mask
-from napari_emmil.mil.bags import Fix
+from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import digest
@@ -63,29 +63,29 @@ class Corrections:
         limits = self._limit_map(grid)
         return np.where(quality == Quality.TISSUE, limits, quality)
 
-    def fixes(
+    def instance_marks(
         self, grid: Grid, cells: Ints, patch_classes: Sequence[str], label: int, background: int | None = None
     ) -> Ints | None:
-        """For the (n, 2) cells of a slide with that label, values of `Fix` or classes; None if all free."""
+        """For the (n, 2) cells of a slide with that label, `InstanceMark`s or classes; None if all free."""
         if not self.marks:
             return None
         known = {text_key(name): index for index, name in enumerate(patch_classes)}
-        ruled = np.full(grid.shape, Fix.FREE, np.int32)
+        ruled = np.full(grid.shape, InstanceMark.FREE, np.int32)
         for mark in self.marks:
             if mark.kind not in TEACHING:
                 continue
-            where, about = cells_under(mark.shape, grid), known.get(text_key(mark.text), Fix.FREE)
+            where, about = cells_under(mark.shape, grid), known.get(text_key(mark.text), InstanceMark.FREE)
             if mark.kind is not Kind.NOT_DISCRIMINATIVE:
-                ruled[where] = Fix.KEEP if about == label else about
+                ruled[where] = InstanceMark.KEEP if about == label else about
             elif about == label:
-                ruled[where] = Fix.DROP
-            elif about != Fix.FREE:
+                ruled[where] = InstanceMark.DROP
+            elif about != InstanceMark.FREE:
                 # "Not X" takes back an earlier "X". Only on a background slide is the label confirmed.
-                rest = Fix.KEEP if label == background else Fix.FREE
-                ruled[where] = np.where(np.isin(ruled[where], (about, Fix.FREE)), rest, ruled[where])
-        ruled[self._limit_map(grid) != Quality.TISSUE] = Fix.EXCLUDE
-        fixes: Ints = ruled[cells[:, 0], cells[:, 1]]
-        return fixes if (fixes != Fix.FREE).any() else None
+                rest = InstanceMark.KEEP if label == background else InstanceMark.FREE
+                ruled[where] = np.where(np.isin(ruled[where], (about, InstanceMark.FREE)), rest, ruled[where])
+        ruled[self._limit_map(grid) != Quality.TISSUE] = InstanceMark.EXCLUDE
+        marked: Ints = ruled[cells[:, 0], cells[:, 1]]
+        return marked if (marked != InstanceMark.FREE).any() else None
 
     def latest(self, grid: Grid, cells: Ints) -> Ints:
         """For each cell, the index in `marks` of its last mark other than an outline, or -1."""

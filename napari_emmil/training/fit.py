@@ -1,12 +1,12 @@
-"""From a data to a finished model, in memory. `train` stores it; `evaluate` makes one for each fold."""
+"""From training data to a model, in memory. `train` stores it; `evaluate` makes one for each fold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats
-from napari_emmil.features.encoders import CnnRef, NetworkRef, checksum_of
+from napari_emmil.features.encoders import NetworkRef, checksum_of
 from napari_emmil.mil.em import class_percentiles
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.fusion.conformal import conformal_thresholds
@@ -15,18 +15,16 @@ from napari_emmil.mil.novelty import fit_novelty
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS, Selection
+from napari_emmil.model.predictor import Predictor
 from napari_emmil.model.record import Model, RoundSummary, Trial
 from napari_emmil.model.result import blend_scales
-from napari_emmil.model.run import CLASS_SCORES, CNN
+from napari_emmil.model.run import CLASS_SCORES
 from napari_emmil.progress import Notice, Progress
-from napari_emmil.store.files import digest, prefixed
+from napari_emmil.store.files import digest
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.events import RoundFinished
 from napari_emmil.training.slide_head import SlideModel, evidence_choices, fit_slide_model, fit_slide_scorers
-from napari_emmil.training.threshold_search import MAP_EVIDENCE, choose_selection
-
-SHARED_PATCH_WEIGHTS = (0.8, 0.2)
-"""Four locations share one coarse patch, so under `pretrained` it counts for a quarter of a fine one."""
+from napari_emmil.training.threshold_search import choose_selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +37,20 @@ class History:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    model: Model
-    weights: Arrays
+    predictor: Predictor
     network: NetworkRef
+    data: TrainingData
+    """With the features and the weights that were fitted beside EM."""
     slide_model: SlideModel
     history: History
-    features: Mapping[str, Floats]
-    """Of each training slide's sample, by slide id."""
+
+    @property
+    def model(self) -> Model:
+        return self.predictor.model
+
+    @property
+    def weights(self) -> Arrays:
+        return self.predictor.weights
 
 
 def fit(
@@ -57,7 +62,8 @@ def fit(
             chosen = f"P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}"
             data.report(Notice(f"Chose {chosen}."))
         history = run_rounds(data, selection, resume or History(), on_round)
-        fit_slide_scorers(data, {block for choice in evidence_choices(data) for block in choice})
+        scorers = fit_slide_scorers(data, {block for choice in evidence_choices(data) for block in choice})
+        data = replace(data, patch_model=data.patch_model.with_weights(scorers))
         return finish(data, selection, trials, history)
 
 
@@ -69,7 +75,7 @@ def run_rounds(
         data.report(RoundFinished(summary))
     data.report(Progress("EM rounds", len(history.stages), rounds + 1))
     for stage in ensemble.stages(selection, rounds, history.stages[-1] if history.stages else None):
-        evidence = data.evidence(MAP_EVIDENCE if data.encoder else ["histogram"], ensemble.held_out(stage))
+        evidence = data.evidence(data.method.map_evidence, ensemble.held_out(stage))
         features = np.stack([each.vector for each in evidence])
         validation = validate(features, data.examples, [USUAL_INVERSE_PENALTY])
         summary = RoundSummary(
@@ -89,37 +95,35 @@ def run_rounds(
 
 def finish(data: TrainingData, selection: Selection, trials: tuple[Trial, ...], history: History) -> Fitted:
     """Everything that follows EM: the regression, its calibration, class scores for P2, and novelty."""
-    settings, patch_model, last = data.settings, data.model, history.stages[-1]
+    settings, method, target, last = data.settings, data.method, data.target, history.stages[-1]
+    encoder = method.encoder
     held_out = data.ensemble.held_out(last)
     slide_model = fit_slide_model(data, held_out, evidence_choices(data), settings.covariates)
-    scales = len(settings.mpp)
-    scale_weights = SHARED_PATCH_WEIGHTS if data.encoder and scales == 2 else (1 / scales,) * scales
+    scale_weights = method.scale_weights(len(settings.mpp))
 
-    network = data.encoder or CnnRef.of(last.states[0], len(patch_model.patch_classes))
-    features = data.features or data.project(network)
-    weights = dict(patch_model.weights)
-    for member, state in enumerate(last.states):
-        weights |= prefixed(f"{member}/" if data.encoder else CNN, state)
+    network = method.network(last.states, len(data.patch_model.patch_classes))
+    data = data if data.features else data.projected(network)
+    weights = data.patch_model.weights | method.weights(last.states)
     weights[CLASS_SCORES] = _class_scores(data, [blend_scales(each, scale_weights) for each in held_out])
     held = [data.bags[row] for row in data.ensemble.held]
     weights["novelty"], unfamiliar_from = fit_novelty(
-        [bag.typical_part(features[bag.key][0]) for bag in held]
+        [bag.typical_part(data.features[bag.key][0]) for bag in held]
     )
 
-    validation, background = slide_model.validation, patch_model.background
+    validation = slide_model.validation
     plausible_from = conformal_thresholds(
         validation.probabilities, data.examples.labels, data.examples.patients
     )
     model = Model(
         id=checksum_of(weights),
-        settings=settings.model_copy(update={"encoder": data.encoder.name if data.encoder else ""}),
-        classes=patch_model.classes,
-        patch_classes=patch_model.patch_classes,
-        background=None if background is None else patch_model.classes[background],
+        settings=settings.model_copy(update={"encoder": encoder.name if encoder else ""}),
+        classes=target.classes,
+        patch_classes=data.patch_model.patch_classes,
+        background=target.background,
         selection=selection,
         search=trials,
         history=history.summaries,
-        encoder_checksum=data.encoder.checksum if data.encoder else None,
+        encoder_checksum=encoder.checksum if encoder else None,
         members=len(last.states),
         scale_weights=scale_weights,
         evidence=slide_model.evidence,
@@ -131,7 +135,7 @@ def finish(data: TrainingData, selection: Selection, trials: tuple[Trial, ...], 
         patients_by_class=data.patients_by_class,
     )
     model = model.model_copy(update={"id": digest(model.model_dump_json())})
-    return Fitted(model, weights, network, slide_model, history, features)
+    return Fitted(Predictor(model, weights), network, data, slide_model, history)
 
 
 def _class_scores(data: TrainingData, probabilities: Sequence[Floats]) -> Floats:

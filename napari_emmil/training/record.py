@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_emmil.mil.ensemble import NEVER
-from napari_emmil.model.predictor import Predictor, descriptors
+from napari_emmil.model.predictor import descriptors
 from napari_emmil.model.record import TrainingSlide
 from napari_emmil.model.result import blend_scales
 from napari_emmil.model.run import SlideRounds
@@ -35,7 +35,7 @@ def training_slides(data: TrainingData, fitted: Fitted) -> tuple[TrainingSlide, 
 
 
 def slide_rounds(data: TrainingData, fitted: Fitted) -> dict[str, SlideRounds]:
-    ensemble, patch_model = data.ensemble, Predictor(fitted.model, fitted.weights).patch_model
+    ensemble, patch_model = data.ensemble, fitted.predictor.patch_model
     seen_at = {
         bag.key: (member, place)
         for member in ensemble.members
@@ -45,8 +45,10 @@ def slide_rounds(data: TrainingData, fitted: Fitted) -> dict[str, SlideRounds]:
     for sample, bag, fold in zip(data.samples, data.bags, ensemble.folds, strict=True):
         member, place = seen_at.get(bag.key, (0, 0))
         rounds = [stage.rounds[member] for stage in fitted.history.stages] if bag.key in seen_at else []
-        features, shape = fitted.features[bag.key], (len(rounds), len(bag.coords))
-        outputs = None if data.encoder else sample.embeddings(fitted.network)  # heads need only the features
+        features, shape = fitted.data.features[bag.key], (len(rounds), len(bag.coords))
+        outputs = (
+            None if data.method.encoder else sample.embeddings(fitted.network)
+        )  # heads need only the features
         vectors, index = (outputs.vectors, outputs.index) if outputs else ((), ())
         by_scale = patch_model.by_scale(vectors, index, features, max(fold, 0))
         replays[bag.key] = SlideRounds(

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats
-from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.fusion.regression_fit import Validation, final_regression, validate
 from napari_emmil.mil.heads import fit_softmax
-from napari_emmil.mil.weights import balanced_shares
 from napari_emmil.nets.attention import fit_attention
 from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.streams import run_streams
@@ -20,13 +18,6 @@ from napari_emmil.progress import Progress
 from napari_emmil.store.files import prefixed
 from napari_emmil.training.data import TrainingData
 
-EVIDENCE_CHOICES = (
-    ("histogram", "tails"),
-    ("tails", "attention"),
-    ("pooled", "attention"),
-    ("histogram", "tails", "pooled", "attention"),
-)
-"""What `pretrained` chooses among, by cross-validated log loss. Few, because that measure is noisy."""
 _PATIENTS_TO_CHOOSE = 10  # of each class; with fewer, the choice is luck
 _POOLED_PENALTY = 5.0
 _POOLED_STEPS = 50
@@ -45,24 +36,24 @@ class SlideModel:
 def evidence_choices(data: TrainingData) -> tuple[tuple[str, ...], ...]:
     if data.settings.evidence:
         return (data.settings.evidence,)
-    if data.encoder is None:
-        return (("histogram",),)
-    return EVIDENCE_CHOICES if min(data.patients_by_class) >= _PATIENTS_TO_CHOOSE else EVIDENCE_CHOICES[:1]
+    choices = data.method.evidence_choices
+    return choices if min(data.patients_by_class) >= _PATIENTS_TO_CHOOSE else choices[:1]
 
 
-def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> None:
-    """Add each member's pooled head and attention module to the data's model. Neither depends on EM."""
+def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> Arrays:
+    """Each member's pooled head and attention module. Neither depends on EM."""
     if {"pooled", "attention"}.isdisjoint(blocks):
-        return
+        return {}
     typical = {bag.key: bag.typical_part(data.features[bag.key], 1) for bag in data.bags}
 
     def fit_member(member: int) -> Arrays:
         bags, weights = data.ensemble.trained_by(member), {}
         labels = np.array([bag.label for bag in bags])
-        shares = balanced_shares(labels.tolist(), [bag.patient for bag in bags])
+        cohort = data.cohort.subset(np.flatnonzero(data.ensemble.folds != member))
+        shares = data.target.shares(cohort.labels, cohort.patients)
         if "pooled" in blocks:
             means = np.stack([typical[bag.key].mean(axis=1) for bag in bags], axis=1)
-            start = np.zeros((means.shape[2] + 1, len(data.model.classes)))
+            start = np.zeros((means.shape[2] + 1, len(data.target.classes)))
             penalties = _POOLED_PENALTY / len(bags) * (means.var(axis=1).mean(axis=1) + 1e-6)
             weights["pooled"] = np.stack(
                 [
@@ -77,12 +68,13 @@ def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> None:
             )
         return prefixed(f"{member}/", weights)
 
-    members = data.ensemble.members
+    members, found = data.ensemble.members, {}
     data.report(Progress(_STAGE, 0, len(members)))
     with closing(run_streams(fit_member, members, choose_device("cpu"))) as fitted:
         for done, weights in enumerate(fitted, start=1):
-            data.model.weights.update(weights)
+            found.update(weights)
             data.report(Progress(_STAGE, done, len(members)))
+    return found
 
 
 def fit_slide_model(
@@ -97,7 +89,7 @@ def fit_slide_model(
     for evidence in data.evidence({block for choice in choices for block in choice}, held_out):
         vectors.append(evidence.vector)
         features = evidence.features
-    cohort = Cohort(tuple(sample.entry for sample in data.samples), data.model.classes)
+    cohort = data.cohort
     covariates = tuple(Covariate.from_cells(name, cohort.column(name)) for name in covariate_names)
     features += tuple(Feature("covariates", term) for each in covariates for term in each.terms)
     encoded = [each.encode(cohort.column(each.name))[data.ensemble.held] for each in covariates]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_emmil.mil.bags import Fix
+from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.mil.ensemble import Ensemble
 from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, validate
 from napari_emmil.mil.thresholds import Selection
@@ -19,8 +19,6 @@ CANDIDATES = (
 )  # fmt: skip
 """(P1, P2), least selective first."""
 MOST_LOCATIONS = 100_000
-MAP_EVIDENCE = ("histogram", "tails")
-"""The evidence that depends on P1 and P2."""
 _STAGE = "Choosing P1 and P2"
 
 
@@ -37,7 +35,7 @@ def choose_selection(data: TrainingData) -> tuple[Selection, tuple[Trial, ...]]:
             for p1, p2 in CANDIDATES
         )
     )
-    if data.encoder is None or settings.rounds == 0 or len(candidates) == 1:
+    if not data.method.searches or settings.rounds == 0 or len(candidates) == 1:
         return candidates[0], ()
 
     ensemble = _thinned(data)
@@ -48,7 +46,7 @@ def choose_selection(data: TrainingData) -> tuple[Selection, tuple[Trial, ...]]:
         last = first
         for last in ensemble.stages(selection, settings.rounds, first):
             data.report(Progress(_STAGE, done + last.index / settings.rounds, len(candidates)))
-        evidence = data.evidence(MAP_EVIDENCE, ensemble.held_out(last), ensemble.bags)
+        evidence = data.evidence(data.method.map_evidence, ensemble.held_out(last), ensemble.bags)
         features = np.stack([each.vector for each in evidence])
         results.append(validate(features, data.examples, [USUAL_INVERSE_PENALTY]))
     best = min(results, key=lambda result: result.log_loss)
@@ -68,9 +66,9 @@ def _thinned(data: TrainingData) -> Ensemble:
     bags, features = [], {}
     for bag in data.bags:
         even = np.flatnonzero(bag.typical)[sample_cells(bag.coords[bag.typical], each)[:each]]
-        rows = np.union1d(even, np.flatnonzero(bag.rulings != Fix.FREE))
+        rows = np.union1d(even, np.flatnonzero(bag.marks != InstanceMark.FREE))
         bags.append(
-            replace(bag, coords=bag.coords[rows], fixes=bag.rulings[rows], added=~np.isin(rows, even))
+            replace(bag, coords=bag.coords[rows], given_marks=bag.marks[rows], added=~np.isin(rows, even))
         )
         features[bag.key] = data.features[bag.key][:, rows]
-    return Ensemble(bags, data.ensemble.folds, data.new_learner(features), data.model.background)
+    return Ensemble(bags, data.ensemble.folds, data.new_learner(features), data.target.background_index)

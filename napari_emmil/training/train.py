@@ -14,10 +14,10 @@ from napari_emmil.errors import EmmilError, StoreError
 from napari_emmil.features.encoders import ENCODER_FOLDER, EncoderRef
 from napari_emmil.features.pinning import pin_encoder
 from napari_emmil.features.sources import encoder_beside, is_stored, recipe_of, settings_for
-from napari_emmil.model.classes import background_class
 from napari_emmil.model.record import Training
 from napari_emmil.model.run import Run, write_run
 from napari_emmil.model.run_folder import tidy, workshop
+from napari_emmil.model.target import background_class
 from napari_emmil.nets.device import Device, choose_device
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings, split_options
@@ -65,10 +65,10 @@ def train(
 
     with workshop(out, overwrite) as shop:
         samples = sample_slides(cohort, settings, encoder, device, scheduler, report)
-        data = TrainingData(samples, cohort.classes, settings, encoder, hardware, report)
+        data = TrainingData.of(samples, cohort.classes, settings, encoder, hardware, report)
         if corrected := data.corrected_locations:
             report(Notice(f"Reviewers' corrections fix {corrected} locations."))
-        if encoder:  # its slow part, the embeddings, resumes from the cache
+        if not data.method.checkpoints:
             fitted = fit(data)
         else:
             checkpoint = shop.checkpoint(digest(request, [bag.coords.tolist() for bag in data.bags]))

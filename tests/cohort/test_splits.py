@@ -51,3 +51,16 @@ def test_folds_from_a_column(tmp_path):
     for column, cause in [("mixed", r"more than one fold \(p\)"), ("gappy", "rows 4"), ("same", "one value")]:
         with pytest.raises(CohortError, match=cause):
             column_folds(cohort, column)
+
+
+def test_patients_keep_their_earlier_folds_while_every_fold_has_every_class():
+    patients, labels = [f"p{number}" for number in range(20)], ["a"] * 15 + ["b"] * 5
+    before = dict(zip(patients, patient_folds(labels, patients, 5, 0).tolist(), strict=True))
+    grown = patient_folds([*labels, "a", "b"], [*patients, "new", "newer"], 5, 1, before)
+    assert grown[:20].tolist() == list(before.values())
+
+    swapped = next(row for row in range(15) if before[patients[row]] != before["p19"])
+    labels[swapped], labels[19] = "b", "a"
+    after = patient_folds(labels, patients, 5, 0, before)
+    assert sorted(after[[label == "b" for label in labels]]) == [0, 1, 2, 3, 4]
+    assert sum(after != list(before.values())) == 1

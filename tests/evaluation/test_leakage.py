@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import shapely
 
-from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.synthetic.cohort import draw_demo_cohort, draw_demo_slide
 from napari_emmil.study.reviews import Kind, Note, Reviews
@@ -27,7 +27,7 @@ def test_nothing_about_a_tested_patient_changes_the_folds_model(cohort, evaluate
         options = {"fold_column": "site", "test_folds": 1, "covariates": ["age"], **FROM_THE_DATA}
         evaluated(rows, slides, tmp_path / name, **options)
         (path,) = (tmp_path / name).glob("*/*-1.json")
-        return Fold.model_validate_json(path.read_bytes())
+        return FoldResult.model_validate_json(path.read_bytes())
 
     before = north_fold("before", cohort.rows)
     assert before.model.search

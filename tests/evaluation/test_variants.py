@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_emmil.evaluation.answers import Fold
+from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.report.wording import VARIANTS
 from napari_emmil.features import from_pixels as inference
 from tests.cohorts import rows_of
@@ -12,7 +12,7 @@ NORTH = {"fold_column": "site", "test_folds": 1, "evidence": ["histogram"], "p1"
 
 def answers(folder, variant=None):
     (path,) = folder.glob("*/*-1.json")
-    fold = Fold.model_validate_json(path.read_bytes())
+    fold = FoldResult.model_validate_json(path.read_bytes())
     if variant:
         return np.array([fold.variants[key][variant] for key in sorted(fold.variants)])
     return np.array([fold.predictions[key].summary.answer.probabilities for key in sorted(fold.predictions)])

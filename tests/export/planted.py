@@ -6,8 +6,9 @@ import numpy as np
 
 from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS, Selection
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import Model, Training, TrainingSlide
-from napari_emmil.model.result import Answer, Inputs, SlideResult, Summary
+from napari_emmil.model.result import Inputs, SlideResult, Summary
 from napari_emmil.model.run import CLASS_SCORES, Run, write_run
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, Spacing

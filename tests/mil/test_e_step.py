@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_emmil.mil.bags import Bag, Fix
+from napari_emmil.mil.bags import Bag, InstanceMark
 from napari_emmil.mil.em import class_percentiles, expect, lessons
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection
@@ -93,9 +93,9 @@ def test_classes_weigh_equally_then_patients_then_slides():
 
 
 def test_corrections_overrule_the_thresholds():
-    fixes = np.full(10, Fix.FREE)
-    fixes[[0, 1, 8, 9]] = Fix.KEEP, 2, Fix.DROP, Fix.EXCLUDE
-    bag = Bag("a", row_of(10), 0, "a", fixes)
+    marked = np.full(10, InstanceMark.FREE)
+    marked[[0, 1, 8, 9]] = InstanceMark.KEEP, 2, InstanceMark.DROP, InstanceMark.EXCLUDE
+    bag = Bag("a", row_of(10), 0, "a", marked)
     kept = expect([bag], [np.arange(9) / 9], Selection(75, 75, 0), None)
     (lesson,) = lessons([bag], kept)
     assert dict(zip(lesson.instances, lesson.labels, strict=True)) == {0: 0, 1: 2, 6: 0, 7: 0}

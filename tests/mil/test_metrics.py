@@ -6,7 +6,7 @@ from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
 from napari_emmil.mil import metrics
-from napari_emmil.mil.fusion.pooling import smi, vote
+from napari_emmil.mil.fusion.baselines import smi, vote
 
 
 def answers(seed, classes, count, levels=4):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_emmil.mil.bags import Bag, Fix
+from napari_emmil.mil.bags import Bag, InstanceMark
 from napari_emmil.mil.em import lessons
 from napari_emmil.mil.proposals import doubts, review_order
 
@@ -25,7 +25,7 @@ def test_a_mislabelled_bag_does_not_crowd_out_other_false_alarms():
     ("ordinary", "corrected", "counts_for"), [(300, 10, 3), (50_000, 10, 50), (300, 200, 1.5), (300, 900, 1)]
 )
 def test_corrections_are_heard_but_do_not_drown_their_class(ordinary, corrected, counts_for):
-    fixes = np.repeat([Fix.FREE, Fix.KEEP], [ordinary, corrected])
-    bag = Bag("a", np.arange(len(fixes))[:, None], 0, "a", fixes)
+    marked = np.repeat([InstanceMark.FREE, InstanceMark.KEEP], [ordinary, corrected])
+    bag = Bag("a", np.arange(len(marked))[:, None], 0, "a", marked)
     (lesson,) = lessons([bag], [bag.typical])
     assert lesson.weights[-1] / lesson.weights[0] == pytest.approx(counts_for)

@@ -8,14 +8,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from napari_emmil.mil.fusion import evidence
+from napari_emmil.mil.fusion.baselines import vote
 from napari_emmil.mil.fusion.conformal import conformal_thresholds, plausible
-from napari_emmil.mil.fusion.pooling import vote
-from napari_emmil.mil.fusion.regression_fit import Examples, final_regression, fit_regression, validate
+from napari_emmil.mil.fusion.regression_fit import LabelledBags, final_regression, fit_regression, validate
 from napari_emmil.mil.novelty import fit_novelty, novelty
 
 
 def examples_of(labels, folds=5):
-    return Examples(labels, [str(i) for i in range(len(labels))], np.arange(len(labels)) % folds)
+    return LabelledBags(labels, [str(i) for i in range(len(labels))], np.arange(len(labels)) % folds)
 
 
 def test_the_regression_recognises_the_mixed_class_where_voting_cannot():

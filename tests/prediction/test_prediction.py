@@ -12,7 +12,6 @@ import napari_emmil
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.features.block_order import block_order, glimpses, unfocused
 from napari_emmil.features.events import CellsScored, TissueFound
-from napari_emmil.model.cases import judge_case
 from napari_emmil.prediction.kept_results import kept_path
 from napari_emmil.progress import READING_PATCHES, Progress
 from napari_emmil.slides.files import slide_id
@@ -271,7 +270,7 @@ def test_cases_pool_their_slides_or_follow_the_most_suspicious(tiny, pretrained_
 
     _, normal, lesion = (answer.summary for answer in answers)
     model = pretrained_run.model.model_copy(update={"background": "round-cell"})
-    case = judge_case(model, [normal] * 4 + [lesion])
+    case = model.target.case([normal] * 4 + [lesion])
     assert case == replace(case, prediction="spindle-cell", deciding=4, disagree=True)
 
 

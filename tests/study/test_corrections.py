@@ -4,7 +4,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_emmil.mil.bags import Fix
+from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.slides.geometry import Grid, Spacing
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.study.corrections import Corrections, cells_under, patch_shape
@@ -51,25 +51,29 @@ def test_a_patch_mark_outlives_a_change_of_patch_size():
 @pytest.mark.parametrize(
     ("marks", "label", "expected"),
     [
-        ([(Kind.DISCRIMINATIVE, "gbm ")], "GBM", Fix.KEEP),
+        ([(Kind.DISCRIMINATIVE, "gbm ")], "GBM", InstanceMark.KEEP),
         ([(Kind.DISCRIMINATIVE, "GBM")], "LGG", 1),
         ([(Kind.DISCRIMINATIVE, "a class that is gone")], "GBM", None),
-        ([(Kind.NOT_DISCRIMINATIVE, "GBM")], "GBM", Fix.DROP),
+        ([(Kind.NOT_DISCRIMINATIVE, "GBM")], "GBM", InstanceMark.DROP),
         ([(Kind.NOT_DISCRIMINATIVE, "GBM")], "LGG", None),
-        ([(Kind.NOT_DISCRIMINATIVE, "GBM")], "normal", Fix.KEEP),
+        ([(Kind.NOT_DISCRIMINATIVE, "GBM")], "normal", InstanceMark.KEEP),
         ([(Kind.NOT_DISCRIMINATIVE, "a class that is gone")], "normal", None),
         ([(Kind.CLASS, "Normal  Brain")], "GBM", 3),
         ([(Kind.CLASS, "GBM"), (Kind.NOT_DISCRIMINATIVE, "GBM")], "LGG", None),
         ([(Kind.CLASS, "normal"), (Kind.NOT_DISCRIMINATIVE, "GBM")], "LGG", 0),
         ([(Kind.CLASS, "LGG"), (Kind.NOT_DISCRIMINATIVE, "GBM")], "normal", 2),
-        ([(Kind.DISCRIMINATIVE, "GBM"), (Kind.ARTEFACT, "")], "GBM", Fix.EXCLUDE),
-        ([(Kind.ARTEFACT, ""), (Kind.DISCRIMINATIVE, "GBM")], "GBM", Fix.KEEP),
+        ([(Kind.DISCRIMINATIVE, "GBM"), (Kind.ARTEFACT, "")], "GBM", InstanceMark.EXCLUDE),
+        ([(Kind.ARTEFACT, ""), (Kind.DISCRIMINATIVE, "GBM")], "GBM", InstanceMark.KEEP),
     ],
 )
 def test_what_marks_mean_depends_on_the_label(marks, label, expected):
     corrections = Corrections(tuple(on((0, 1), *mark) for mark in marks))
-    fixes = corrections.fixes(GRID, CELLS, CLASSES, CLASSES.index(label), 0)
-    assert fixes is None if expected is None else fixes.tolist() == [Fix.FREE, expected, *[Fix.FREE] * 62]
+    marked = corrections.instance_marks(GRID, CELLS, CLASSES, CLASSES.index(label), 0)
+    assert (
+        marked is None
+        if expected is None
+        else marked.tolist() == [InstanceMark.FREE, expected, *[InstanceMark.FREE] * 62]
+    )
 
 
 def test_outlines_add_up_and_only_tissue_is_relabelled():

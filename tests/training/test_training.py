@@ -9,8 +9,8 @@ import napari_emmil
 from napari_emmil.errors import CohortError, EmmilError, StoppedError, StoreError
 from napari_emmil.mil import em
 from napari_emmil.mil.smoothing import Smoother
-from napari_emmil.model.classes import background_class
 from napari_emmil.model.run_folder import workshop
+from napari_emmil.model.target import background_class
 from napari_emmil.progress import Notice, Progress
 from napari_emmil.review.compare_runs import compare_runs
 from napari_emmil.slides.files import slide_id
@@ -20,6 +20,7 @@ from napari_emmil.study.reviews import Kind, Note, Reviews
 from napari_emmil.training import slide_head as slide_model
 from napari_emmil.training import threshold_search as search
 from napari_emmil.training.events import RoundFinished
+from napari_emmil.training.method import Pretrained
 from tests.cohorts import PAPER, PRETRAINED, contents
 from tests.slide_files import write_slide
 
@@ -85,7 +86,7 @@ def test_more_evidence_is_taken_where_validation_favours_it_and_can_tell(
 ):
     assert pretrained_run.model.evidence == ("histogram", "tails")
     monkeypatch.setattr(slide_model, "_PATIENTS_TO_CHOOSE", 6)
-    monkeypatch.setattr(slide_model, "EVIDENCE_CHOICES", ((), ("pooled",)))
+    monkeypatch.setattr(Pretrained, "evidence_choices", ((), ("pooled",)))
     header, *rows = tiny.labels.read_text().splitlines()
     (tmp_path / "labels.csv").write_text(
         "\n".join([f"{header},noise", *(f"{r},{i // 3}" for i, r in enumerate(rows))])

@@ -1,4 +1,4 @@
-"""Other ways from a slide's features to its label, against which the regression is compared."""
+"""Other ways to a bag's label, against which the regression is compared. Vote and SMI are the paper's."""
 
 from collections.abc import Callable
 from itertools import product
@@ -10,7 +10,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from napari_emmil.arrays import Floats
-from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, Examples, final_regression, validate
+from napari_emmil.mil.fusion.regression_fit import (
+    USUAL_INVERSE_PENALTY,
+    LabelledBags,
+    final_regression,
+    validate,
+)
 
 Classifier = Callable[[Floats], Floats]
 """From (n, features) to (n, classes) probabilities."""
@@ -18,20 +23,36 @@ Classifier = Callable[[Floats], Floats]
 _SVM_SETTINGS = tuple(product((1.0, 10.0, 100.0), (0.1, 1.0)))
 """C, and gamma times the number of features."""
 _TREES = 200
+_TIE_BREAK = 1e-9
 
 
-def fit_logistic(features: Floats, examples: Examples) -> Classifier:
+def vote(probabilities: Floats) -> Floats:
+    """Each class's share of the votes of the instances (n, classes). Mean probability breaks a tie."""
+    count, classes = probabilities.shape
+    shares = np.bincount(probabilities.argmax(axis=1), minlength=classes) / count
+    scores: Floats = (1 - _TIE_BREAK) * shares + _TIE_BREAK * probabilities.mean(axis=0, dtype=np.float64)
+    return scores
+
+
+def smi(probabilities: Floats) -> Floats:
+    """Standard multiple instance: each class's highest probability in (n, classes), scaled to sum to 1."""
+    highest = probabilities.max(axis=0).astype(np.float64)
+    scores: Floats = highest / highest.sum()
+    return scores
+
+
+def fit_logistic(features: Floats, examples: LabelledBags) -> Classifier:
     regression = final_regression(features, validate(features, examples))
     return lambda rows: softmax(regression.logits(rows), axis=1)
 
 
-def fit_forest(features: Floats, examples: Examples, seed: int) -> Classifier:
+def fit_forest(features: Floats, examples: LabelledBags, seed: int) -> Classifier:
     forest = RandomForestClassifier(_TREES, random_state=seed)
     forest.fit(features, examples.labels, sample_weight=examples.shares * len(features))
     return lambda rows: forest.predict_proba(rows)
 
 
-def fit_svm(features: Floats, examples: Examples) -> Classifier:
+def fit_svm(features: Floats, examples: LabelledBags) -> Classifier:
     """An RBF SVM. Cross-validation chooses C and gamma, and turns its margins into probabilities."""
     if not examples.can_validate:
         uncalibrated = _fit_margins(features, examples, 1.0, 1.0)
@@ -48,7 +69,9 @@ def fit_svm(features: Floats, examples: Examples) -> Classifier:
     return lambda rows: softmax(platt.logits(margins(rows)), axis=1)
 
 
-def _fit_margins(features: Floats, examples: Examples, c: float, gamma: float) -> Callable[[Floats], Floats]:
+def _fit_margins(
+    features: Floats, examples: LabelledBags, c: float, gamma: float
+) -> Callable[[Floats], Floats]:
     scaler = StandardScaler().fit(features)
     machine = SVC(C=c, gamma=gamma / features.shape[1])
     machine.fit(scaler.transform(features), examples.labels, sample_weight=examples.shares * len(features))

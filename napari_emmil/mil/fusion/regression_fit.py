@@ -21,7 +21,7 @@ _TEMPERATURES = (0.2, 20.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class LabelledBags:
     """The slides that a regression learns from. Every class is present, and no patient spans two folds."""
 
     labels: Ints
@@ -48,7 +48,7 @@ class Examples:
 class Validation:
     """A calibrated regression for each fold, and what each says of the fold that it has not seen."""
 
-    examples: Examples
+    examples: LabelledBags
     inverse_penalty: float
     temperature: float
     by_fold: tuple[Regression, ...]
@@ -80,7 +80,7 @@ class Validation:
         return float(np.linalg.norm(np.bincount(patient, shares * (losses - losses @ shares))))
 
 
-def fit_regression(features: Floats, examples: Examples, inverse_penalty: float) -> Regression:
+def fit_regression(features: Floats, examples: LabelledBags, inverse_penalty: float) -> Regression:
     """L2 multinomial regression on standardised features; classes weigh equally, then their patients."""
     known = np.ma.masked_invalid(features)
     centre, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
@@ -100,7 +100,7 @@ def fit_regression(features: Floats, examples: Examples, inverse_penalty: float)
 
 
 def validate(
-    features: Floats, examples: Examples, inverse_penalties: Sequence[float] = INVERSE_PENALTIES
+    features: Floats, examples: LabelledBags, inverse_penalties: Sequence[float] = INVERSE_PENALTIES
 ) -> Validation:
     """Cross-validate, and return the C with the least log loss.
 
@@ -118,7 +118,7 @@ def final_regression(features: Floats, validation: Validation) -> Regression:
     )
 
 
-def _cross_validate(features: Floats, examples: Examples, inverse_penalty: float) -> Validation:
+def _cross_validate(features: Floats, examples: LabelledBags, inverse_penalty: float) -> Validation:
     logits = np.empty((len(features), len(set(examples.labels))))
     by_fold = []
     for fold in range(examples.folds.max() + 1):
@@ -130,7 +130,7 @@ def _cross_validate(features: Floats, examples: Examples, inverse_penalty: float
     return Validation(examples, inverse_penalty, temperature, cooled, logits / temperature)
 
 
-def _temperature(logits: Floats, examples: Examples) -> float:
+def _temperature(logits: Floats, examples: LabelledBags) -> float:
     """Temperature scaling with Platt's targets: n right answers justify (n + 1) / (n + 2), no more."""
     classes = logits.shape[1]
     patients = np.bincount([label for label, _ in set(zip(examples.labels, examples.patients, strict=True))])

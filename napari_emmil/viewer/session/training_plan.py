@@ -7,7 +7,7 @@ from napari_emmil.cohort.cohort import Cohort, Problem
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview, preview_table
 from napari_emmil.errors import CohortError
-from napari_emmil.model.classes import background_class
+from napari_emmil.model.target import background_class
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.training.cost import Estimate, estimate

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.cohort.matching import barcode_patient
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import TrainingSlide
-from napari_emmil.model.result import Answer
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.study.reviews import SlideReview
 from napari_emmil.study.typed import Typed

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from napari_emmil.errors import EmmilError, StoreError
-from napari_emmil.model.cases import Case, judge_case
 from napari_emmil.model.result import Summary, read_summary
 from napari_emmil.model.run import Run
+from napari_emmil.model.target import Case
 from napari_emmil.prediction.kept_results import kept_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.study.typed import Typed, recall_typed
@@ -52,7 +52,7 @@ class Shelf:
         summaries = [summary for item in items if (summary := self._summary(item, item.slide_id))]
         if not (self.run and summaries):
             return None
-        return CaseFinding(judge_case(self.run.model, summaries), len(summaries))
+        return CaseFinding(self.run.model.target.case(summaries), len(summaries))
 
     def result_path(self, item: Item, identity: str) -> Path | None:
         if not (self.run and identity):

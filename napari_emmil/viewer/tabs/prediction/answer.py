@@ -4,8 +4,8 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_emmil.export.colours import class_colours
 from napari_emmil.export.html.pages import percent
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import Model
-from napari_emmil.model.result import Answer
 from napari_emmil.viewer.session.maps import NOVELTY
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.widgets.controls import button, column, halves, label, row, show_text

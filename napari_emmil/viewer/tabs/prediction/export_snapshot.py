@@ -10,7 +10,6 @@ from napari_emmil.export.maps import Maps
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import write_patches
 from napari_emmil.mil.thresholds import Selection
-from napari_emmil.model.cases import judge_case
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.model.run import Run
 from napari_emmil.slides.files import slide_id
@@ -76,7 +75,7 @@ class Snapshot:
                     sections.append(Section.of(self._named(item.name), model, result, slide))
             else:
                 unanswered.append(self._named(item.name))
-        case = judge_case(model, [section.summary for section in sections])
+        case = model.target.case([section.summary for section in sections])
         deciding = None if case.deciding is None else sections[case.deciding].name
         patient = self._named(self.case[0].patient)
         summary = CaseSection(
