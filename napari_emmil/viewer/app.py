@@ -1,17 +1,17 @@
-"""Opening napari with the panel in place."""
+"""`emmil view`: a napari window of our own. Only here do we change its keys and settings, until it closes."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import napari
-from napari.settings import get_settings
 from qtpy.QtCore import QPropertyAnimation, QSize
 from qtpy.QtWidgets import QDialog, QMainWindow
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.model.run import Run
 from napari_emmil.slides.files import expand_slides
+from napari_emmil.viewer import host
 from napari_emmil.viewer.panel import PLUGIN, panel_of
 from napari_emmil.viewer.reader import SCANNER_SUFFIXES
 
@@ -34,9 +34,13 @@ def open_viewer(
     """
     paths = expand_slides([Path(slide).absolute() for slide in slides])
     loaded = run if run is None or isinstance(run, Run) else Run(run)
-    _prefer_our_reader()
     viewer = napari.Viewer(title=PLUGIN, show=False)
     panel = panel_of(viewer)
+    panel.on_close.enter_context(host.tuned_process())
+    panel.on_close.enter_context(host.preferring_reader(PLUGIN, SCANNER_SUFFIXES))
+    panel.keys.take_over()
+    panel.on_close.callback(panel.keys.give_back)
+    panel.keys.add("Ctrl+S", "Say whether everything is saved", panel.save)
     panel.microscope.toggle_layer_docks()  # the slide gets their room
     panel.dock_all()
     viewer.show()
@@ -65,16 +69,5 @@ def _make_room(window: QMainWindow) -> None:
     window.resize(wanted.boundedTo(screen.availableSize()) if screen else wanted)
     if screen and wanted.height() + _TITLE_BAR > screen.availableSize().height():
         window.showMaximized()  # or the title bar pushes its foot off the screen
-    # A notice that napari shows at start-up slides to the old corner, which is now the middle of the slide.
     for dialog in window.findChildren(QDialog):
-        if move := getattr(dialog, "move_to_bottom_right", None):
-            for animation in dialog.findChildren(QPropertyAnimation):
-                animation.finished.connect(move)
-
-
-def _prefer_our_reader() -> None:
-    """napari's own reader claims scanner files too, and would load them whole. The user's choices stand."""
-    plugins = get_settings().plugins
-    plugins.extension2reader = {
-        f"*{suffix}": PLUGIN for suffix in SCANNER_SUFFIXES
-    } | plugins.extension2reader
+        host.keep_in_corner(dialog, dialog.findChildren(QPropertyAnimation))

@@ -1,20 +1,21 @@
 """What the tabs of one napari window share, and how they dock as one panel."""
 
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import napari
+from napari.utils.notifications import show_info
 from npe2 import PluginManager
 from qtpy.QtCore import QEvent, QObject, Qt, Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.viewer import host, slide_guard
 from napari_emmil.viewer.canvas.heatmap_layers import Overlays
 from napari_emmil.viewer.canvas.slide_layer import Stage
 from napari_emmil.viewer.canvas.toolbar import Microscope
-from napari_emmil.viewer.host import Freezer
 from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.jobs import Jobs
 from napari_emmil.viewer.session.session import Session
@@ -27,8 +28,6 @@ PLUGIN = "napari-emmil"
 TABS = ("Slides", "Prediction", "Review", "Thresholds", "Train", "Evaluate")
 """Their order. Each is a widget in napari.yaml."""
 WIDTH = 420
-_SWITCH_SECONDS = 0.001
-"""Painting gives up Python's lock dozens of times, and each time waits this long for a busy thread."""
 
 
 class Panel(QObject):
@@ -39,8 +38,7 @@ class Panel(QObject):
         self.viewer, self.window = viewer, window
         self._closing = self._closed = False
         self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
-        self._freezer = Freezer()
-        sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
+        self.on_close = ExitStack()
         self.session = Session(Jobs(self._post))
         self.keys = Keys(window)
         self.stage = Stage(viewer, self.session)
@@ -54,6 +52,9 @@ class Panel(QObject):
         window.installEventFilter(self)
         if isinstance(application := QApplication.instance(), QApplication):
             application.focusChanged.connect(self._free_keys)
+        for field in ("slide", "paths", "cohort"):
+            self.session.events[field].connect(partial(self._protect_slides, field), max_args=0)
+        slide_guard.protect()
         self.stage.adopt_newest()
 
     def tab(self, title: str) -> Any:
@@ -80,6 +81,9 @@ class Panel(QObject):
             yield
         except EmmilError as error:
             self.session.report_error(error)
+
+    def save(self) -> None:
+        show_info("Everything is saved. Marks, verdicts and labels are kept as you make them.")
 
     def register(self, tab: "Tab") -> None:
         if old := self.tabs.get(tab.title):
@@ -120,7 +124,7 @@ class Panel(QObject):
         self._closed = True
         self.session.jobs.close()
         self.overlays.close()
-        self._freezer.close()
+        self.on_close.close()
         for tab in self.tabs.values():
             tab.release()
 
@@ -129,8 +133,17 @@ class Panel(QObject):
         if self._closed:
             return
         focused = self.window.focusWidget()
+        self.keys.follow_focus(any(tab.isAncestorOf(focused) for tab in self.tabs.values()))
         if any(tab.isAncestorOf(focused) and tab.visibleRegion().isEmpty() for tab in self.tabs.values()):
             self.window.setFocus()
+
+    def _protect_slides(self, field: str) -> None:
+        session = self.session
+        if field == "slide":
+            slide_guard.protect([session.slide.path] if session.slide else ())
+        else:
+            entries = session.cohort.entries if session.cohort else ()
+            slide_guard.protect([*session.paths, *(entry.path for entry in entries)])
 
     def _on_layer_added(self) -> None:
         self._post(self.stage.adopt_newest)  # once napari has finished adding it
@@ -150,5 +163,5 @@ class Panel(QObject):
 
 def panel_of(viewer: napari.Viewer) -> Panel:
     viewer = getattr(viewer, "__wrapped__", viewer)  # napari hands plugins a proxy
-    window = viewer.window._qt_window  # napari has no public way to its QMainWindow
+    window = host.main_window(viewer)
     return window.findChild(Panel) or Panel(viewer, window)

@@ -1,8 +1,6 @@
 """The napari reader. napari calls it for every file that might be ours, so it imports late and little."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import napari
 
 from napari_emmil.errors import SlideError
+from napari_emmil.viewer.slide_guard import protect
 
 if TYPE_CHECKING:
     from napari_emmil.slides.slide import Slide
@@ -21,26 +20,11 @@ SLIDE_KEY = "emmil_slide"
 """In a slide layer's metadata: the path that it shows."""
 
 
-@contextmanager
-def _sparing_collections() -> Iterator[None]:
-    """The first slide's imports would set off a garbage collection that walks all of napari for nothing."""
-    if not gc.isenabled() or gc.get_freeze_count():  # someone has seen to it
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.unfreeze()  # the new objects are now in the oldest generation
-        gc.enable()
-
-
-@_sparing_collections()
 def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
     """Offer to read one slide file, or a folder that holds one DICOM series."""
     from napari_emmil.slides.slide import open_slide
 
+    protect()
     if not isinstance(path, str):
         return None
     try:
@@ -50,11 +34,11 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None
         return read_slide if Path(path).suffix.lower() in SCANNER_SUFFIXES else None
 
 
-@_sparing_collections()
 def read_slide(path: str | Path, opened: "Slide | None" = None) -> list[LayerData]:
     from napari_emmil.slides.slide import open_slide
 
     slide = opened or open_slide(path)
+    protect([slide.path])
     if slide.spacing is None:
         from napari_emmil.slides.files import slide_id
         from napari_emmil.study.choices import recall

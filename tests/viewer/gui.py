@@ -69,6 +69,22 @@ def press(panel, key):
     settle()
 
 
+def dialog_of(widget, kind):
+    settle()
+    (dialog,) = (each for each in widget.findChildren(kind) if each.isVisible())
+    return dialog
+
+
+def choose_file(widget, path):
+    """In the file dialog that is open, agreeing to replace a file that exists."""
+    from qtpy.QtWidgets import QFileDialog, QLineEdit
+
+    dialog = dialog_of(widget, QFileDialog)
+    dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
+    dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
+    dialog.accept()
+
+
 def words(widget):
     """All that the visible labels, buttons and bar plots of a widget say."""
     from qtpy.QtWidgets import QAbstractButton, QLabel, QWidget

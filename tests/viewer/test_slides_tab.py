@@ -5,13 +5,13 @@ import json
 import pytest
 from PIL import Image
 
-from tests.viewer.gui import click, press, require_gui, settle, wait_until, words
+from tests.viewer.gui import choose_file, click, dialog_of, press, require_gui, wait_until, words
 
 require_gui()
 
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QAbstractButton, QFileDialog, QInputDialog, QLineEdit
+from qtpy.QtWidgets import QAbstractButton, QFileDialog, QInputDialog
 
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.export.pseudonyms import pseudonym
@@ -55,18 +55,6 @@ def click_line(tab, row):
 def said(tab, role=Qt.ItemDataRole.AccessibleTextRole):
     model = tab.table.model()
     return [model.index(row).data(role) for row in range(model.rowCount())]
-
-
-def dialog_of(widget, kind):
-    settle()
-    (dialog,) = (each for each in widget.findChildren(kind) if each.isVisible())
-    return dialog
-
-
-def choose_file(widget, path):
-    dialog = dialog_of(widget, QFileDialog)
-    dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
-    dialog.accept()
 
 
 def test_reading_through_the_cohort(tab, shelf):

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches
 from napari_emmil.export.placement import as_drawn
 from napari_emmil.slides.geometry import Grid
-from napari_emmil.viewer.canvas.slide_layer import Stage, assign, insert_unselected
+from napari_emmil.viewer import host
+from napari_emmil.viewer.canvas.slide_layer import Stage, assign
 from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
@@ -146,7 +147,7 @@ class Overlays:
 
     def _add(self, name: str, layer: Any, index: int) -> None:
         self.layers[name] = layer
-        insert_unselected(self._viewer.layers, index, layer)
+        host.insert_unselected(self._viewer.layers, index, layer)
 
     def _catch_up(self) -> None:
         """Fill one hidden map's layer or remove one unused layer. All at once would stall the window."""

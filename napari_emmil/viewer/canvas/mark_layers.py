@@ -14,8 +14,9 @@ from napari_emmil.arrays import Floats
 from napari_emmil.export.colours import rgb
 from napari_emmil.review.annotation_files import valid_area
 from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.viewer import host
 from napari_emmil.viewer.canvas.heatmap_layers import OVERLAY_KEY
-from napari_emmil.viewer.canvas.slide_layer import assign, insert_unselected, suits
+from napari_emmil.viewer.canvas.slide_layer import assign, suits
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.reviewing import Desk
 from napari_emmil.viewer.tabs.base import Tab
@@ -58,8 +59,8 @@ class Lines:
                 metadata={OVERLAY_KEY: True},
                 **self._panel.stage.placement(),
             )
-            self.layer._max_vectors_thumbnail = 32  # napari draws its thumbnail line by line, in Python
-            insert_unselected(layers, len(layers), self.layer)
+            host.simplify_thumbnail(self.layer)
+            host.insert_unselected(layers, len(layers), self.layer)
             self._unveiling.start()
         else:
             self.layer.data = vectors

@@ -159,15 +159,6 @@ def _refill(layer: Any, slide: Slide) -> None:
         layer.affine = np.eye(3)
 
 
-def insert_unselected(layers: Any, index: int, layer: Any) -> None:
-    """napari would select it, and swapping its controls in and out again takes a third of the time."""
-    before, layers._activate_on_insert = layers._activate_on_insert, False
-    try:
-        layers.insert(index, layer)
-    finally:
-        layers._activate_on_insert = before
-
-
 def assign(layer: Any, **values: Any) -> None:
     """napari redraws for every assignment, even of the same value."""
     for name, value in values.items():

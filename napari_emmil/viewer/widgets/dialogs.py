@@ -7,8 +7,10 @@ from pathlib import Path
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QWidget
 
+from napari_emmil.errors import StoreError
 from napari_emmil.model.run import Run
 from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.slide_guard import refuse_slide
 
 RUN_TIP = "Choose the folder that a training wrote (a run)."
 
@@ -26,10 +28,21 @@ def pick_run(parent: QWidget, session: Session) -> None:
     pick_folder(parent, "Choose the folder of a trained model", load)
 
 
-def pick_target(parent: QWidget, title: str, name: str, kind: str, on_pick: Callable[[Path], object]) -> None:
-    """A file to write, of that kind. It suggests `name`, and asks before one is replaced."""
+def pick_target(
+    parent: QWidget, session: Session, title: str, name: str, kind: str, on_pick: Callable[[Path], object]
+) -> None:
+    """A file to write, of that kind. It suggests `name`, asks before one is replaced, and refuses a slide."""
+
+    def picked(path: Path) -> None:
+        try:
+            refuse_slide(path)
+        except StoreError as error:
+            session.report_error(error)
+        else:
+            on_pick(path)
+
     suffix = name.rpartition(".")[2]
-    dialog = _dialog(parent, title, on_pick)
+    dialog = _dialog(parent, title, picked)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setNameFilter(f"{kind} (*.{suffix})")
     dialog.setDefaultSuffix(suffix)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from qtpy.QtGui import QKeySequence
-from qtpy.QtWidgets import QDialog, QFormLayout, QShortcut, QWidget
+from qtpy.QtWidgets import QAction, QDialog, QFormLayout, QMenu, QShortcut, QWidget
 
 from napari_emmil.viewer.widgets.controls import plain_line, slot
 
@@ -12,23 +12,49 @@ SWITCHED_OFF = ("Ctrl+T", "Ctrl+E", "Ctrl+G")
 
 
 class Keys:
-    """They work anywhere in the window, except while text is being typed."""
+    """In our own window they work anywhere but in a text box. In plain napari, only within our tabs."""
 
     def __init__(self, window: QWidget) -> None:
         self._window = window
         self._shortcuts: dict[str, QShortcut] = {}
+        self._everywhere = self._active = False
+        self._taken: list[tuple[QAction, list[QKeySequence]]] = []
         self.descriptions: dict[str, str] = {}
+
+    def take_over(self) -> None:
+        self._everywhere = True
+        self.follow_focus(False)
         for key in SWITCHED_OFF:
-            QShortcut(QKeySequence(key), window)
+            QShortcut(QKeySequence(key), self._window)
+
+    def follow_focus(self, in_a_tab: bool) -> None:
+        self._active = in_a_tab or self._everywhere
+        for shortcut in self._shortcuts.values():
+            shortcut.setEnabled(self._active)
 
     def add(self, key: str, description: str, action: Callable[[], object]) -> None:
         """`key` is as Qt writes it: "N", "Ctrl+Z", "PgDown". Adding a key again replaces its action."""
         if old := self._shortcuts.get(key):
             old.setEnabled(False)
             old.deleteLater()
+        if self._everywhere:
+            self._take_from_menus(QKeySequence(key))
         shortcut = QShortcut(QKeySequence(key), self._window)
+        shortcut.setEnabled(self._active)
         shortcut.activated.connect(slot(action))
         self._shortcuts[key], self.descriptions[key] = shortcut, description
+
+    def give_back(self) -> None:
+        """napari's windows share their menus' entries."""
+        for entry, keys in self._taken:
+            entry.setShortcuts(keys)
+
+    def _take_from_menus(self, key: QKeySequence) -> None:
+        for menu in self._window.findChildren(QMenu):
+            for entry in menu.actions():
+                if key in (keys := entry.shortcuts()):
+                    self._taken.append((entry, keys))
+                    entry.setShortcuts([])
 
     def show_list(self) -> QDialog:
         dialog = QDialog(self._window)

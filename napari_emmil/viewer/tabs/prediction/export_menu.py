@@ -92,7 +92,7 @@ class ExportButton(QWidget):
         )
         stem = "figure" if write is Snapshot.figure else snapshot.file_stem  # a figure names nobody
         name = str(self._written.parent / (stem + suffix))
-        pick_target(self, kind, name, kind, partial(self._export, partial(write, snapshot)))
+        pick_target(self, self._session, kind, name, kind, partial(self._export, partial(write, snapshot)))
 
     def _export(self, write: Callable[[Path], None], path: Path) -> None:
         def finish(_: None) -> None:

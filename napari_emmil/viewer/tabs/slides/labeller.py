@@ -109,7 +109,7 @@ class Labeller(Fold):
         self.patient.setText(self._shown.patient)
 
     def _ask(self) -> None:
-        pick_target(self, "Save label table", "labels.csv", "CSV table", self.save_table)
+        pick_target(self, self._tab.session, "Save label table", "labels.csv", "CSV table", self.save_table)
 
     def _check(self, path: Path, table: LabelTable) -> None:
         def write() -> None:
