@@ -133,7 +133,6 @@ def test_imagescope_layers_shapes_and_negative_regions(tmp_path):
         head = f'<Annotation Id="{number}" Name="{name}">{attributes}'
         return f"{head}<Regions>{''.join(regions)}</Regions></Annotation>"
 
-    hole = region(0, square(1100, 2100, 100), negative=1)
     layers = [
         layer(
             1, "tumour", region(0, square(1000, 2000, 300), "7"), region(0, square(1100, 2100, 100), "", 1)
