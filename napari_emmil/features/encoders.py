@@ -13,6 +13,7 @@ import numpy as np
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets.encoders.known import Preprocessing
 from napari_emmil.slides.geometry import PatchGeometry
 
 if TYPE_CHECKING:  # PyTorch takes over a second to import, and timm longer
@@ -30,6 +31,8 @@ class EncoderRef:
     checksum: str
     folder: Path | None
     """Where its files are, for one that is not downloaded by name."""
+    preprocessing: Preprocessing | None = None
+    """None where only the checksum was stored, which then tells it."""
 
     dtype = np.float16
 
@@ -44,9 +47,14 @@ class EncoderRef:
             )
 
         encoder = load_encoder(
-            self.name, geometry.size, device, checksum=self.checksum, weights_folder=self.folder
+            self.name,
+            geometry.size,
+            device,
+            checksum=self.checksum,
+            preprocessing=self.preprocessing,
+            weights_folder=self.folder,
         )
-        return [encoder] * len(geometry.mpp)
+        return [encoder.network] * len(geometry.mpp)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,14 @@ from pathlib import Path
 from napari_emmil.errors import StoreError
 from napari_emmil.features.encoders import LOCAL_ENCODER, EncoderRef, keep_networks
 from napari_emmil.nets.device import Device
+from napari_emmil.nets.encoders.known import KNOWN_MODELS, Preprocessing, known_model
+from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.files import digest, write_bytes
 from napari_emmil.store.folders import cache_folder
 from napari_emmil.store.records import Record
+
+_NOTICEABLE_RESIZING = 0.05
 
 
 class _Pin(Record):
@@ -18,30 +22,63 @@ class _Pin(Record):
 
     name: str
     checksum: str
+    preprocessing: Preprocessing
     weights: Path
     stamp: str
 
 
-def pin_encoder(name: str, geometry: PatchGeometry, device: Device) -> EncoderRef:
-    """Find or download it."""
-    known = (
-        cache_folder() / "encoders" / digest(name, geometry.size, version("timm"), version("napari-emmil"))
-    )
+def pin_encoder(
+    name: str, geometry: PatchGeometry, device: Device, report: Reporter = silent, like: str | None = None
+) -> EncoderRef:
+    """Find or download it, and say what it will see.
+
+    `like` is the checksum of features to add to. If they are from these weights, their preprocessing stays.
+    """
+    encoder = _pinned(name, geometry, device)
+    if like not in (None, encoder.checksum):
+        from napari_emmil.nets.encoders.load import OtherVersionError
+
+        with suppress(OtherVersionError):
+            encoder = _pinned(name, geometry, device, like)
+    if known := known_model(name):
+        own = PatchGeometry(known.patch_size, known.mpp)
+        used = "so those are used" if geometry == own else f"but gets {_patches(geometry)}"
+        report(Notice(f"The encoder is {known.title}. It is made for {_patches(own)}, {used}."))
+    side = encoder.preprocessing.side if encoder.preprocessing else geometry.size
+    if abs(side / geometry.size - 1) > _NOTICEABLE_RESIZING:
+        seen = geometry.mpp[0] * geometry.size / side
+        resized = f"The {geometry.size} px patches are resized to {side} px for the encoder"
+        report(Notice(f"{resized}, which so sees {seen:.2g} µm/px, not {geometry.mpp[0]:g}."))
+    return encoder
+
+
+def _patches(geometry: PatchGeometry) -> str:
+    return f"{geometry.size} px patches at {' and '.join(f'{mpp:g}' for mpp in geometry.mpp)} µm/px"
+
+
+def _pinned(name: str, geometry: PatchGeometry, device: Device, checksum: str | None = None) -> EncoderRef:
+    software = version("timm"), version("napari-emmil"), repr(KNOWN_MODELS)
+    remembered = cache_folder() / "encoders" / digest(name, geometry.size, checksum, software)
     with suppress(OSError, ValueError):
-        pin = _Pin.model_validate_json(known.read_bytes())
+        pin = _Pin.model_validate_json(remembered.read_bytes())
         if pin.stamp == _stamp(pin.weights):
-            return EncoderRef(pin.name, pin.checksum, None)
+            return EncoderRef(pin.name, pin.checksum, None, pin.preprocessing)
     from napari_emmil.nets.encoders.load import load_encoder
 
-    encoder = load_encoder(name, geometry.size, device)
-    keep_networks(encoder.checksum, geometry, device, [encoder] * len(geometry.mpp))
+    encoder = load_encoder(name, geometry.size, device, checksum=checksum)
+    keep_networks(encoder.checksum, geometry, device, [encoder.network] * len(geometry.mpp))
     if Path(encoder.name).is_absolute():
-        return EncoderRef(LOCAL_ENCODER, encoder.checksum, Path(encoder.name))
+        return EncoderRef(LOCAL_ENCODER, encoder.checksum, Path(encoder.name), encoder.preprocessing)
     with suppress(OSError, StoreError):
-        weights = encoder.weights
-        pin = _Pin(name=encoder.name, checksum=encoder.checksum, weights=weights, stamp=_stamp(weights))
-        write_bytes(known, pin.model_dump_json().encode())
-    return EncoderRef(encoder.name, encoder.checksum, None)
+        pin = _Pin(
+            name=encoder.name,
+            checksum=encoder.checksum,
+            preprocessing=encoder.preprocessing,
+            weights=encoder.weights,
+            stamp=_stamp(encoder.weights),
+        )
+        write_bytes(remembered, pin.model_dump_json().encode())
+    return EncoderRef(encoder.name, encoder.checksum, None, encoder.preprocessing)
 
 
 def _stamp(weights: Path) -> str:

@@ -1,9 +1,8 @@
 """Where the networks run, and in which precision."""
 
-import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import joblib
 import torch
@@ -11,11 +10,13 @@ from torch import device as TorchDevice
 from torch import dtype as TorchType
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets.gpus import claimed_index
+from napari_emmil.nets.precision import Precision, asked_precision
+from napari_emmil.nets.private_torch import cpu_has_bfloat16
 
 # Read once: single-thread streams change torch's count later. It honours OMP_NUM_THREADS,
 # and joblib honours a container's quota.
 _CORES: int = min(torch.get_num_threads(), joblib.cpu_count())
-_ISA_WITH_BF16 = re.compile(r"ALL|DEFAULT|AVX512_CORE_(BF16|FP16|AMX.*)|AVX10.*")
 _AMPERE = 8  # the first CUDA generation with bfloat16 arithmetic
 
 
@@ -32,32 +33,42 @@ class Device:
     def is_cpu(self) -> bool:
         return self.torch.type == "cpu"
 
+    def enter_thread(self) -> None:
+        """CUDA's current GPU is a setting of each thread, and page-locked memory goes through it."""
+        if self.torch.type == "cuda" and self.torch.index is not None:
+            torch.cuda.set_device(self.torch)
 
-def choose_device(name: str = "auto") -> Device:
-    """The device called `cpu`, `cuda` or `mps`, or for `auto` the fastest one present."""
+
+def choose_device(name: str = "auto", precision: Precision = "auto") -> Device:
+    """The device called `cpu`, `cuda` or `mps`, or for `auto` the fastest one that works.
+
+    `precision` is what another process asked for. What this one asks for holds as well.
+    """
+    asked = {precision, asked_precision()}
+    if "float32" in asked:  # or a recent NVIDIA card would still multiply with ten bits
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     present: dict[str, Callable[[], bool]] = {
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,
-        "cpu": lambda: True,
     }
-    if name == "auto":
-        name = next(kind for kind, is_present in present.items() if is_present())
-    elif name not in present or not present[name]():
+    gpus = [kind for kind, is_present in present.items() if name in ("auto", kind) and is_present()]
+    if not gpus and name not in ("auto", "cpu"):
         raise EmmilError(
             f"PyTorch finds no {name} device on this computer. Use --device auto or --device cpu, "
             "or install a PyTorch build and a driver that support your GPU."
         )
-    if name == "cuda":
-        title = torch.cuda.get_device_name()
-        dtype = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= _AMPERE else torch.float16
-    elif name == "mps":
-        title, dtype = "Apple GPU", torch.float32
-    else:
-        title = f"CPU, {_CORES} {'core' if _CORES == 1 else 'cores'}"
-        dtype = torch.bfloat16 if _cpu_has_bfloat16() else torch.float32
-    if _float32_is_forced():
-        dtype = torch.float32
-    return Device(torch.device(name), dtype, f"{title}, {str(dtype).removeprefix('torch.')}")
+    passed_over = ""
+    for kind in gpus:
+        gpu = _try_gpu(kind, "float32" in asked)
+        if isinstance(gpu, Device):
+            gpu.enter_thread()
+            return gpu
+        if name != "auto":
+            raise EmmilError(f"{gpu}, or use --device cpu.")
+        passed_over += f". {gpu}"
+    dtype = torch.bfloat16 if asked == {"auto"} and cpu_has_bfloat16() else torch.float32
+    title = f"CPU, {_CORES} {'core' if _CORES == 1 else 'cores'}"
+    return Device(torch.device("cpu"), dtype, _described(title, dtype) + passed_over)
 
 
 def mixed_precision(device: Device) -> torch.autocast:
@@ -67,18 +78,35 @@ def mixed_precision(device: Device) -> torch.autocast:
     return torch.autocast(device.torch.type, device.dtype)
 
 
-def _cpu_has_bfloat16() -> bool:
-    """Only real instructions count: oneDNN also emulates bfloat16, more slowly than float32."""
-    cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
-    return (
-        bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
-        and torch.cpu._is_avx512_bf16_supported()
-        and _ISA_WITH_BF16.fullmatch(cap.upper()) is not None
-    )
+@cache  # so that one command does not change its device between slides
+def _try_gpu(kind: str, float32: bool) -> Device | str:
+    """Or else why it cannot be used. PyTorch also calls a card available that it has no kernels for."""
+    place, title, dtype = torch.device(kind), "Apple GPU", torch.float32
+    try:
+        if kind == "cuda":
+            index, title = claimed_index(), "NVIDIA GPU"
+            place = place if index is None else torch.device(kind, index)
+            title = torch.cuda.get_device_name(place)
+            if not float32:
+                recent = torch.cuda.get_device_capability(place)[0] >= _AMPERE
+                dtype = torch.bfloat16 if recent else torch.float16
+        _run_kernels(place, dtype)
+    except Exception as error:  # each layer between PyTorch and the driver has its own type
+        cause = str(error).strip().partition("\n")[0].rstrip(". ")
+        remedy = (
+            "Close other programs that use it"
+            if "memory" in cause or "busy" in cause
+            else "Install a PyTorch build and a driver that support it (docs/install.md)"
+        )
+        return f"The {title} cannot be used ({cause}). {remedy}"
+    return Device(place, dtype, _described(title, dtype))
 
 
-def _float32_is_forced() -> bool:
-    precision = os.environ.get("EMMIL_PRECISION", "").strip().lower() or "auto"
-    if precision not in ("auto", "float32"):
-        raise EmmilError(f"EMMIL_PRECISION is {precision!r}. Set it to float32 or auto, or unset it.")
-    return precision == "float32"
+def _run_kernels(place: TorchDevice, dtype: TorchType) -> None:
+    ones = torch.ones(8, 8, 3, 3, dtype=dtype, device=place)
+    sums = torch.nn.functional.conv2d(ones, ones).flatten(1)
+    (sums @ sums).cpu()  # a kernel's failure shows only when its result is fetched
+
+
+def _described(title: str, dtype: TorchType) -> str:
+    return f"{title}, {str(dtype).removeprefix('torch.')}"

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from napari_emmil.nets.private_torch import unpool
+
 LRN_SIZE, LRN_ALPHA, LRN_BETA = 5, 1e-4 * 64**2, 0.75
 """AlexNet's constants, which the paper's network follows, for pixel values that are divided by 64."""
 
@@ -109,28 +111,25 @@ class _NormaliseAndPool(torch.autograd.Function):
         maps = _relu(maps)
         squares = maps * maps
         divisors = _divisors(squares)
-        ctx.pooling = [window] * 2, [stride] * 2, [0, 0], [1, 1], True  # no padding or dilation; round up
-        pooled, places = torch.ops.aten.max_pool2d_with_indices(_divided(squares, divisors), *ctx.pooling)
+        powers, ctx.pooling = _divided(squares, divisors), (window, stride)
+        pooled, places = nn.functional.max_pool2d(powers, window, stride, ceil_mode=True, return_indices=True)
         pooled.sqrt_().sqrt_()
         chosen = _by_place(divisors).gather(1, _by_place(places))
-        ctx.save_for_backward(maps, pooled, places, chosen)
+        ctx.save_for_backward(maps, powers, pooled, places, chosen)
         return pooled
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        maps, pooled, places, divisors = ctx.saved_tensors
+        maps, powers, pooled, places, divisors = ctx.saved_tensors
         divisors = divisors.unflatten(1, pooled.shape[2:]).permute(0, 3, 1, 2)
 
-        def unpool(values: Tensor) -> Tensor:
-            spread: Tensor = torch.ops.aten.max_pool2d_with_indices_backward(
-                values, maps, *ctx.pooling, places
-            )
-            return spread
+        def spread(values: Tensor) -> Any:
+            return unpool(values, powers, places, *ctx.pooling)
 
         roots = divisors.rsqrt()
-        direct = unpool(gradient * roots * roots.sqrt() * pooled.sign())
+        direct: Tensor = spread(gradient * roots * roots.sqrt() * pooled.sign())
         weights, _ = band(maps.shape[1], maps.dtype, maps.device)
-        through_divisors = nn.functional.conv2d(unpool(gradient * pooled / divisors), weights)
+        through_divisors = nn.functional.conv2d(spread(gradient * pooled / divisors), weights)
         return direct.addcmul_(maps, through_divisors, value=-2 * LRN_BETA), None, None
 
 

@@ -33,7 +33,7 @@ def stream_pool(device: Device) -> Iterator[ThreadPoolExecutor]:
     # returns every feature map to the system, and page faults take a third of the time.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(stream_count(device), "emmil-stream", _start_stream, (abandoned,))
+    pool = ThreadPoolExecutor(stream_count(device), "emmil-stream", _start_stream, (abandoned, device))
     try:
         yield pool
     finally:
@@ -83,7 +83,8 @@ def stop_if_abandoned() -> None:
         raise StoppedError("Stopped.")
 
 
-def _start_stream(abandoned: threading.Event) -> None:
+def _start_stream(abandoned: threading.Event, device: Device) -> None:
+    device.enter_thread()
     _this_stream.abandoned = abandoned
     torch.get_num_threads()  # a thread's first call resets its count, so get that over with
     torch.set_num_threads(1)

@@ -1,3 +1,5 @@
+import os
+import re
 import threading
 import time
 from dataclasses import replace
@@ -7,6 +9,8 @@ import pytest
 import torch
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets import device as devices
+from napari_emmil.nets import gpus
 from napari_emmil.nets.batches import BatchedNetwork
 from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.streams import run_streams
@@ -22,7 +26,25 @@ def hardware(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    return monkeypatch
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(gpus, "_index", None)
+    yield monkeypatch
+    devices._try_gpu.cache_clear()
+
+
+def add_card(hardware, title, generation, fault=None):
+    """A card that PyTorch calls available. Its kernels run on the CPU, or raise `fault`."""
+    ones = torch.ones
+
+    def ones_on_the_card(*shape, dtype, device):
+        if fault and device.type == "cuda":
+            raise RuntimeError(fault)
+        return ones(*shape)
+
+    hardware.setattr(torch, "ones", ones_on_the_card)
+    hardware.setattr(torch.cuda, "is_available", lambda: True)
+    hardware.setattr(torch.cuda, "get_device_name", lambda _: title)
+    hardware.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
 
 
 @pytest.mark.parametrize(
@@ -50,13 +72,61 @@ def test_a_cpu_without_bfloat16_uses_float32(hardware):
 @pytest.mark.parametrize(("generation", "dtype"), [(7, torch.float16), (9, torch.bfloat16)])
 def test_auto_prefers_cuda_then_mps(hardware, generation, dtype):
     hardware.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert choose_device("auto").torch.type == "mps"
-    hardware.setattr(torch.cuda, "is_available", lambda: True)
-    hardware.setattr(torch.cuda, "get_device_name", lambda: "Some Card")
-    hardware.setattr(torch.cuda, "get_device_capability", lambda: (generation, 0))
+    add_card(hardware, "Some Card", generation)
     device = choose_device("auto")
     assert (device.torch.type, device.dtype) == ("cuda", dtype)
     assert "Some Card" in device.description
+    hardware.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto").torch.type == "mps"
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (
+            "CUDA error: no kernel image is available\nCompile with DSA",
+            r"no kernel image is available\). Install",
+        ),
+        ("CUDA error: out of memory", r"out of memory\). Close other programs"),
+    ],
+)
+def test_a_gpu_that_cannot_run_a_kernel_is_passed_over_with_the_reason(hardware, fault, said):
+    add_card(hardware, "Tesla V100", 7, fault)
+    device = choose_device("auto")
+    assert device.is_cpu
+    assert re.search(f"Tesla V100 cannot be used.*{said}", device.description)
+    with pytest.raises(EmmilError, match=f"{said}.*--device cpu"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize("asked_by", ["this process", "a client"])
+def test_float32_switches_tf32_off(hardware, asked_by):
+    add_card(hardware, "Some Card", 9)
+    assert choose_device().dtype == torch.bfloat16
+    assert torch.backends.cudnn.allow_tf32
+    if asked_by == "this process":
+        hardware.setenv("EMMIL_PRECISION", "float32")
+    assert choose_device("auto", "float32" if asked_by == "a client" else "auto").dtype == torch.float32
+    assert not torch.backends.cudnn.allow_tf32
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_workers_get_a_gpu_each_where_counting_starts_cuda(hardware, tmp_path):
+    """As on Windows: once CUDA has started, CUDA_VISIBLE_DEVICES hides nothing."""
+    add_card(hardware, "Some Card", 9)
+    hardware.setattr(torch.cuda, "device_count", lambda: 3)
+    current = {}
+    hardware.setattr(torch.cuda, "set_device", lambda gpu: current.update({threading.get_ident(): gpu.index}))
+    hardware.setattr(gpus.tempfile, "tempdir", str(tmp_path))
+    hardware.setattr(gpus, "_held", [])
+    for expected in range(3):
+        hardware.setattr(os, "environ", {})
+        devices._try_gpu.cache_clear()
+        gpus.claim_gpu()
+        gpus.claim_gpu()  # its second slide
+        device = choose_device()
+        assert device.torch == torch.device("cuda", expected)
+        assert list(run_streams(lambda _: current[threading.get_ident()], [0], device)) == [expected]
 
 
 def test_an_absent_device_or_unknown_precision_is_refused(hardware):

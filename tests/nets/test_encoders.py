@@ -65,7 +65,7 @@ def test_a_resnet_gives_the_mean_of_every_stage(tmp_path, cpu, architecture):
     for stage in (network.act1, network.layer1, network.layer2, network.layer3, network.layer4):
         stage.register_forward_hook(lambda _, __, maps: means.append(maps.mean((2, 3))))
     network(normalised(pixels))
-    encoder = load_encoder(str(tmp_path), 45, cpu)
+    encoder = load_encoder(str(tmp_path), 45, cpu).network
     found = encoder(pixels)
     assert (found.dtype, found.shape) == (np.float32, (3, encoder.width))
     assert relative_error(found, torch.cat(means, 1)) < TOLERANCE[cpu.dtype]
@@ -91,7 +91,7 @@ def test_a_resnet_gives_the_same_with_and_without_winograd(tmp_path, monkeypatch
     found = []
     for capability in ("AVX2", "AVX512"):
         monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
-        found.append(load_encoder(str(tmp_path), 100, FLOAT32)(patches(3, 100)))
+        found.append(load_encoder(str(tmp_path), 100, FLOAT32).network(patches(3, 100)))
     assert 0 < relative_error(*found) < 1e-5
 
 
@@ -133,7 +133,9 @@ def test_transformers_load_without_the_arguments_on_their_cards(
 ):
     network, pixels = write_timm(tmp_path, architecture, declared, undeclared | {"depth": 1}), patches(2, 48)
     expected = class_and_mean(network.forward_features(normalised(pixels, side)), network.num_prefix_tokens)
-    assert relative_error(load_encoder(str(tmp_path), 48, cpu)(pixels), expected) < TOLERANCE[cpu.dtype]
+    assert (
+        relative_error(load_encoder(str(tmp_path), 48, cpu).network(pixels), expected) < TOLERANCE[cpu.dtype]
+    )
 
 
 def test_a_swin_transformer_is_pooled_by_stage(tmp_path):
@@ -141,7 +143,7 @@ def test_a_swin_transformer_is_pooled_by_stage(tmp_path):
     network, pixels = write_timm(tmp_path, "swin_tiny_patch4_window7_224", arguments), patches(2, 40)
     first = network.layers[0](network.patch_embed(normalised(pixels, 56)))
     expected = torch.cat([first.mean((1, 2)), network.layers[1](first).mean((1, 2))], 1)
-    assert relative_error(load_encoder(str(tmp_path), 40, FLOAT32)(pixels), expected) < 1e-4
+    assert relative_error(load_encoder(str(tmp_path), 40, FLOAT32).network(pixels), expected) < 1e-4
 
 
 def write_transformers(folder, kind):
@@ -160,7 +162,7 @@ def test_the_transformers_format(tmp_path, kind, side, prefix):
     # Settings that could fetch code are dropped; this value would be refused if it got through.
     edit_config(tmp_path, attn_implementation="unknown", _attn_implementation_internal="unknown")
     expected = class_and_mean(network(normalised(pixels, side)).last_hidden_state, prefix)
-    assert relative_error(load_encoder(str(tmp_path), 40, FLOAT32)(pixels), expected) < 1e-4
+    assert relative_error(load_encoder(str(tmp_path), 40, FLOAT32).network(pixels), expected) < 1e-4
 
 
 def test_transformers_is_optional_and_custom_code_is_refused(tmp_path, monkeypatch):
@@ -178,7 +180,7 @@ def test_transformers_is_optional_and_custom_code_is_refused(tmp_path, monkeypat
 
 def test_the_checksum_pins_weights_and_normalisation_but_not_place_or_format(tmp_path):
     original = load_encoder(str(write_tiny_encoder(tmp_path / "original")), 32, FLOAT32)
-    assert original.width == TINY_WIDTH
+    assert original.network.width == TINY_WIDTH
 
     def load_pinned(folder):
         return load_encoder(
@@ -188,7 +190,9 @@ def test_the_checksum_pins_weights_and_normalisation_but_not_place_or_format(tmp
     moved = write_tiny_encoder(tmp_path / "moved")
     torch.save(load_file(tmp_path / "original" / "model.safetensors"), moved / "pytorch_model.bin")
     (moved / "model.safetensors").unlink()
-    np.testing.assert_array_equal(load_pinned(moved)(patches(2, 32)), original(patches(2, 32)))
+    np.testing.assert_array_equal(
+        load_pinned(moved).network(patches(2, 32)), original.network(patches(2, 32))
+    )
     edit_config(moved, pretrained_cfg={"mean": MEAN, "std": STD})
     for other in (moved, write_tiny_encoder(tmp_path / "retrained", seed=1)):
         with pytest.raises(EmmilError, match="not the version"):

@@ -78,7 +78,7 @@ def test_training_and_scoring_stay_on_the_device(size):
 
 
 def test_an_encoder_stays_on_the_device(tmp_path):
-    encoder = load_encoder(str(write_tiny_encoder(tmp_path)), 32, META)
+    encoder = load_encoder(str(write_tiny_encoder(tmp_path)), 32, META).network
     with OneDevice() as watched:
         embeddings = encoder.on_device(patches(3, 32), 2)
     assert (embeddings.device, embeddings.shape) == (META.torch, (3, TINY_WIDTH))
@@ -142,6 +142,6 @@ def test_a_real_gpu_learns_and_scores_like_the_cpu(gpu, size):
 
 def test_a_real_gpu_embeds_like_the_cpu(gpu, tmp_path):
     name, pixels = str(write_tiny_encoder(tmp_path)), patches(8, 64)
-    expected = load_encoder(name, 64, FLOAT32)(pixels)
+    expected = load_encoder(name, 64, FLOAT32).network(pixels)
     for device in (gpu, replace(gpu, dtype=torch.float32)):
-        assert relative_error(load_encoder(name, 64, device)(pixels), expected) < 0.03
+        assert relative_error(load_encoder(name, 64, device).network(pixels), expected) < 0.03

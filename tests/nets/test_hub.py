@@ -73,7 +73,7 @@ def test_a_pin_is_remembered_until_the_cache_holds_other_weights(hub, fresh_fold
 
     first = pin()
     with monkeypatch.context() as patch:
-        patch.setattr(encoders, "load_encoder", lambda *_: pytest.fail("it was loaded again"))
+        patch.setattr(encoders, "load_encoder", lambda *_, **__: pytest.fail("it was loaded again"))
         assert pin() == first
     weights = find_files("hf-hub:lab/tiny").weights
     changed = {name: tensor + 1 for name, tensor in safetensors.torch.load(weights.read_bytes()).items()}
@@ -89,7 +89,7 @@ def test_looking_for_an_encoder_can_leave_the_network_alone(hub):
 
 def test_a_model_is_downloaded_once_and_without_telemetry(hub):
     first = load_encoder("hf-hub:lab/tiny", 32, FLOAT32)
-    assert (first.name, first.width) == ("hf-hub:lab/tiny", TINY_WIDTH)
+    assert (first.name, first.network.width) == ("hf-hub:lab/tiny", TINY_WIDTH)
     assert {path.rpartition("/")[2] for path, _ in hub.requests} == {"config.json", "model.safetensors"}
     assert not any("torch" in agent for _, agent in hub.requests)
     hub.requests.clear()
@@ -133,7 +133,7 @@ def test_the_published_resnet_18_matches_timm(cpu):
     import torch
 
     pixels = patches(4, 96)
-    found = load_encoder("resnet18", 96, cpu)(pixels)
+    found = load_encoder("resnet18", 96, cpu).network(pixels)
     network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     images = (pixels / 255 - network.pretrained_cfg["mean"]) / network.pretrained_cfg["std"]
     expected = network(torch.tensor(images.astype(np.float32)).permute(0, 3, 1, 2)).detach()

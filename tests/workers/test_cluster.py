@@ -156,7 +156,7 @@ def test_no_workers_and_then_a_lost_scheduler(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("visible", "expected"), [(None, ["0", "1", "2"]), ("4,7,5", ["4", "7", "5"])])
 def test_workers_on_one_computer_take_a_gpu_each(tmp_path, monkeypatch, visible, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(gpus, "_index", None)
     monkeypatch.setattr(gpus.tempfile, "tempdir", str(tmp_path))
     locks: list[FileLock] = []
     monkeypatch.setattr(gpus, "_held", locks)

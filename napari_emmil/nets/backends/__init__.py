@@ -1,1 +1,1 @@
-"""Faster ways to run a frozen network on a CPU."""
+"""Ways to run a frozen network."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_emmil.nets.device import Device
+from napari_emmil.nets.private_torch import convolve, convolve_and_add, has_fused_convolutions, pack_weight
 from napari_emmil.nets.streams import one_core
 
 
@@ -15,6 +16,7 @@ def can_fuse_on(device: Device) -> bool:
         device.is_cpu
         and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
         and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and has_fused_convolutions()
     )
 
 
@@ -37,7 +39,7 @@ class FusedConv:
         weight = weight.detach().to(dtype).contiguous(memory_format=torch.channels_last)
         geometry = padding, stride, dilation, groups
         with one_core():  # as in a stream: the layout depends on the number of threads
-            packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+            packed = pack_weight(weight, geometry, shape)
         self._arguments = packed, bias.detach().to(dtype), *geometry
         axes = zip(shape[2:], weight.shape[2:], padding, stride, dilation, strict=True)
         sides = [
@@ -46,10 +48,8 @@ class FusedConv:
         self.shape = [shape[0], len(weight), *sides]
 
     def __call__(self, maps: Tensor, activation: str = "relu") -> Any:
-        return torch.ops.mkldnn._convolution_pointwise(maps, *self._arguments, activation, [], "")
+        return convolve(maps, self._arguments, activation)
 
     def add_to(self, shortcut: Tensor, maps: Tensor) -> Any:
         """ReLU of the sum, written over `shortcut`."""
-        return torch.ops.mkldnn._convolution_pointwise_.binary(
-            shortcut, maps, *self._arguments, "add", None, "relu", [], None
-        )
+        return convolve_and_add(shortcut, maps, self._arguments)

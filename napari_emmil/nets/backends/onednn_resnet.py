@@ -6,10 +6,9 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
-from napari_emmil.nets.backends.onednn import FusedConv, can_fuse_on
+from napari_emmil.nets.backends.onednn import FusedConv
 from napari_emmil.nets.backends.winograd import WinogradConv, winograd_pays
-from napari_emmil.nets.device import Device
-from napari_emmil.nets.encoders.timm_models import pool_stages
+from napari_emmil.nets.encoders.backbone import pool_stages
 from napari_emmil.nets.layers import max_pool
 
 _STRIPS = 8
@@ -19,11 +18,10 @@ _PLAIN_LAYERS = (
 )
 
 
-def can_fuse(network: Any, device: Device) -> bool:
+def can_fuse(network: Any) -> bool:
     """True for the classic design, without attention, blurred pooling or a deep stem."""
     return (
-        can_fuse_on(device)
-        and isinstance(network, ResNet)
+        isinstance(network, ResNet)
         and nn.Sequential not in (type(network.conv1), type(network.maxpool))
         and all(
             type(layer) in _PLAIN_LAYERS

@@ -2,26 +2,25 @@
 
 import json
 import pickle
-import re
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import safetensors.torch
+import safetensors
 import timm
 import torch
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from torch import Tensor
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets.encoders.known import CONFIG, HUB_NAME
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-_CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
-_HUB_NAME = re.compile(r"hf[-_]hub:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w.-]*))?")
+_PREPROCESSOR = "preprocessor_config.json"
 _ANSWER_SECONDS = 10
-_FOLDER_REMEDY = f"or name a folder that holds its {_CONFIG} and {_WEIGHT_FILES[0]}"
+_FOLDER_REMEDY = f"or name a folder that holds its {CONFIG} and {_WEIGHT_FILES[0]}"
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,9 @@ class EncoderFiles:
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         if self.weights.suffix == ".safetensors":
-            return safetensors.torch.load_file(self.weights)
+            with self._opened() as file:
+                keys = file.keys()
+            return {key: self._tensor(key) for key in keys}
         try:
             return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
         except pickle.UnpicklingError as error:
@@ -44,10 +45,22 @@ class EncoderFiles:
                 "Use the model's safetensors file."
             ) from error
 
+    def release(self) -> None:
+        """Let go of `tensors`, which are read again if they are needed."""
+        vars(self).pop("tensors", None)
+
+    def _tensor(self, key: str) -> Tensor:
+        """Opened anew for each, or the mapped file would stay in memory beside the copies."""
+        with self._opened() as file:
+            return torch.clone(file.get_tensor(key))
+
+    def _opened(self) -> Any:
+        return safetensors.safe_open(self.weights, "pt")
+
 
 def full_name(name: str) -> str:
     """The name that means the same model later and elsewhere: with timm's tag, or an absolute path."""
-    if hub_name := _HUB_NAME.fullmatch(name):
+    if hub_name := HUB_NAME.fullmatch(name):
         return "hf-hub:" + hub_name.string.partition(":")[2]
     if registered := _registered(name):
         return f"{registered.architecture}.{registered.tag}" if registered.tag else name
@@ -56,16 +69,16 @@ def full_name(name: str) -> str:
 
 def is_published(name: str) -> bool:
     """Whether the name means a download, and not a folder."""
-    return bool(_HUB_NAME.fullmatch(name) or _registered(name))
+    return bool(HUB_NAME.fullmatch(name) or _registered(name))
 
 
 def find_files(name: str, folder: Path | None = None, *, download: bool = True) -> EncoderFiles:
     """Read from `folder` if it is given, and otherwise from the cache. `download` what that lacks."""
     if folder is not None:
         return _read_folder(folder)
-    if hub_name := _HUB_NAME.fullmatch(name):
+    if hub_name := HUB_NAME.fullmatch(name):
         get = partial(_fetch, name, hub_name["repository"], hub_name["revision"], download=download)
-        config = _read_json(get(_CONFIG))
+        config = _read_json(get(CONFIG))
         preprocessor = _read_json(get(_PREPROCESSOR)) if "model_type" in config else {}
         return EncoderFiles(config, preprocessor, get(*_WEIGHT_FILES))
     if registered := _registered(name):
@@ -96,13 +109,13 @@ def _registered(name: str) -> Any:
 
 def _read_folder(folder: Path) -> EncoderFiles:
     weights = next((folder / name for name in _WEIGHT_FILES if (folder / name).is_file()), None)
-    if weights is None or not (folder / _CONFIG).is_file():
+    if weights is None or not (folder / CONFIG).is_file():
         raise EmmilError(
-            f"{folder} is not an encoder: it needs {_CONFIG} and {' or '.join(_WEIGHT_FILES)}. "
+            f"{folder} is not an encoder: it needs {CONFIG} and {' or '.join(_WEIGHT_FILES)}. "
             "Copy them there from the model's page."
         )
     preprocessor = _read_json(folder / _PREPROCESSOR) if (folder / _PREPROCESSOR).is_file() else {}
-    return EncoderFiles(_read_json(folder / _CONFIG), preprocessor, weights)
+    return EncoderFiles(_read_json(folder / CONFIG), preprocessor, weights)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

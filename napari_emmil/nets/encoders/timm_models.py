@@ -1,7 +1,8 @@
-"""Pretrained image models from timm, and the embedding that is taken from any model."""
+"""Pretrained image models from timm."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import timm
@@ -9,38 +10,12 @@ import torch
 from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
+from napari_emmil.nets.encoders.backbone import Backbone, pool_stages, pool_tokens, whole_tokens
 from napari_emmil.nets.encoders.hub import EncoderFiles
+from napari_emmil.nets.encoders.known import Preprocessing
 
 # Facts from model cards that neither config.json nor the shapes of the weights reveal.
 _UNI2_H = ("vit_giant_patch14_224", 1536)  # architecture and width; it has 24 heads
-_H_OPTIMUS = {"mean": (0.707223, 0.578729, 0.703617), "std": (0.211883, 0.230117, 0.177517)}
-
-
-@dataclass(frozen=True)
-class Backbone:
-    """`model` maps normalised (n, 3, side, side) images to (n, width) embeddings."""
-
-    model: nn.Module
-    mean: tuple[float, ...]
-    """Of red, green and blue, on a scale of 0 to 1, like `std`."""
-    std: tuple[float, ...]
-    side: int
-
-
-def pool_stages(stages: list[Tensor]) -> Tensor:
-    """The joined float32 means of (n, channels, h, w) maps."""
-    return torch.cat([stage.mean((2, 3), dtype=torch.float32) for stage in stages], 1)
-
-
-def pool_tokens(tokens: Tensor, prefix: int) -> Tensor:
-    """The class token and the mean patch token. `prefix` counts the class token and the registers."""
-    mean = tokens[:, prefix:].mean(1, dtype=torch.float32)
-    return torch.cat([tokens[:, 0].float(), mean], 1) if prefix else mean
-
-
-def whole_tokens(patch_size: int, token_size: int) -> int:
-    """The nearest side that tokens cover completely; a transformer would drop the remainder."""
-    return max(1, round(patch_size / token_size)) * token_size
 
 
 class TimmEmbedding(nn.Module):
@@ -62,29 +37,44 @@ def timm_backbone(name: str, files: EncoderFiles, patch_size: int) -> Backbone:
     """Only architectures that the installed timm defines can be built, and every weight must fit."""
     architecture = files.config["architecture"]
     described = files.config.get("pretrained_cfg", files.config)
-    if "h-optimus" in name.lower():
-        described = described | _H_OPTIMUS
     arguments = {"num_classes": files.config.get("num_classes", described.get("num_classes", 0))}
     arguments |= files.config.get("model_args", {})
     if any(key.startswith("pretrained") for key in arguments):
         raise ValueError("its model_args name other weights")
-    arguments |= _vit_arguments(architecture, files.tensors)
+    shaped = _vit_arguments(architecture, files.tensors)
+    arguments |= shaped
     overlay = {
         key: described[key] for key in ("mean", "std", "input_size", "fixed_input_size") if key in described
     }
     overlay |= {"file": str(files.weights), "custom_load": False, "num_classes": arguments["num_classes"]}
     # Unlike create_model, an entry point takes no hub name and no checkpoint path from the file.
-    network = timm.models.model_entrypoint(architecture)(
-        pretrained=True, pretrained_cfg_overlay=overlay, **arguments
-    )
-    config = network.pretrained_cfg
+    build = partial(timm.models.model_entrypoint(architecture), pretrained_cfg_overlay=overlay, **arguments)
+    network = _around(build, files.tensors) if shaped else None
+    if network is None:
+        files.release()  # timm reads the file itself, to convert it
+        network = build(pretrained=True)
+    config, resize = network.pretrained_cfg, None
     if getattr(network, "dynamic_img_size", False):
         side = whole_tokens(patch_size, network.patch_embed.patch_size[0])
     elif fixed := getattr(getattr(network, "patch_embed", None), "img_size", None):
-        side = fixed[-1]
+        side, resize = fixed[-1], network.set_input_size if shaped else None
     else:
         side = config["input_size"][-1] if config.get("fixed_input_size") else patch_size
-    return Backbone(TimmEmbedding(network), tuple(config["mean"]), tuple(config["std"]), side)
+    preprocessing = Preprocessing(mean=config["mean"], std=config["std"], side=side)
+    return Backbone(TimmEmbedding(network), preprocessing, resize)
+
+
+def _around(build: Callable[[], Any], weights: dict[str, Tensor]) -> Any:
+    """A network made of those very tensors, and so in no further memory. None unless they fit as they are."""
+    with torch.device("meta"):
+        network = build()
+    needed = dict(network.named_parameters()) | dict(network.named_buffers())
+    if needed.keys() != weights.keys() or any(needed[key].shape != weights[key].shape for key in needed):
+        return None
+    network.load_state_dict(
+        {key: tensor.float().contiguous() for key, tensor in weights.items()}, assign=True
+    )
+    return network
 
 
 def _vit_arguments(architecture: str, weights: dict[str, Tensor]) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets.encoders.backbone import Backbone, pool_stages, pool_tokens, whole_tokens
 from napari_emmil.nets.encoders.hub import EncoderFiles
-from napari_emmil.nets.encoders.timm_models import Backbone, pool_stages, pool_tokens, whole_tokens
+from napari_emmil.nets.encoders.known import Preprocessing
 
 _TOKEN_MODELS = ("vit", "dinov2", "dinov2_with_registers")
 _MODELS = (*_TOKEN_MODELS, "resnet")
@@ -63,4 +64,4 @@ def transformers_backbone(name: str, files: EncoderFiles, patch_size: int) -> Ba
     else:
         side = whole_tokens(patch_size, config.patch_size) if kind in _TOKEN_MODELS else patch_size
     mean, std = (tuple(files.preprocessor[key]) for key in ("image_mean", "image_std"))
-    return Backbone(_Embedding(network), mean, std, side)
+    return Backbone(_Embedding(network), Preprocessing(mean=mean, std=std, side=side))

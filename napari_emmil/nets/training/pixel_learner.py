@@ -6,16 +6,15 @@ from contextlib import closing
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.errors import StoreError
 from napari_emmil.mil.bags import Bag, Lesson
-from napari_emmil.nets.backends.onednn import can_fuse_on
-from napari_emmil.nets.backends.onednn_cnn import FusedTable1
+from napari_emmil.nets.backends.choose import choose_backend
 from napari_emmil.nets.batches import BatchedNetwork, BatchLimit
-from napari_emmil.nets.cnn import PatchCnn, Table1Cnn, build_cnn
-from napari_emmil.nets.device import Device, mixed_precision
+from napari_emmil.nets.cnn import PatchCnn, build_cnn
+from napari_emmil.nets.device import Device
 from napari_emmil.nets.streams import run_streams, stream_pool
 from napari_emmil.nets.training.batches import Examples
 from napari_emmil.nets.training.shared_readers import Readers, SharedReaders
@@ -25,7 +24,6 @@ from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.patches import split_blocks
 
 _LAST_PEAK = 0.05  # share of the first learning rate left in the last round; more memorises wrong labels
-_DENSE_ROWS = 16
 
 
 class PixelLearner:
@@ -120,27 +118,7 @@ def cnn_scorers(
     """A `PatchNetwork` per scale. Its columns are the class probabilities, then the last hidden layer."""
     networks = [build_cnn(geometry.size, classes) for _ in geometry.mpp]
     _load(networks, weights)
-    return [
-        _scorer(network.requires_grad_(False).to(device.torch), geometry.size, device) for network in networks
-    ]
-
-
-def _scorer(network: PatchCnn, size: int, device: Device) -> BatchedNetwork:
-    def features(pixels: Tensor) -> Tensor:
-        with mixed_precision(device):
-            return network.features(pixels)
-
-    def finish(features: Tensor) -> Tensor:
-        """In float32, and always on as many rows: a product's rounding depends on its shape."""
-        padded = nn.functional.pad(features.float(), (0, 0, 0, -len(features) % _DENSE_ROWS))
-        hidden = [network.penultimate(rows) for rows in torch.split(padded, _DENSE_ROWS)]
-        outputs = [torch.cat([network.output(rows).softmax(1), rows], 1) for rows in hidden]
-        return torch.cat(outputs)[: len(features)]
-
-    width = network.output.out_features + network.hidden
-    if isinstance(network, Table1Cnn) and can_fuse_on(device):
-        return BatchedNetwork(FusedTable1(network, size, device.dtype), width, size, device, finish)
-    return BatchedNetwork(features, width, size, device, finish)
+    return [choose_backend(device).scorer(network, geometry.size) for network in networks]
 
 
 def _load(networks: list[PatchCnn], weights: Arrays) -> None:

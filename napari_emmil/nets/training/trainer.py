@@ -98,7 +98,8 @@ class Trainer:
         loss, total = next(results)
         for more_loss, gradients in results:
             loss += more_loss
-            torch._foreach_add_(list(total), list(gradients))
+            for summed, gradient in zip(total, gradients, strict=True):
+                summed.add_(gradient)
         for parameter, gradient in zip(self._parameters, total, strict=True):
             # The fused optimiser walks both in memory order, so their layouts must agree.
             same_layout = gradient.stride() == parameter.stride()

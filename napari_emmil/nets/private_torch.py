@@ -1,0 +1,56 @@
+"""Every call of PyTorch that is not public. Any release may drop them, so each has a plain way round."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def cpu_has_bfloat16() -> bool:
+    """Only real instructions count: oneDNN also emulates bfloat16, more slowly than float32."""
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return False
+    if hasattr(torch.cpu, "_is_avx512_bf16_supported"):
+        return torch.cpu._is_avx512_bf16_supported()
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@cache
+def has_fused_convolutions() -> bool:
+    """Whether the next three calls exist, and still give the right answer."""
+    ones, geometry = torch.ones(1, 1, 1, 1), ((0, 0), (1, 1), (1, 1), 1)
+    try:
+        arguments = pack_weight(2 * ones, geometry, ones.shape), torch.ones(1), *geometry
+        return bool(convolve_and_add(convolve(ones, arguments, "relu"), ones, arguments) == 6)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def pack_weight(weight: Tensor, geometry: Sequence[Any], shape: Sequence[int]) -> Any:
+    """Into oneDNN's own layout. `geometry` is the padding, stride, dilation and groups."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+
+
+def convolve(maps: Tensor, arguments: Sequence[Any], activation: str) -> Any:
+    """`arguments` are the packed weight, the bias and the geometry."""
+    return torch.ops.mkldnn._convolution_pointwise(maps, *arguments, activation, [], "")
+
+
+def convolve_and_add(shortcut: Tensor, maps: Tensor, arguments: Sequence[Any]) -> Any:
+    """ReLU of the sum, written over `shortcut`."""
+    return torch.ops.mkldnn._convolution_pointwise_.binary(
+        shortcut, maps, *arguments, "add", None, "relu", [], None
+    )
+
+
+def unpool(values: Tensor, maps: Tensor, places: Tensor, window: int, stride: int) -> Any:
+    """Add each value at the place of its maximum, after max-pooling that rounds sizes up.
+
+    `maps` must be the very ones that were pooled: MPS ignores `places`, and seeks their maxima again.
+    """
+    if derivative := getattr(torch.ops.aten, "max_pool2d_with_indices_backward", None):
+        return derivative(values, maps, [window] * 2, [stride] * 2, [0, 0], [1, 1], True, places)
+    spread = maps.new_zeros(maps.shape).flatten(2)
+    return spread.scatter_add_(2, places.flatten(2), values.flatten(2)).view(maps.shape)
