@@ -72,7 +72,10 @@ def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
 
     def busy() -> bool:
         return (
-            browser.busy or gallery.thumbnails.busy or tab.desk.loading.pending or tab.overlay.tracing.pending
+            browser.busy
+            or gallery.thumbnails.busy
+            or tab.reviewing.loading.pending
+            or tab.mark_layer.tracing.pending
         )
 
     def scroll(share: float) -> None:
@@ -82,7 +85,7 @@ def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
         session.selection = replace(session.selection, sigma=sigma)
 
     def mark(start: int, stop: int) -> Callable[[], None]:
-        return lambda: tab.desk.save(
+        return lambda: tab.reviewing.save(
             [gallery.patches[n].note(Kind.CLASS, "normal") for n in range(start, stop)]
         )
 
@@ -95,7 +98,7 @@ def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
         "first mark": [mark(10, 11)],
         f"mark {MARKS:,} at once": [mark(11, 11 + MARKS)],
         "mark": [mark(n, n + 1) for n in range(10)],
-        "undo": [tab.desk.undo_last] * 10,
+        "undo": [tab.reviewing.undo_last] * 10,
         "go to a patch": [partial(browser.step, 1)] * 10,
     }
     results = {name: measure(steps, busy) for name, steps in phases.items()}

@@ -64,12 +64,12 @@ def wait_for_idle_workers(panel: Panel) -> None:
 
 def smoothness(panel: Panel, row: int) -> list[str]:
     """The longest stall of a window left alone, then pans at 10X over tissue that was not yet seen."""
-    stall, stage, bounds = pause(WATCH_SECONDS), panel.stage, panel.session.slide.reader.bounds
-    stage.set_power(10)
+    stall, canvas, bounds = pause(WATCH_SECONDS), panel.canvas, panel.session.slide.reader.bounds
+    canvas.set_power(10)
 
     def pan(step: int) -> None:
-        x = 0.3 * bounds.width + step * stage.visible_box().width / 10
-        stage.centre_on(x, (0.35 + 0.1 * row) * bounds.height)
+        x = 0.3 * bounds.width + step * canvas.visible_box().width / 10
+        canvas.centre_on(x, (0.35 + 0.1 * row) * bounds.height)
         for _ in range(2):  # the paint event is posted while the first pass runs
             QApplication.processEvents()
 
@@ -120,7 +120,7 @@ def main() -> None:
 
     arguments = run.training.labels, run.training.slides_folder, Path("stopped").absolute()
     options = {"preset": "paper", "epochs": 100, "overwrite": True}
-    job = Job("Training", "napari_emmil.training.train:train", arguments, options)
+    job = Job("Training", "napari_emmil:train", arguments, options)
     session.start_training(job)
     wait_until(lambda: not session.training or (job.progress and "training" in job.progress.stage))
     rows.append(["Training", *smoothness(panel, 2), stop(panel, job)])

@@ -33,7 +33,7 @@ from napari_emmil.viewer.panel import panel_of
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.export.planted import CLASSES, make_run
 from tests.slide_files import texture, write_slide
-from tests.viewer.shelf import made_up_result
+from tests.viewer.made_up import made_up_result
 
 FIRST_SLIDE = "first slide"
 """Left out of the worst stall: napari then imports libraries and compiles shaders, however short the list."""
@@ -108,7 +108,7 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
     }
 
     def busy() -> bool:
-        return tab.catalogue.busy or not tab.catalogue.items or tab.panel.overlays.busy
+        return tab.catalogue.busy or not tab.catalogue.items or tab.panel.heatmap_layers.busy
 
     results = {name: measure(steps, busy) for name, steps in phases.items()}
     answered = sum(bool(item.finding) for item in tab.catalogue.items.values())

@@ -69,7 +69,7 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
     train.settings_form.show(session.run.model.settings)
     for box, name in ((train.labels, "labels.csv"), (train.slides, "slides"), (train.out, "my-model")):
         box.line_edit.value = name  # relative, so that no picture shows where this machine keeps them
-    wait(lambda: train.plan)
+    wait(lambda: session.plan)
     yield "train", train
 
     slides = panel.show_tab("Slides")

@@ -49,6 +49,10 @@ def unguard_cell(text: str) -> str:
     return text.removeprefix("'") if _FORMULA.match(text) else text
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
 def listing(things: Collection[_T], show: Callable[[_T], object] = str) -> str:
     """The first few of them, for a message."""
     more = f" and {len(things) - _LISTED:,} more" if len(things) > _LISTED else ""

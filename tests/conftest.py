@@ -23,7 +23,9 @@ def pytest_collection_modifyitems(items):
     """One process takes all the GUI tests, since windows on one display steal each other's focus."""
     for item in items:
         item.add_marker(
-            pytest.mark.xdist_group("gui" if "viewer" in item.path.parts[-3:-1] else item.path.stem)
+            pytest.mark.xdist_group(
+                "gui" if "viewer" in item.path.relative_to(item.config.rootpath).parts else item.path.stem
+            )
         )
 
 

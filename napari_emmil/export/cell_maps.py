@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
+from napari_emmil.export.colours import PROBABILITY_COLORMAP, class_colours
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Grid
 
 GREY = "#707070"
@@ -45,6 +48,37 @@ def paint(grid: Grid, cells: Ints, values: Floats | Ints) -> Floats:
     image = np.full(grid.shape, np.nan, np.float32)
     image[cells[:, 0], cells[:, 1]] = values
     return image
+
+
+def resemblance_map(
+    name: str,
+    model: Model,
+    label: int,
+    grid: Grid,
+    image: Floats,
+    detail: str = "",
+    legend: Ramp | None = None,
+) -> CellMap:
+    """Of one class's probability. `detail` ends the caption."""
+    what = "slides labelled" if label < len(model.classes) else "patches marked"
+    caption = f"Resembles {what} “{model.patch_classes[label]}”{detail}"
+    return CellMap(name, caption, grid, image, legend or Ramp(PROBABILITY_COLORMAP))
+
+
+def smoothed_map(model: Model, result: SlideResult, label: int) -> CellMap:
+    """What a figure or a report shows unless told otherwise."""
+    sigma = model.selection.sigma
+    image = paint(result.grid, result.cells, result.smoothed(sigma)[:, label])
+    return resemblance_map("", model, label, result.grid, image, f", smoothed (σ = {sigma:g})" * bool(sigma))
+
+
+def class_map(
+    name: str, model: Model, result: SlideResult, probabilities: Floats, detail: str = ""
+) -> CellMap:
+    """Of each cell's likeliest class, by these (n, classes) probabilities."""
+    image = paint(result.grid, result.cells, probabilities.argmax(axis=1))
+    legend = Swatches(tuple(class_colours(model.patch_classes).items()))
+    return CellMap(name, f"Each patch most resembles{detail}", result.grid, image, legend)
 
 
 def paint_with_grey(grid: Grid, cells: Ints, probabilities: Floats) -> Floats:

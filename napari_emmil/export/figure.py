@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, paint
-from napari_emmil.export.colours import PROBABILITY_COLORMAP
+from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, smoothed_map
 from napari_emmil.export.maps import class_of_interest
 from napari_emmil.export.pictures import Picture, scale_bar, tissue_box
 from napari_emmil.export.plots import DPI, figure_bytes, new_figure, plain
@@ -34,16 +33,8 @@ def write_figure(
 ) -> None:
     """A 300 dpi PNG. The defaults are all the tissue, and the smoothed map of the class of interest."""
     picture = Picture.read(slide, result.grid, box or tissue_box(result, slide), round(_PANEL_INCHES * DPI))
-    write_bytes(path, figure_bytes(draw_figure(picture, result, shown or _usual_map(model, result)), "png"))
-
-
-def _usual_map(model: Model, result: SlideResult) -> CellMap:
-    label, sigma = class_of_interest(model, result.answer), model.selection.sigma
-    caption = f"Resembles slides labelled “{model.classes[label]}”" + f", smoothed (σ = {sigma:g})" * bool(
-        sigma
-    )
-    image = paint(result.grid, result.cells, result.smoothed(sigma)[:, label])
-    return CellMap("", caption, result.grid, image, Ramp(PROBABILITY_COLORMAP))
+    shown = shown or smoothed_map(model, result, class_of_interest(model, result.answer))
+    write_bytes(path, figure_bytes(draw_figure(picture, result, shown), "png"))
 
 
 def draw_figure(picture: Picture, result: SlideResult, shown: CellMap) -> Figure:

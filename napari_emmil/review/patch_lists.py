@@ -99,10 +99,10 @@ class _Part(NamedTuple):
 def by_score(
     model: Model, source: Source, result: SlideResult, about: int, sigma: float, *, rising: bool
 ) -> PatchList:
-    """All of one slide's patches, in the order of their smoothed scores."""
-    scores = result.smoothed(sigma)[:, about]
+    """All of one slide's patches, each with its own probability, in the order of their smoothed ones."""
+    scores, smoothed = result.probabilities[:, about], result.smoothed(sigma)[:, about]
     patches = _joined(model, [_Part(source, result.cells, np.full(len(scores), about), scores)])
-    return patches.take(np.argsort(scores if rising else -scores, kind="stable"))
+    return patches.take(np.argsort(smoothed if rising else -smoothed, kind="stable"))
 
 
 def proposed_on_slide(model: Model, source: Source, result: SlideResult, about: int) -> PatchList:

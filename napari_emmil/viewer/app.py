@@ -41,7 +41,7 @@ def open_viewer(
     panel.keys.take_over()
     panel.on_close.callback(panel.keys.give_back)
     panel.keys.add("Ctrl+S", "Say whether everything is saved", panel.save)
-    panel.microscope.toggle_layer_docks()  # the slide gets their room
+    panel.toolbar.toggle_layer_docks()  # the slide gets their room
     panel.dock_all()
     viewer.show()
     window = panel.window
@@ -49,11 +49,11 @@ def open_viewer(
     panel.show_tab("Prediction" if paths else "Train" if labels and not loaded else "Slides")
     window.setFocus()  # not in a text box, where the keys would not work
     panel.session.use_run(loaded)
-    panel.tab("Train").choose(*(Path(path).absolute() if path else None for path in (labels, slides_folder)))
-    with panel.reporting():
+    panel.session.choose_table(*(Path(path).absolute() if path else None for path in (labels, slides_folder)))
+    with panel.session.reporting():
         for folder in results:
             panel.session.add_results(Path(folder))
-    with panel.reporting():
+    with panel.session.reporting():
         panel.session.open_slides(paths)
     return viewer
 

@@ -1,33 +1,39 @@
 """What the tabs of one napari window share, and how they dock as one panel."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import napari
 from napari.utils.notifications import show_info
 from npe2 import PluginManager
 from qtpy.QtCore import QEvent, QObject, Qt, Signal  # type: ignore[attr-defined]
-from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget, QWidget
 
-from napari_emmil.errors import EmmilError
 from napari_emmil.viewer import host, slide_guard
-from napari_emmil.viewer.canvas.heatmap_layers import Overlays
-from napari_emmil.viewer.canvas.slide_layer import Stage
-from napari_emmil.viewer.canvas.toolbar import Microscope
+from napari_emmil.viewer.canvas.heatmap_layers import HeatmapLayers
+from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
+from napari_emmil.viewer.canvas.toolbar import Toolbar
 from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.jobs import Jobs
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.widgets.keys import Keys
 
-if TYPE_CHECKING:
-    from napari_emmil.viewer.tabs.base import Tab
-
 PLUGIN = "napari-emmil"
 TABS = ("Slides", "Prediction", "Review", "Thresholds", "Train", "Evaluate")
 """Their order. Each is a widget in napari.yaml."""
 WIDTH = 420
+
+
+class Docked(QWidget):
+    """What the panel knows of a tab."""
+
+    title: ClassVar[str]
+    """As in napari.yaml and `TABS`."""
+
+    def release(self) -> None:
+        """Called when the window closes, or the menu makes a new tab in this one's place."""
 
 
 class Panel(QObject):
@@ -41,13 +47,13 @@ class Panel(QObject):
         self.on_close = ExitStack()
         self.session = Session(Jobs(self._post))
         self.keys = Keys(window)
-        self.stage = Stage(viewer, self.session)
+        self.canvas = SlideCanvas(viewer, self.session)
         self.heatmaps = Heatmaps(self.session)
-        self.overlays = Overlays(viewer, self.session, self.heatmaps, self.stage)
-        self.microscope = Microscope(self)
+        self.heatmap_layers = HeatmapLayers(viewer, self.session, self.heatmaps, self.canvas)
+        self.toolbar = Toolbar(window, self.canvas, self.heatmaps, self.keys)
         viewer.layers.events.inserted.connect(self._on_layer_added)
-        self.tabs: dict[str, Tab] = {}
-        self._joined: set[Tab] = set()
+        self.tabs: dict[str, Docked] = {}
+        self._joined: set[Docked] = set()
         window.setTabPosition(Qt.DockWidgetArea.RightDockWidgetArea, QTabWidget.TabPosition.North)
         window.installEventFilter(self)
         if isinstance(application := QApplication.instance(), QApplication):
@@ -55,7 +61,7 @@ class Panel(QObject):
         for field in ("slide", "paths", "cohort"):
             self.session.events[field].connect(partial(self._protect_slides, field), max_args=0)
         slide_guard.protect()
-        self.stage.adopt_newest()
+        self.canvas.adopt_newest()
 
     def tab(self, title: str) -> Any:
         """That tab, docked if it was not yet."""
@@ -69,29 +75,22 @@ class Panel(QObject):
             self.tab(widget.display_name)
 
     def show_tab(self, title: str) -> Any:
+        """Tabs may send the user to each other, but share nothing but the session."""
         tab = self.tab(title)
         tab.parentWidget().show()
         tab.parentWidget().raise_()
         return tab
 
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Show an `EmmilError` at the foot of the panel, rather than raise it."""
-        try:
-            yield
-        except EmmilError as error:
-            self.session.report_error(error)
-
     def save(self) -> None:
         show_info("Everything is saved. Marks, verdicts and labels are kept as you make them.")
 
-    def register(self, tab: "Tab") -> None:
+    def register(self, tab: Docked) -> None:
         if old := self.tabs.get(tab.title):
             old.release()
             self._joined.discard(old)
         self.tabs[tab.title] = tab
 
-    def join(self, tab: "Tab") -> None:
+    def join(self, tab: Docked) -> None:
         """Put a newly docked tab among the others, in order."""
         if self._closed or tab in self._joined or not (dock := self._dock(tab)):
             return
@@ -123,7 +122,7 @@ class Panel(QObject):
     def shut_down(self) -> None:
         self._closed = True
         self.session.jobs.close()
-        self.overlays.close()
+        self.heatmap_layers.close()
         self.on_close.close()
         for tab in self.tabs.values():
             tab.release()
@@ -146,9 +145,9 @@ class Panel(QObject):
             slide_guard.protect([*session.paths, *(entry.path for entry in entries)])
 
     def _on_layer_added(self) -> None:
-        self._post(self.stage.adopt_newest)  # once napari has finished adding it
+        self._post(self.canvas.adopt_newest)  # once napari has finished adding it
 
-    def _dock(self, tab: "Tab") -> QDockWidget | None:
+    def _dock(self, tab: Docked) -> QDockWidget | None:
         parent = tab.parentWidget()
         return parent if isinstance(parent, QDockWidget) else None
 

@@ -36,11 +36,11 @@ def _train_demo(viewer: napari.Viewer) -> None:
             session.report_error(outcome)
         elif session.run is None:
             session.use_run(Run(outcome.run))
-            if not (train := panel.tab("Train")).labels.line_edit.value:
-                train.choose(outcome.labels, outcome.slides)
+            if session.setup.labels is None:
+                session.choose_table(outcome.labels, outcome.slides)
         session.training = None
 
     if session.run is None and session.training is None:
-        call = "napari_emmil.commands.demo:demo", (cache_folder() / "sample" / "demo",)
+        call = "napari_emmil:demo", (cache_folder() / "sample" / "demo",)
         session.training = job = Job("Training the demo", *call, on_done=finish, on_error=finish)
         session.jobs.submit(job)

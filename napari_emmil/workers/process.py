@@ -1,4 +1,4 @@
-"""The process that does the viewer's heavy work: `python -m napari_emmil.workers.process`.
+"""The process that does the viewer's heavy work, and both ends of the pipes to it.
 
 It reads pickled `(kind, content)` orders from standard input, answers on standard output, runs one call at a
 time, and exits when its input closes. A call of the kind "prepare" gets no answer.
@@ -11,9 +11,12 @@ import pickle
 import pkgutil
 import queue
 import signal
+import subprocess
+import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -25,7 +28,51 @@ from napari_emmil.progress import Event, Progress
 _PROGRESS_SECONDS = 0.1
 
 
+def unexpected(error: BaseException) -> EmmilError:
+    """A fault of ours as a message for the window. Its traceback goes to the terminal."""
+    traceback.print_exception(error)
+    return EmmilError(f"Unexpected {type(error).__name__}: {error}")
+
+
+class Link:
+    """The viewer's end. `heard(link, kind, content)` is called on a thread; the last kind is "exited"."""
+
+    def __init__(self, heard: Callable[["Link", str, Any], None]) -> None:
+        self._heard = heard
+        # -P: a stray numpy.py in the user's folder must not be imported.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "napari_emmil.workers.process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+        threading.Thread(target=self._read, name="emmil-link", daemon=True).start()
+
+    def send(self, kind: str, content: object = None) -> None:
+        assert self.process.stdin
+        with suppress(OSError, ValueError):  # the reading thread reports a dead worker
+            pickle.dump((kind, content), self.process.stdin)
+            self.process.stdin.flush()
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def _read(self) -> None:
+        assert self.process.stdout
+        try:
+            with suppress(EOFError, OSError, pickle.UnpicklingError):
+                while True:
+                    self._heard(self, *pickle.load(self.process.stdout))
+        finally:
+            self.kill()
+            with suppress(OSError), self.process:  # closes the pipes, and waits
+                pass
+            self._heard(self, "exited", self.process.returncode)
+
+
 class Worker:
+    """The other end."""
+
     def __init__(self, orders: BinaryIO, answers: BinaryIO) -> None:
         self._orders, self._answers = orders, answers
         self._calls: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
@@ -60,9 +107,8 @@ class Worker:
             except EmmilError as error:
                 self._send("failed", error)
             except Exception as error:
-                traceback.print_exc()
                 # As text: unpickling another library's exception would import that library into the viewer.
-                self._send("failed", EmmilError(f"Unexpected {type(error).__name__}: {error}"))
+                self._send("failed", unexpected(error))
 
     def _run(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> object:
         function = pkgutil.resolve_name(name)

@@ -7,6 +7,7 @@ import pytest
 
 from napari_emmil.model.run import Run
 from napari_emmil.slides.synthetic.cohort import draw_demo_cohort
+from napari_emmil.viewer.session.training_plan import Setup
 from tests.viewer.gui import raised, require_gui, settle
 
 TRAIN = """
@@ -68,6 +69,7 @@ def panel(window, tmp_path, monkeypatch):
     session.use_run(None)
     for priority in Priority:
         session.jobs.stop_all(priority)
+    session.setup = Setup()
     session.cohort, session.paths, session.result_folders = None, (), ()
     session.blinded, session.overlays, session.shown_map, session.opacity = False, True, PROBABILITY, opacity
     settle()

@@ -61,7 +61,7 @@ def main(labels, slides, encoder, slide, out):
     wait_until(lambda: gallery.model().rowCount())
     middle = gallery.visualRect(gallery.model().index(0, 0)).center()
     click(gallery.viewport(), (middle.x(), middle.y()))
-    in_view = result.grid.cell_from_point(*review.panel.stage.point_from_world(viewer.scene.camera.center))
+    in_view = result.grid.cell_from_point(*review.panel.canvas.point_from_world(viewer.scene.camera.center))
     assert in_view == session.selected_cell
     wait_until(lambda: "Chosen patch" in viewer.layers and viewer.layers["Chosen patch"].visible, 30)
 

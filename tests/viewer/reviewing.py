@@ -9,7 +9,9 @@ from tests.viewer.gui import click, settle, wait_for_result, wait_until
 
 def at_rest(tab):
     settle()
-    wait_until(lambda: not (tab.browser.busy or tab.desk.loading.pending or tab.overlay.tracing.pending))
+    wait_until(
+        lambda: not (tab.browser.busy or tab.reviewing.loading.pending or tab.mark_layer.tracing.pending)
+    )
     return tab
 
 

@@ -51,9 +51,9 @@ def test_a_training_slide_shows_each_scale_and_replays_its_rounds(panel, trained
     session.use_run(trained.run)
     session.open_slide(trained.seen)
     result = wait_for_result(session)
-    assert session.shown_class == session.known_label == "mixed"
+    session.pick_class("mixed")
     controls.scale.setCurrentIndex(2)
-    assert "at 2.5X alone" in panel.microscope.legend.accessibleDescription()
+    assert "at 2.5X alone" in panel.toolbar.legend.accessibleDescription()
     drawn = panel.viewer.layers[maps.PROBABILITY].data[*result.cells.T]
     np.testing.assert_array_equal(drawn, result.by_scale[1, :, 0])
 

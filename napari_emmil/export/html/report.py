@@ -13,7 +13,7 @@ from PIL import Image
 
 from napari_emmil.arrays import Floats, Ints, Pixels
 from napari_emmil.export.areas import analysed_mm2, class_mm2, left_out_mm2
-from napari_emmil.export.cell_maps import Ramp, Swatches, paint
+from napari_emmil.export.cell_maps import CellMap, class_map, smoothed_map
 from napari_emmil.export.colours import PROBABILITY_COLORMAP, class_colours
 from napari_emmil.export.html.facts import model_facts
 from napari_emmil.export.html.pages import data_uri, write_page
@@ -65,10 +65,9 @@ class Section:
         box, label = tissue_box(result, slide), class_of_interest(model, result.answer)
         picture = Picture.read(slide, result.grid, box, _OVERVIEW_PIXELS)
         smoothed = result.smoothed(model.selection.sigma)
-        classes = Swatches(tuple(class_colours(model.patch_classes).items()))
 
-        def painted(values: Floats | Ints, legend: Ramp | Swatches) -> str:
-            return _jpeg(picture.paint(result, paint(result.grid, result.cells, values), legend))
+        def painted(shown: CellMap) -> str:
+            return _jpeg(picture.paint(result, shown.image, shown.legend))
 
         marks = corrections_of(result.summary.slide_id)
         latest = marks.latest(result.grid, result.cells)
@@ -87,8 +86,8 @@ class Section:
             review=Reviews().of_slide(result.summary.slide_id),
             shown=model.classes[label],
             overview=_jpeg(picture.pixels),
-            heatmap=painted(smoothed[:, label], Ramp(PROBABILITY_COLORMAP)),
-            class_map=painted(result.probabilities.argmax(axis=1), classes),
+            heatmap=painted(smoothed_map(model, result, label)),
+            class_map=painted(class_map("", model, result, result.probabilities)),
             aspect=picture.pixels.shape[1] / picture.pixels.shape[0],
             scale_bar=scale_bar(picture.width_um),
             patches=tuple(sorted(patches, key=lambda patch: -patch.probability)),

@@ -13,7 +13,7 @@ from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches
 from napari_emmil.export.placement import as_drawn
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.viewer import host
-from napari_emmil.viewer.canvas.slide_layer import Stage, assign
+from napari_emmil.viewer.canvas.slide_layer import SlideCanvas, assign
 from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
@@ -37,11 +37,13 @@ def colormap(legend: Ramp | Swatches) -> Colormap:
     return Colormap(colours, name=name, low_color=GREY if legend.grey else None)
 
 
-class Overlays:
+class HeatmapLayers:
     """One map is visible at a time. Layers are reused from slide to slide, because adding one is slow."""
 
-    def __init__(self, viewer: napari.Viewer, session: Session, heatmaps: Heatmaps, stage: Stage) -> None:
-        self._viewer, self._session, self._heatmaps, self._stage = viewer, session, heatmaps, stage
+    def __init__(
+        self, viewer: napari.Viewer, session: Session, heatmaps: Heatmaps, canvas: SlideCanvas
+    ) -> None:
+        self._viewer, self._session, self._heatmaps, self._canvas = viewer, session, heatmaps, canvas
         self.layers: dict[str, Any] = {}
         self._drawn: dict[str, CellMap] = {}
         self._drawing = False
@@ -106,7 +108,7 @@ class Overlays:
             layer.data[:] = image
             layer.refresh(extent=False, thumbnail=False)
             return
-        place = self._stage.placement()
+        place = self._canvas.placement()
         cell = np.array([grid.cell_height, grid.cell_width]) * place["scale"]
         limits = legend.limits if isinstance(legend, Ramp) else (-0.5, len(legend.items) + len(_SPARE) - 0.5)
         look = {
@@ -122,7 +124,7 @@ class Overlays:
         else:
             layer = napari.layers.Image(image.copy(), name=name, units=place["units"], visible=False, **look)
             layer.events.visible.connect(partial(self._on_eye, name))
-            self._add(name, layer, self._viewer.layers.index(self._stage.layer) + 1)
+            self._add(name, layer, self._viewer.layers.index(self._canvas.layer) + 1)
 
     def _outline(self) -> None:
         session, layer = self._session, self.layers.get(OUTLINE)
@@ -135,10 +137,10 @@ class Overlays:
 
     def _place_outline(self, grid: Grid, cell: tuple[int, int], visible: bool) -> None:
         x, y, width, height = grid.boxes_from_cells(np.array([cell]))[0]
-        place = self._stage.placement()
+        place = self._canvas.placement()
         pixel = np.array([height, width]) * place["scale"] / _FRAME_SIDE
         # The frame's first pixel lies two outside the patch, and napari centres it on its coordinate.
-        where = {"scale": pixel, "translate": self._stage.world_from_point(x, y) - 1.5 * pixel}
+        where = {"scale": pixel, "translate": self._canvas.world_from_point(x, y) - 1.5 * pixel}
         if OUTLINE not in self.layers:
             look = {"rgb": True, "blending": "translucent_no_depth", "units": place["units"]}
             layer = napari.layers.Image(_frame(), name=OUTLINE, visible=visible, **look, **where)
@@ -204,7 +206,7 @@ class Overlays:
             chooses &= np.abs(event.pos - start).max() <= _CLICK_PIXELS
             yield
         if chooses and (result := self._session.result):
-            cell = result.grid.cell_from_point(*self._stage.point_from_world(event.position))
+            cell = result.grid.cell_from_point(*self._canvas.point_from_world(event.position))
             self._session.selected_cell = cell if (result.cells == cell).all(axis=1).any() else None
 
 

@@ -16,11 +16,10 @@ from napari_emmil.review.annotation_files import valid_area
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer import host
 from napari_emmil.viewer.canvas.heatmap_layers import OVERLAY_KEY
-from napari_emmil.viewer.canvas.slide_layer import assign, suits
+from napari_emmil.viewer.canvas.slide_layer import SlideCanvas, assign, suits
 from napari_emmil.viewer.session.latest import Latest
-from napari_emmil.viewer.session.reviewing import Desk
-from napari_emmil.viewer.tabs.base import Tab
-from napari_emmil.viewer.tabs.review.mark_colours import COLOURS
+from napari_emmil.viewer.session.reviewing import Reviewing
+from napari_emmil.viewer.widgets.mark_colours import COLOURS
 from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
 
 MARKS, REGION = "Marks", "Drawn region"
@@ -32,21 +31,21 @@ _INSET = 0.86
 class Lines:
     """A layer that exists while it has lines. Vectors, because a Shapes layer triangulates every outline."""
 
-    def __init__(self, tab: Tab, name: str) -> None:
-        self._panel, self._name = tab.panel, name
+    def __init__(self, canvas: SlideCanvas, name: str) -> None:
+        self._canvas, self._name = canvas, name
         self.layer: Vectors | None = None
-        self._timer = single_shot(150, self._adjust, tab)
-        self._unveiling = single_shot(FRAME_MILLISECONDS, self._unveil, tab)
-        tab.panel.stage.camera.events.zoom.connect(self._adjust_soon)
-        tab.panel.viewer.layers.events.inserted.connect(self._adjust_soon)
+        self._timer = single_shot(150, self._adjust)
+        self._unveiling = single_shot(FRAME_MILLISECONDS, self._unveil)
+        canvas.camera.events.zoom.connect(self._adjust_soon)
+        canvas.viewer.layers.events.inserted.connect(self._adjust_soon)
         # Before the next slide's layer comes, which may be in other units.
-        tab.session.events.slide.connect(self.clear, max_args=0, priority=4)
+        canvas.session.events.slide.connect(self.clear, max_args=0, priority=4)
 
     def show(self, segments: Floats, colours: Floats | str) -> None:
         """(n, 2 ends, level-0 x and y) segments."""
-        if not len(segments) or not self._panel.session.slide:
+        if not len(segments) or not self._canvas.session.slide:
             return self.clear()
-        layers = self._panel.viewer.layers
+        layers = self._canvas.viewer.layers
         vectors = np.stack([segments[:, 0], segments[:, 1] - segments[:, 0]], axis=1)[..., ::-1]
         if self.layer is None or self.layer not in layers:
             self.layer = Vectors(
@@ -57,21 +56,21 @@ class Lines:
                 blending="translucent_no_depth",
                 visible=False,  # adding it and first drawing it would together stall the window
                 metadata={OVERLAY_KEY: True},
-                **self._panel.stage.placement(),
+                **self._canvas.placement(),
             )
             host.simplify_thumbnail(self.layer)
             host.insert_unselected(layers, len(layers), self.layer)
             self._unveiling.start()
         else:
             self.layer.data = vectors
-            place = self._panel.stage.placement()
+            place = self._canvas.placement()
             assign(self.layer, scale=place["scale"], translate=place["translate"])
         self.layer.edge_color = colours
         return self._adjust()
 
     def clear(self) -> None:
         """The empty layer stays a moment, since the next slide may have lines, and adding one is slow."""
-        if self.layer is None or not suits(self.layer, self._panel.session.slide):
+        if self.layer is None or not suits(self.layer, self._canvas.session.slide):
             self._remove()
         elif len(self.layer.data):
             self.layer.data = self.layer.data[:0]
@@ -79,19 +78,20 @@ class Lines:
 
     def release(self) -> None:
         self._timer.stop()
-        self._panel.session.events.slide.disconnect(self.clear)
-        self._panel.stage.camera.events.zoom.disconnect(self._adjust_soon)
-        self._panel.viewer.layers.events.inserted.disconnect(self._adjust_soon)
+        self._unveiling.stop()
+        self._canvas.session.events.slide.disconnect(self.clear)
+        self._canvas.camera.events.zoom.disconnect(self._adjust_soon)
+        self._canvas.viewer.layers.events.inserted.disconnect(self._adjust_soon)
         self._remove()
 
     def _remove(self) -> None:
         layer, self.layer = self.layer, None
-        if layer is not None and layer in self._panel.viewer.layers:
-            self._panel.viewer.layers.remove(layer)
+        if layer is not None and layer in self._canvas.viewer.layers:
+            self._canvas.viewer.layers.remove(layer)
 
     def _unveil(self) -> None:
         if self.layer is not None:
-            self.layer.visible = self._panel.session.overlays
+            self.layer.visible = self._canvas.session.overlays
 
     def _adjust_soon(self) -> None:
         if self.layer is not None:
@@ -99,13 +99,13 @@ class Lines:
 
     def _adjust(self) -> None:
         """Keep the lines' width on screen, and keep them above the heatmaps."""
-        layers = self._panel.viewer.layers
+        layers = self._canvas.viewer.layers
         if self.layer is None or self.layer not in layers:
             return
         if not len(self.layer.data):
             self._remove()
             return
-        width = _WIDTH / self._panel.stage.camera.zoom / self.layer.scale[-1]
+        width = _WIDTH / self._canvas.camera.zoom / self.layer.scale[-1]
         if width != self.layer.edge_width:
             self.layer.edge_width = width
         place = layers.index(self.layer)
@@ -113,19 +113,17 @@ class Lines:
             layers.move(place, len(layers))
 
 
-class MarksOverlay:
-    def __init__(self, tab: Tab, desk: Desk) -> None:
-        self._desk = desk
-        self.lines, self.tracing = Lines(tab, MARKS), Latest(tab.session.jobs)
-        tab.listen(desk.entries_changed, self._trace)
-        tab.watch(self._start_afresh, "hidden", "reviewer")
+class MarkLayer:
+    def __init__(self, canvas: SlideCanvas, reviewing: Reviewing) -> None:
+        self._reviewing = reviewing
+        self.lines, self.tracing = Lines(canvas, MARKS), Latest(canvas.session.jobs)
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         self.lines.clear()
-        self._trace()
+        self.draw()
 
-    def _trace(self) -> None:
-        if marks := [entry.note for entry in self._desk.entries if entry.note.shape is not None]:
+    def draw(self) -> None:
+        if marks := [entry.note for entry in self._reviewing.entries if entry.note.shape is not None]:
             self.tracing.ask(partial(trace, marks), lambda traced: self.lines.show(*traced))
         else:
             self.tracing.cancel()
@@ -135,17 +133,17 @@ class MarksOverlay:
 class Lasso:
     """While it is on, a drag on the slide draws a region instead of moving the slide."""
 
-    def __init__(self, tab: Tab, on_change: Callable[[], object]) -> None:
-        self._panel, self._on_change = tab.panel, on_change
-        self.lines = Lines(tab, REGION)
+    def __init__(self, canvas: SlideCanvas, on_change: Callable[[], object]) -> None:
+        self._canvas, self._on_change = canvas, on_change
+        self.lines = Lines(canvas, REGION)
         self.region: BaseGeometry | None = None
         self.active = False
 
     def start(self) -> None:
         self.clear()
-        if self._panel.session.slide:
-            self._panel.session.jobs.in_thread(_prepare_vectors, lambda _: None)
-            self._panel.session.overlays = True
+        if self._canvas.session.slide:
+            self._canvas.session.jobs.in_thread(_prepare_vectors, lambda _: None)
+            self._canvas.session.overlays = True
             self._switch(True)
             self._on_change()
 
@@ -157,21 +155,21 @@ class Lasso:
 
     def _switch(self, active: bool) -> None:
         if active != self.active:
-            self.active, viewer = active, self._panel.viewer
+            self.active, viewer = active, self._canvas.viewer
             (viewer.mouse_drag_callbacks.append if active else viewer.mouse_drag_callbacks.remove)(self._drag)
             viewer.cursor.style = "cross" if active else "standard"
-            self._panel.stage.camera.mouse_pan = not active
+            self._canvas.camera.mouse_pan = not active
 
     def _drag(self, _: object, event: Any) -> Iterator[None]:
-        points = [self._panel.stage.point_from_world(event.position)]
+        points = [self._canvas.point_from_world(event.position)]
         yield
         while event.type == "mouse_move" and self.active:
-            points.append(self._panel.stage.point_from_world(event.position))
+            points.append(self._canvas.point_from_world(event.position))
             self.lines.show(np.stack([points[:-1], points[1:]], axis=1), "black")
             yield
         if not self.active:
             return
-        points.append(self._panel.stage.point_from_world(event.position))
+        points.append(self._canvas.point_from_world(event.position))
         area = valid_area(shapely.Polygon(points if len(points) > 3 else ()))
         self.lines.show(_segments(np.array([area]))[0], "black")
         if not area.is_empty:

@@ -1,4 +1,4 @@
-"""The open slide in the canvas: its layer, its coordinates and the camera, as on a microscope's stage."""
+"""The open slide in the canvas: its layer, its coordinates and the camera."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.state import OpenSlide
 
 
-class Stage:
+class SlideCanvas:
     """Keeps one slide layer and `session.slide` in step, whichever of them changes.
 
     Points are level-0 (x, y) from the slide's corner. napari's world is (y, x) in µm from the middle of
@@ -25,7 +25,7 @@ class Stage:
     """
 
     def __init__(self, viewer: napari.Viewer, session: Session) -> None:
-        self._viewer, self._session = viewer, session
+        self.viewer, self.session = viewer, session
         self.camera = viewer.scene.camera
         self.layer: Any = None
         self._offered: Any = None
@@ -38,8 +38,8 @@ class Stage:
 
     def placement(self) -> dict[str, Any]:
         """`scale`, `translate` and `units` for a layer whose data coordinates are level-0 (y, x) points."""
-        assert self._session.slide
-        place = placement(self._session.slide.reader)
+        assert self.session.slide
+        place = placement(self.session.slide.reader)
         return place | {"translate": tuple(-step / 2 for step in place["scale"])}
 
     def point_from_world(self, position: Any) -> tuple[float, float]:
@@ -50,7 +50,7 @@ class Stage:
         return np.asarray((np.array([y, x]) - 0.5) * self._scale)
 
     def visible_box(self) -> Box:
-        height, width = np.array(self._viewer.canvas.size) / self.camera.zoom / self._scale
+        height, width = np.array(self.viewer.canvas.size) / self.camera.zoom / self._scale
         x, y = self.point_from_world(self.camera.center)
         return Box(x - width / 2, y - height / 2, float(width), float(height))
 
@@ -60,18 +60,18 @@ class Stage:
     def fly_to(self, box: Box, room: float = 3) -> None:
         """Centre a box, with `room` times its size in view."""
         size = np.array([box.height, box.width]) * self._scale * room
-        self.camera.zoom = float((self._viewer.canvas.size / size).min())
+        self.camera.zoom = float((self.viewer.canvas.size / size).min())
         self.centre_on(box.x + box.width / 2, box.y + box.height / 2)
 
     def fit(self) -> None:
-        if slide := self._session.slide:
+        if slide := self.session.slide:
             self.fly_to(slide.reader.bounds, 1.04)
             self._fitted = self.camera.zoom, *self.camera.center
 
     @property
     def power(self) -> float | None:
         """The objective that the view equals; None while the scale is unknown."""
-        slide = self._session.slide
+        slide = self.session.slide
         return self.camera.zoom * UM_AT_1X if slide and slide.reader.spacing else None
 
     def set_power(self, power: float) -> None:
@@ -81,33 +81,31 @@ class Stage:
     @property
     def plane(self) -> int:
         """The focal plane in view."""
-        return round(self._viewer.dims.point[-3]) if self.layer and self.layer.ndim == 3 else 0
+        return round(self.viewer.dims.point[-3]) if self.layer and self.layer.ndim == 3 else 0
 
     def adopt_newest(self) -> None:
         """Make the slide that napari's own File > Open added last the session's slide."""
-        added = [
-            each for each in self._viewer.layers if SLIDE_KEY in each.metadata and each is not self.layer
-        ]
+        added = [each for each in self.viewer.layers if SLIDE_KEY in each.metadata and each is not self.layer]
         if not added:
             return
         paths: list[Path] = [layer.metadata[SLIDE_KEY] for layer in added]
         # Slides share their origin, so a second one would lie under the first one's heatmap.
         for layer in added[:-1]:
-            self._viewer.layers.remove(layer)
-        self._session.paths = tuple(dict.fromkeys([*self._session.paths, *paths]))
+            self.viewer.layers.remove(layer)
+        self.session.paths = tuple(dict.fromkeys([*self.session.paths, *paths]))
         self._offered = added[-1]
         try:
-            self._session.open_slide(paths[-1])
+            self.session.open_slide(paths[-1])
         except EmmilError as error:
-            self._viewer.layers.remove(added[-1])
-            self._session.report_error(error)
+            self.viewer.layers.remove(added[-1])
+            self.session.report_error(error)
 
     @property
     def _scale(self) -> Floats:
         return np.asarray(self.layer.scale[-2:]) if self.layer else np.ones(2)
 
     def _show_slide(self) -> None:
-        slide, layers = self._session.slide, self._viewer.layers
+        slide, layers = self.session.slide, self.viewer.layers
         old, offered, self.layer, self._offered = self.layer, self._offered, None, None
         if offered and slide and tuple(offered.scale[-2:]) == placement(slide.reader)["scale"]:
             self.layer, offered = offered, None
@@ -128,22 +126,22 @@ class Stage:
         elif layers.index(self.layer):
             layers.move(layers.index(self.layer), 0)
         if self.layer.ndim == 3:
-            self._viewer.dims.set_point(self._viewer.dims.ndim - 3, slide.plane)
-        show_scale_bar(self._viewer)
+            self.viewer.dims.set_point(self.viewer.dims.ndim - 3, slide.plane)
+        show_scale_bar(self.viewer)
         self.fit()
         self._on_moved()
 
     def _on_removed(self, event: Any) -> None:
         if event.value is self.layer:
             self.layer = None
-            self._session.close_slide()
+            self.session.close_slide()
 
     def _on_resized(self) -> None:
         if self._fitted and np.allclose(self._fitted, (self.camera.zoom, *self.camera.center), rtol=0.01):
             self.fit()
 
     def _on_moved(self) -> None:
-        self._session.jobs.look_at(self.visible_box() if self.layer else None)
+        self.session.jobs.look_at(self.visible_box() if self.layer else None)
 
 
 def suits(layer: Any, slide: OpenSlide | None) -> bool:

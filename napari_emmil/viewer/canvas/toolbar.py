@@ -3,45 +3,49 @@
 import re
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QEvent, QObject, Qt
-from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QWidget
+from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QMainWindow, QWidget
 
 from napari_emmil.arrays import Pixels
 from napari_emmil.export.html.pages import percent
 from napari_emmil.viewer.canvas.legend import Legend
 from napari_emmil.viewer.canvas.minimap import SIDE, Minimap
+from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
+from napari_emmil.viewer.session.heatmaps import Heatmaps
+from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.state import OpenSlide
 from napari_emmil.viewer.widgets.controls import button, label
-
-if TYPE_CHECKING:
-    from napari_emmil.viewer.panel import Panel
+from napari_emmil.viewer.widgets.keys import Keys
 
 POWERS = (1.25, 2.5, 5, 10, 20, 40)
 _GAP = 14
 _CLASSES_UNDER_CURSOR = 3
 
 
-class Microscope(QWidget):
+class Toolbar(QWidget):
     """The bar above the canvas. It also places the minimap and the legend in the canvas's corners."""
 
-    def __init__(self, panel: "Panel") -> None:
+    def __init__(self, window: QMainWindow, canvas: SlideCanvas, heatmaps: Heatmaps, keys: Keys) -> None:
         super().__init__()
-        self._panel, self._session, self._stage = panel, panel.session, panel.stage
-        stage, session, keys = panel.stage, panel.session, panel.keys
+        self._window, self._canvas, self._heatmaps = window, canvas, heatmaps
+        self._session = session = canvas.session
+        self._picturing = Latest(session.jobs)
         self._pictured: OpenSlide | None = None
-        self.fit = button("Fit", "Show the whole slide (key 0).", stage.fit)
-        keys.add("0", "Whole slide", stage.fit)
+        self.fit = button("Fit", "Show the whole slide (key 0).", canvas.fit)
+        keys.add("0", "Whole slide", canvas.fit)
         self.objectives = {}
         for key, power in enumerate(POWERS, start=1):
-            zoom = partial(stage.set_power, power)
+            zoom = partial(canvas.set_power, power)
             self.objectives[power] = button(f"{power:g}X", f"Magnify {power:g} times (key {key}).", zoom)
             keys.add(str(key), f"{power:g}X", zoom)
         self.power = label(tip="The present magnification. 20X is 0.5 µm per screen pixel.", style="heading")
         self.power.setFixedWidth(self.fontMetrics().horizontalAdvance("No scale") + 20)
-        self.under_cursor = label(tip="What the patch under the cursor resembles.")
+        self.under_cursor = label(
+            tip="What the patch under the cursor resembles: its own probabilities, unsmoothed."
+        )
         self.under_cursor.setWordWrap(False)
         self.use_plane = button(
             "Use this plane", "Analyse the focal plane in view, from now on.", self._use_plane
@@ -63,19 +67,19 @@ class Microscope(QWidget):
         for widget in (self.use_plane, self.hide_overlays, layers, self.key_list):
             layout.addWidget(widget)
 
-        frame: Any = panel.window.centralWidget()
+        frame: Any = window.centralWidget()
         self._frame = frame
         self._frame.layout().setMenuBar(self)
-        self.legend, self.minimap = Legend(), Minimap(stage)
+        self.legend, self.minimap = Legend(), Minimap(canvas)
         for corner in (self.legend, self.minimap):
             corner.setParent(self._frame)
         self._frame.installEventFilter(self)
-        stage.camera.events.zoom.connect(self._on_camera)
-        stage.camera.events.center.connect(self._on_camera)
-        panel.viewer.cursor.events.position.connect(self._read_cursor)
-        panel.viewer.dims.events.point.connect(self._on_camera)
-        panel.viewer.events.help.connect(self._drop_mode_hint, position="last")
-        panel.heatmaps.changed.connect(self._on_maps)
+        canvas.camera.events.zoom.connect(self._on_camera)
+        canvas.camera.events.center.connect(self._on_camera)
+        canvas.viewer.cursor.events.position.connect(self._read_cursor)
+        canvas.viewer.dims.events.point.connect(self._on_camera)
+        canvas.viewer.events.help.connect(self._drop_mode_hint, position="last")
+        heatmaps.changed.connect(self._on_maps)
         session.events.slide.connect(self._on_slide, max_args=0)
         for field in ("shown_map", "overlays"):
             session.events[field].connect(self._on_maps, max_args=0)
@@ -83,7 +87,7 @@ class Microscope(QWidget):
         self._on_maps()
 
     def toggle_layer_docks(self) -> None:
-        window = self._panel.window
+        window = self._window
         left = Qt.DockWidgetArea.LeftDockWidgetArea
         docks = [dock for dock in window.findChildren(QDockWidget) if window.dockWidgetArea(dock) == left]
         show = all(dock.isHidden() for dock in docks)
@@ -98,8 +102,8 @@ class Microscope(QWidget):
 
     def _drop_mode_hint(self) -> None:
         """napari's status bar advertises digits for a layer's modes, but here they are the objectives."""
-        if re.search(r"<[0-6]>", self._panel.viewer.help):
-            self._panel.viewer.help = ""
+        if re.search(r"<[0-6]>", self._canvas.viewer.help):
+            self._canvas.viewer.help = ""
 
     def _place_corners(self) -> None:
         top = self.sizeHint().height() + _GAP
@@ -111,34 +115,32 @@ class Microscope(QWidget):
         self.fit.setEnabled(slide is not None)
         self.hide_overlays.setEnabled(slide is not None)
         for objective in self.objectives.values():
-            objective.setEnabled(self._stage.power is not None)
+            objective.setEnabled(self._canvas.power is not None)
         self._pictured = None
+        self._picturing.cancel()
         if slide:
             area = slide.reader.bounds
             step = max(area.width, area.height) / SIDE
             size = max(1, round(area.width / step)), max(1, round(area.height / step))
-            self._session.jobs.in_thread(
-                partial(slide.reader.view, area, size), partial(self._on_picture, slide)
-            )
+            self._picturing.ask(partial(slide.reader.view, area, size), partial(self._on_picture, slide))
         self._on_camera()
 
     def _on_picture(self, slide: OpenSlide, pixels: Pixels) -> None:
-        if slide is self._session.slide:
-            self._pictured = slide
-            self.minimap.set_picture(slide.reader.bounds, pixels)
-            self._place_corners()
-            self._on_camera()
+        self._pictured = slide
+        self.minimap.set_picture(slide.reader.bounds, pixels)
+        self._place_corners()
+        self._on_camera()
 
     def _on_camera(self) -> None:
-        slide, power = self._session.slide, self._stage.power
+        slide, power = self._session.slide, self._canvas.power
         self.power.setText(f" {float(f'{power:.3g}'):g}X" if power else " No scale" if slide else "")
-        self.use_plane.setVisible(slide is not None and self._stage.plane != slide.plane)
-        view, area = self._stage.visible_box(), self._pictured and self._pictured.reader.bounds
+        self.use_plane.setVisible(slide is not None and self._canvas.plane != slide.plane)
+        view, area = self._canvas.visible_box(), self._pictured and self._pictured.reader.bounds
         self.minimap.setVisible(bool(area and (view.width < area.width or view.height < area.height)))
         self.minimap.update()
 
     def _on_maps(self) -> None:
-        shown = self._panel.heatmaps.shown
+        shown = self._heatmaps.shown
         if shown:
             self.legend.describe(shown)
         self.legend.setVisible(bool(shown) and self._session.overlays)
@@ -150,7 +152,7 @@ class Microscope(QWidget):
         result, run, text = self._session.visible_result, self._session.run, ""
         if result and run:
             row, column = result.grid.cell_from_point(
-                *self._stage.point_from_world(self._panel.viewer.cursor.position)
+                *self._canvas.point_from_world(self._canvas.viewer.cursor.position)
             )
             for index in np.flatnonzero((result.cells[:, 0] == row) & (result.cells[:, 1] == column)):
                 shares, names = result.probabilities[index], run.model.patch_classes
@@ -166,10 +168,10 @@ class Microscope(QWidget):
         self._session.overlays = not self._session.overlays
 
     def _next_map(self) -> None:
-        names, shown = list(self._panel.heatmaps.maps), self._panel.heatmaps.shown
+        names, shown = list(self._heatmaps.maps), self._heatmaps.shown
         if names:
             self._session.show_map(names[(names.index(shown.name) + 1) % len(names) if shown else 0])
 
     def _use_plane(self) -> None:
-        with self._panel.reporting():
-            self._session.tell(plane=self._stage.plane)
+        with self._session.reporting():
+            self._session.tell(plane=self._canvas.plane)

@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 from psygnal import Signal
 
 from napari_emmil.export.areas import LEFT_OUT
-from napari_emmil.export.cell_maps import CellMap, Ramp, Swatches, paint, paint_with_grey
+from napari_emmil.export.cell_maps import (
+    CellMap,
+    Ramp,
+    Swatches,
+    class_map,
+    paint,
+    paint_with_grey,
+    resemblance_map,
+)
 from napari_emmil.export.colours import DISCRIMINATIVE_COLORMAP, PROBABILITY_COLORMAP, class_colours
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run, SlideRounds
@@ -59,7 +67,7 @@ class Heatmaps:
             if result:
                 found += self._of_result(run, result, label)
             elif session.unfinished:
-                found.append(_so_far(session.unfinished, label, session.shown_class))
+                found.append(_so_far(run, session.unfinished, label))
         if so_far:
             found.append(self._once(_left_out, so_far))
         self.maps = {each.name: each for each in found if each}
@@ -76,7 +84,7 @@ class Heatmaps:
         return [
             once(_probability, run, result, label, session.shown_scale),
             once(_likeliest, run, result, session.shown_scale),
-            once(_smoothed, result.grid, self.scores.smoothed(session.selection.sigma), name),
+            once(_smoothed, run, result.grid, self.scores.smoothed(session.selection.sigma), label),
             once(_region, result.grid, self.cut, name) if self.cut else None,
             once(_novelty, result),
             once(_replay, run, result, self.rounds, session.shown_round) if replays else None,
@@ -90,40 +98,31 @@ class Heatmaps:
         return built
 
 
-def _resembles(name: str) -> str:
-    return f"Resembles slides labelled “{name}”"
-
-
 def _at_scale(run: Run, result: SlideResult, scale: int | None) -> tuple[NDArray[Any], str]:
     if scale is None:
         return result.probabilities, ""
     return result.by_scale[scale], f", at {maps.power_name(run.model.settings.mpp[scale])} alone"
 
 
-def _so_far(unfinished: Unfinished, label: int, name: str) -> CellMap:
+def _so_far(run: Run, unfinished: Unfinished, label: int) -> CellMap:
     image = paint_with_grey(unfinished.grid, unfinished.cells, unfinished.probabilities[:, label])
     legend = Ramp(PROBABILITY_COLORMAP, grey="Not analysed yet")
-    return CellMap(maps.PROBABILITY, _resembles(name), unfinished.grid, image, legend)
+    return resemblance_map(maps.PROBABILITY, run.model, label, unfinished.grid, image, legend=legend)
 
 
 def _probability(run: Run, result: SlideResult, label: int, scale: int | None) -> CellMap:
     probabilities, at = _at_scale(run, result, scale)
-    name = run.model.patch_classes[label]
-    caption = _resembles(name) if name in run.model.classes else f"Resembles patches marked “{name}”"
     image = paint(result.grid, result.cells, probabilities[:, label])
-    return CellMap(maps.PROBABILITY, caption + at, result.grid, image, Ramp(PROBABILITY_COLORMAP))
+    return resemblance_map(maps.PROBABILITY, run.model, label, result.grid, image, at)
 
 
 def _likeliest(run: Run, result: SlideResult, scale: int | None) -> CellMap:
-    probabilities, at = _at_scale(run, result, scale)
-    image = paint(result.grid, result.cells, probabilities.argmax(axis=1))
-    legend = Swatches(tuple(class_colours(run.model.patch_classes).items()))
-    return CellMap(maps.LIKELIEST, f"Each patch most resembles{at}", result.grid, image, legend)
+    return class_map(maps.LIKELIEST, run.model, result, *_at_scale(run, result, scale))
 
 
-def _smoothed(grid: Grid, smoothed: Smoothed, name: str) -> CellMap:
-    caption = f"{_resembles(name)}, smoothed"
-    return CellMap(maps.SMOOTHED, caption, grid, smoothed.image, Ramp(DISCRIMINATIVE_COLORMAP))
+def _smoothed(run: Run, grid: Grid, smoothed: Smoothed, label: int) -> CellMap:
+    legend = Ramp(DISCRIMINATIVE_COLORMAP)
+    return resemblance_map(maps.SMOOTHED, run.model, label, grid, smoothed.image, ", smoothed", legend)
 
 
 def _region(grid: Grid, cut: Cut, name: str) -> CellMap:

@@ -16,7 +16,7 @@ from psygnal import Signal
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.progress import Event, Notice, Progress, Reporter, silent
 from napari_emmil.slides.geometry import Box
-from napari_emmil.workers.link import Link
+from napari_emmil.workers.process import Link, unexpected
 
 Post = Callable[[Callable[[], None]], None]
 """Takes a function from any thread, and calls it later on the main one."""
@@ -65,7 +65,7 @@ class Job:
             return None
         return elapsed * (self.progress.total - self.progress.done) / (self.progress.done - first)
 
-    def note(self, event: Event) -> None:
+    def receive(self, event: Event) -> None:
         if isinstance(event, Progress):
             if not self.progress or self.progress.stage != event.stage or event.done < self.progress.done:
                 self._stage_start = time.monotonic(), event.done
@@ -130,13 +130,13 @@ class Jobs:
         on_done: Callable[[Value], object],
         on_error: Callable[[EmmilError], object] | None = None,
     ) -> Future[Value]:
-        """Run something short that needs no torch. Cancelling the future drops work that has not begun."""
+        """Run something short that needs no torch. One callback follows, unless the future is cancelled."""
 
         def finish(future: Future[Value]) -> None:
             if self._closed or future.cancelled():
                 return
-            if isinstance(error := future.exception(), EmmilError):
-                (on_error or self.failed.emit)(error)
+            if (error := future.exception()) is not None:
+                (on_error or self.failed.emit)(error if isinstance(error, EmmilError) else unexpected(error))
             else:
                 on_done(future.result())
 
@@ -214,7 +214,7 @@ class Jobs:
             return
         if kind == "event":
             if not job.stopping:
-                job.note(content)
+                job.receive(content)
             if isinstance(content, Progress | Notice):
                 self.changed.emit()
             return

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from napari_emmil.errors import EmmilError, StoppedError
+from napari_emmil.progress import Event, Reporter
 from napari_emmil.viewer.session.jobs import Jobs
 
 Value = TypeVar("Value")
@@ -21,19 +23,40 @@ class Latest:
     def pending(self) -> bool:
         return self._future is not None
 
-    def ask(self, work: Callable[[], Value], show: Callable[[Value], object]) -> None:
+    def ask(
+        self,
+        work: Callable[[], Value],
+        show: Callable[[Value], object],
+        fail: Callable[[EmmilError], object] | None = None,
+    ) -> None:
+        self.ask_at_length(lambda _: work(), show, fail)
+
+    def ask_at_length(
+        self,
+        work: Callable[[Reporter], Value],
+        show: Callable[[Value], object],
+        fail: Callable[[EmmilError], object] | None = None,
+    ) -> None:
+        """`work` gets a reporter, which stops it once its answer is no longer wanted."""
+
+        def give_way(event: Event) -> None:
+            if self._turn != turn:
+                raise StoppedError("Stopped.")
+
         def deliver(to: Callable[[Any], object], outcome: object) -> None:
-            if self._future and self._turn == turn:
+            if self._turn == turn:
                 self._future = None
                 to(outcome)
 
         self.cancel()
-        self._turn = turn = self._turn + 1
+        turn = self._turn
         self._future = self._jobs.in_thread(
-            work, lambda value: deliver(show, value), lambda error: deliver(self._jobs.failed.emit, error)
+            lambda: work(give_way),
+            lambda value: deliver(show, value),
+            lambda error: deliver(fail or self._jobs.failed.emit, error),
         )
 
     def cancel(self) -> None:
         if self._future:
             self._future.cancel()
-        self._future = None
+        self._future, self._turn = None, self._turn + 1

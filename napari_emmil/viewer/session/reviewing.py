@@ -14,10 +14,9 @@ from napari_emmil.store.folders import data_folder
 from napari_emmil.store.records import Record
 from napari_emmil.study.corrections import TEACHING
 from napari_emmil.study.reviews import Entry, Note, Reviews
-from napari_emmil.text import text_key, tidy
+from napari_emmil.text import counted, text_key, tidy
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.session import Session
-from napari_emmil.viewer.widgets.controls import counted
 
 _PREFERENCES = "reviewer.json"
 _UNUSED = ". Retraining learns only from slides in the label table, and this is not one."
@@ -29,7 +28,7 @@ class _Preferences(Record):
     blinded: bool = False
 
 
-class Desk:
+class Reviewing:
     """Its methods raise `StoreError` if the record cannot be written; nothing is shown that is not saved."""
 
     entries_changed = Signal()
@@ -65,7 +64,7 @@ class Desk:
         """The class that "discriminative" refers to on the open slide. Naming it would unblind a reader."""
         return None if self.session.hidden else self.session.shown_class or self.session.known_label
 
-    def sit_down(self, reviewer: str, *, blinded: bool) -> None:
+    def set_reviewer(self, reviewer: str, *, blinded: bool) -> None:
         """Both are remembered, so that a restart does not unblind a reader."""
         kept = _Preferences(reviewer=tidy(reviewer) or _account_name(), blinded=blinded)
         if kept.reviewer != self.session.reviewer:

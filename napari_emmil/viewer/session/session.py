@@ -1,13 +1,16 @@
 """What the user can do. Widgets and layers show the state, and call these methods; it knows no Qt."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, StoppedError, StoreError
+from napari_emmil.export.maps import class_of_interest
 from napari_emmil.features.events import CellsScored, TissueFound
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.model.run import Run
@@ -20,7 +23,9 @@ from napari_emmil.study.corrections import corrections_of
 from napari_emmil.training.events import RoundFinished
 from napari_emmil.viewer.session.jobs import YIELD_SECONDS, Job, Priority
 from napari_emmil.viewer.session.outputs import free_folder
+from napari_emmil.viewer.session.planner import Planner
 from napari_emmil.viewer.session.state import OpenSlide, State, Unfinished
+from napari_emmil.viewer.session.worklist.worklist import Worklist
 
 
 class Session(State):
@@ -29,13 +34,24 @@ class Session(State):
         self._exclusions = ""
         self._picked_class: str | None = None
         self._corrected_scales: dict[str, float] = {}
+        self.planner, self.worklist = Planner(self), Worklist(self)
         self.jobs.failed.connect(self.report_error)
         self.reviews_changed.connect(self._follow_exclusions)
         self.events.cohort.connect(self._follow_cohort, priority=1)
 
-    def report_error(self, error: EmmilError) -> None:
-        if not isinstance(error, StoppedError):
-            self.error = str(error)
+    def choose_table(self, labels: Path | None, slides: Path | None) -> None:
+        """With the loaded model's own table, its settings come along."""
+        setup, run = self.setup, self.run
+        if labels and labels != setup.labels:
+            setup = replace(setup, labels=labels, table=TableOptions())
+        if run and run.training and run.training.labels == labels:
+            setup = replace(setup, settings=run.model.settings)
+            with self.reporting():
+                if own_copy := run.encoder_folder:
+                    setup = replace(
+                        setup, settings=setup.settings.model_copy(update={"encoder": str(own_copy)})
+                    )
+        self.setup = replace(setup, slides=slides or setup.slides)
 
     def open_slide(self, path: Path) -> None:
         """Show a slide, with its kept result; if it has none and a run is loaded, analyse it."""
@@ -98,9 +114,7 @@ class Session(State):
         """Train again into a new folder beside the run, with the present corrections, and load that."""
         if (run := self.run) is None or self.training:
             return
-        job = Job(
-            "Retraining", "napari_emmil.training.train:retrain", (run, free_folder(run.folder)), settings
-        )
+        job = Job("Retraining", "napari_emmil:retrain", (run, free_folder(run.folder)), settings)
         self.start_training(job, previous=run)
 
     def start_training(self, job: Job, previous: Run | None = None) -> None:
@@ -152,7 +166,7 @@ class Session(State):
     def _analysis_job(self, path: Path, identity: str, priority: Priority) -> Job:
         run, options = self.run, self._given(identity)
         assert run
-        function = "napari_emmil.prediction.analyse:analyse"
+        function = "napari_emmil:analyse"
         job = Job(f"Analysing {path.name}", function, (run, path), options, priority=priority)
         job.on_done = job.on_error = partial(self._finish, job, run, path)
         return job
@@ -162,7 +176,7 @@ class Session(State):
             return
         if isinstance(event, TissueFound):
             blank = np.full((len(event.cells), len(self.run.model.patch_classes)), np.nan, np.float32)
-            self.shown_class = self.shown_class or self._default_class(())
+            self.shown_class = self.shown_class or self._class_to_expect()
             self.unfinished = Unfinished(event.grid, event.quality, event.cells, blank)
         elif isinstance(event, CellsScored) and self.unfinished:
             self.unfinished.probabilities[event.indices] = event.probabilities
@@ -179,16 +193,19 @@ class Session(State):
             self.analysed.emit(path, outcome)
 
     def _show(self, result: SlideResult) -> None:
-        self.shown_class = self._picked_class or self._default_class(result.answer.probabilities)
-        self.result = result
-
-    def _default_class(self, probabilities: Sequence[float]) -> str:
-        """The known label, else the likeliest; but never the background, which has nothing to localise."""
+        """It opens on the evidence for the answer, whatever the slide's label."""
         assert self.run
         model = self.run.model
-        ranked = (model.classes[index] for index in np.argsort(probabilities)[::-1])
-        choices = (self.known_label, *ranked, *model.classes)
-        return next(c for c in choices if c in model.classes and c != model.background)
+        self.shown_class = self._picked_class or model.classes[class_of_interest(model, result.answer)]
+        self.result = result
+
+    def _class_to_expect(self) -> str:
+        """While there is no answer yet. Never the background, which has nothing to localise."""
+        assert self.run
+        model = self.run.model
+        return next(
+            c for c in (self.known_label, *model.classes) if c in model.classes and c != model.background
+        )
 
     def _change_slide(self, slide: OpenSlide | None) -> None:
         self._clear_result()
@@ -225,7 +242,7 @@ class Session(State):
             self.selected_cell = cell
 
     def _follow_cohort(self) -> None:
-        """A table that arrives after the slide may bring its scale, its covariates or its label."""
+        """A table that arrives after the slide may bring its scale or its covariates."""
         if not (self.slide and self.entry(self.slide.id)):
             return
         try:
@@ -233,7 +250,5 @@ class Session(State):
                 self.open_slide(self.slide.path)
             elif self.run and self.run.model.covariates:
                 self.refresh()
-            elif self.result:
-                self._show(self.result)
         except EmmilError as error:
             self.report_error(error)

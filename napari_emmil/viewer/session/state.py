@@ -1,5 +1,7 @@
 """What the user is working on, as fields that announce their changes. It knows no Qt."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -10,6 +12,7 @@ from psygnal import Signal, SignalGroupDescriptor
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Cohort, Entry
+from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.export.cell_maps import CellMap
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.record import RoundSummary
@@ -17,9 +20,10 @@ from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.slide import Slide
-from napari_emmil.study.reviews import Reviews
+from napari_emmil.study.reviews import Reviews, SlideReview
 from napari_emmil.viewer.session.jobs import Job, Jobs
 from napari_emmil.viewer.session.maps import PROBABILITY
+from napari_emmil.viewer.session.training_plan import Plan, Setup
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,17 @@ class Unfinished:
     probabilities: Floats
 
 
+@dataclass(frozen=True)
+class Blinding:
+    """Blinded reading hides a slide's answer, label and reviews until the reader has given a verdict."""
+
+    reader: str | None
+    """None while nothing is hidden."""
+
+    def hides(self, review: SlideReview) -> bool:
+        return self.reader is not None and self.reader not in review.verdicts
+
+
 @dataclass(eq=False)
 class State:
     """Assigning a field emits `events.<field>`. A result is cleared before its slide or run changes."""
@@ -65,6 +80,9 @@ class State:
 
     jobs: Jobs
     slide: OpenSlide | None = None
+    setup: Setup = field(default_factory=Setup)
+    plan: Plan | None = None
+    """What `setup` amounts to; None while it is incomplete, or being edited or checked."""
     cohort: Cohort | None = None
     paths: tuple[Path, ...] = ()
     """Slides that the user asked to see, for the worklist when there is no cohort."""
@@ -107,9 +125,24 @@ class State:
         """The cohort's row for a slide id."""
         return self._entries.get(of_slide)
 
+    @property
+    def blinding(self) -> Blinding:
+        return Blinding(self.reviewer if self.blinded else None)
+
     def hides(self, of_slide: str) -> bool:
-        """Blinded reading hides a slide's answer until the reviewer has given a verdict."""
-        return self.blinded and self.reviewer not in Reviews().of_slide(of_slide).verdicts
+        return self.blinded and self.blinding.hides(Reviews().of_slide(of_slide))
+
+    def report_error(self, error: EmmilError) -> None:
+        if not isinstance(error, StoppedError):
+            self.error = str(error)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Show an `EmmilError` at the foot of the panel, rather than raise it."""
+        try:
+            yield
+        except EmmilError as error:
+            self.report_error(error)
 
     @property
     def known_label(self) -> str | None:

@@ -1,6 +1,6 @@
-"""What the Train form amounts to: the table's preview, the checked cohort and the estimate. No Qt."""
+"""What a set-up amounts to: the table's preview, the checked cohort and the estimate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from napari_emmil.cohort.cohort import Cohort, Problem
@@ -14,19 +14,22 @@ from napari_emmil.training.cost import Estimate, estimate
 from napari_emmil.training.prepare import checked_cohort
 
 
-@dataclass(frozen=True)
-class Request:
-    labels: Path
-    slides: Path | None
-    table: TableOptions
-    settings: Settings
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What to train and evaluate on, and how."""
+
+    labels: Path | None = None
+    slides: Path | None = None
+    table: TableOptions = field(default_factory=TableOptions)
+    settings: Settings = field(default_factory=Settings)
+    device: str = "auto"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Filled in from the top, as far as the request allows. Training can start if there is an estimate."""
+    """Filled in from the top, as far as the set-up allows. Training can start if there is an estimate."""
 
-    request: Request
+    setup: Setup
     preview: Preview
     problems: tuple[Problem, ...]
     cohort: Cohort | None = None
@@ -34,19 +37,20 @@ class Plan:
     estimate: Estimate | None = None
 
 
-def make_plan(request: Request, earlier: Plan | None, report: Reporter) -> Plan:
+def make_plan(setup: Setup, earlier: Plan | None, report: Reporter) -> Plan:
     """The slides are not opened again if the `earlier` plan was sound, and only other settings differ."""
-    labels, slides, table, settings = request.labels, request.slides, request.table, request.settings
+    labels, slides, table, settings = setup.labels, setup.slides, setup.table, setup.settings
+    assert labels
     preview = preview_table(labels, slides, table)
-    plan = Plan(request, preview, preview.problems)
+    plan = Plan(setup, preview, preview.problems)
     if slides is None:
         return plan
     try:
         same = (
             earlier
             and earlier.preview == preview
-            and earlier.request.settings.covariates == settings.covariates
-            and earlier.request.settings.mpp == settings.mpp
+            and earlier.setup.settings.covariates == settings.covariates
+            and earlier.setup.settings.mpp == settings.mpp
         )
         cohort = earlier.cohort if earlier and earlier.estimate and same else None
         cohort = cohort or checked_cohort(labels, slides, settings, table, report)

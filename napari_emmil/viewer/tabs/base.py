@@ -1,7 +1,6 @@
 """The base of the widgets in the Plugins menu."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import napari
 from psygnal import SignalInstance
@@ -17,7 +16,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_emmil.viewer.panel import panel_of
+from napari_emmil.viewer.panel import Docked, panel_of
 from napari_emmil.viewer.widgets.status import Status
 
 
@@ -31,11 +30,8 @@ class _WheelGuard(QObject):
         return False
 
 
-class Tab(QWidget):
+class Tab(Docked):
     """A scrolling column, `body`, above the status. Once napari has docked it, it joins the panel's tabs."""
-
-    title: ClassVar[str]
-    """As in napari.yaml and `panel.TABS`."""
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
@@ -82,7 +78,6 @@ class Tab(QWidget):
         self._watched.append((signal, slot))
 
     def release(self) -> None:
-        """Called when the window closes, or the menu makes a new tab in this one's place."""
         while self._watched:
             signal, slot = self._watched.pop()
             signal.disconnect(slot)

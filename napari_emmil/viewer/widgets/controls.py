@@ -226,7 +226,7 @@ class Form(QWidget):
             widget.setVisible(offered)
 
 
-class Fold(QWidget):
+class Section(QWidget):
     """A section that is one click away. `header.toggled` tells when it opens."""
 
     def __init__(self, title: str, tip: str, *widgets: QWidget, opened: bool = False) -> None:
@@ -238,20 +238,20 @@ class Fold(QWidget):
         self.header.setStyleSheet(
             "QPushButton { text-align: left; background: transparent; padding: 3px 0; }"
         )
-        self.header.toggled.connect(self._fold_or_unfold)
+        self.header.toggled.connect(self._show_body)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
         layout.addWidget(self.header)
         layout.addWidget(self.body)
         self.header.setChecked(opened)
-        self._fold_or_unfold()
+        self._show_body()
 
     def set_title(self, title: str) -> None:
         self.title = title
-        self._fold_or_unfold()
+        self._show_body()
 
-    def _fold_or_unfold(self) -> None:
+    def _show_body(self) -> None:
         opened = self.header.isChecked()
         self.header.setText(f"{'▾' if opened else '▸'} {self.title.replace('&', '&&')}")
         self.body.setVisible(opened)
@@ -275,10 +275,6 @@ def ink(widget: QWidget, alpha: int = 255) -> QColor:
     colour = QColor(widget.palette().color(widget.foregroundRole()))
     colour.setAlpha(alpha)
     return colour
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
 def duration(seconds: float) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QWidget
 
-from napari_emmil.errors import StoreError
 from napari_emmil.model.run import Run
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.slide_guard import refuse_slide
@@ -34,11 +33,8 @@ def pick_target(
     """A file to write, of that kind. It suggests `name`, asks before one is replaced, and refuses a slide."""
 
     def picked(path: Path) -> None:
-        try:
+        with session.reporting():
             refuse_slide(path)
-        except StoreError as error:
-            session.report_error(error)
-        else:
             on_pick(path)
 
     suffix = name.rpartition(".")[2]

@@ -1,8 +1,11 @@
 """Analysis in the background: the next slide always, and all of them on request."""
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from psygnal import SignalInstance
 
 from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.model.result import SlideResult
@@ -10,23 +13,23 @@ from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.viewer.session.jobs import Priority
 from napari_emmil.viewer.session.session import Session
-from napari_emmil.viewer.session.worklist.catalogue import Listen
 from napari_emmil.viewer.session.worklist.items import Item
-from napari_emmil.viewer.session.worklist.worklist import Worklist
 
+Listen = Callable[[SignalInstance, Callable[..., object], int], object]
+"""Connects a slot that takes that many arguments, for as long as the owner lives."""
 _SCREEN_PIXELS = 1024
 
 
-class Backlog:
+class AnalysisQueue:
     """Hands the worker one slide at a time, so that a queue of thousands costs nothing and can be jumped."""
 
-    def __init__(self, session: Session, worklist: Worklist, listen: Listen) -> None:
-        self._session, self._worklist = session, worklist
+    def __init__(self, session: Session, listen: Listen) -> None:
+        self._session, self._worklist = session, session.worklist
         self._queue: deque[Item] = deque()
         self._running: Path | None = None
         self._fault = ""
         self.analysing_all = False
-        worklist.changed.connect(self._feed)
+        listen(session.worklist.changed, self._feed, 0)
         listen(session.analysed, self._on_analysed, 2)
         listen(session.jobs.changed, self._notice_stop, 0)
 

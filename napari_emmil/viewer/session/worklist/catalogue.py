@@ -8,19 +8,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from psygnal import Signal, SignalInstance
+from psygnal import Signal
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.model.result import SlideResult
 from napari_emmil.study.reviews import Reviews, SlideReview
 from napari_emmil.study.typed import Typed, recall_typed, remember_typed
 from napari_emmil.text import text_key
-from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.state import State
 from napari_emmil.viewer.session.worklist.items import UNREVIEWED, Finding, Item, list_items
-from napari_emmil.viewer.session.worklist.loading import CaseFinding, Facts, Shelf, take_turn
+from napari_emmil.viewer.session.worklist.loading import CaseFinding, Facts, KeptResults, take_turn
 
-Listen = Callable[[SignalInstance, Callable[..., object], int], object]
-"""Connects a slot that takes that many arguments, for as long as the owner lives."""
 _MOST_IN_A_TURN = 400
 
 
@@ -29,7 +28,7 @@ class Catalogue:
     reset = Signal()
     """The slides, the run or what is hidden changed, so no earlier order holds."""
 
-    def __init__(self, session: Session, listen: Listen) -> None:
+    def __init__(self, session: State) -> None:
         self._session = session
         self.items: dict[Path, Item] = {}
         self.patients: dict[str, list[Item]] = {}
@@ -43,24 +42,23 @@ class Catalogue:
         """Whose case is up to date. The others keep their old one meanwhile, so that no line jumps."""
         self._reviews: dict[str, SlideReview] = {}
         self._unsurveyed: dict[Item, None] = {}
-        self._listing = self._surveying = False
-        self._edition = self._request = 0
+        self._listing, self._surveying = Latest(session.jobs), Latest(session.jobs)
         events = session.events
-        listen(events.paths, self._relist, 0)
-        listen(events.cohort, lambda: self.include_cohort(True), 0)
+        events.paths.connect(self._relist, max_args=0)
+        events.cohort.connect(lambda: self.include_cohort(True), max_args=0)
         for signal in (events.run, events.result_folders):
-            listen(signal, self._start_over, 0)
+            signal.connect(self._start_over, max_args=0)
         for signal in (events.blinded, events.reviewer):
-            listen(signal, self._on_blinding, 0)
-        listen(events.slide, self._on_opened, 0)
-        listen(events.result, self._on_result, 0)
-        listen(session.analysed, self._on_analysed, 2)
-        listen(session.reviews_changed, self._on_reviewed, 1)
+            signal.connect(self._on_blinding, max_args=0)
+        events.slide.connect(self._on_opened, max_args=0)
+        events.result.connect(self._on_result, max_args=0)
+        session.analysed.connect(self._on_analysed, max_args=2)
+        session.reviews_changed.connect(self._on_reviewed, max_args=1)
         self._relist()
 
     @property
     def busy(self) -> bool:
-        return self._listing or self._surveying
+        return self._listing.pending or self._surveying.pending
 
     @property
     def current(self) -> Item | None:
@@ -68,8 +66,8 @@ class Catalogue:
         return self.items.get(self._session.slide.path.absolute()) if self._session.slide else None
 
     @property
-    def shelf(self) -> Shelf:
-        return Shelf(self._session.run, self._session.result_folders)
+    def kept(self) -> KeptResults:
+        return KeptResults(self._session.run, self._session.result_folders)
 
     def include_cohort(self, include: bool) -> None:
         """Whether the label table's slides are listed beside those that the user opened."""
@@ -81,6 +79,12 @@ class Catalogue:
         found = self._cases.get(patient)
         hidden = found and self._session.blinded and any(item.hidden for item in self.patients[patient])
         return None if hidden else found
+
+    def open_case(self) -> list[Item]:
+        """The open slide and its patient's others, unless blinded reading hides one of them."""
+        patient = self.patient_of.get(self.current) if self.current else None
+        items = self.patients[patient] if patient else []
+        return [] if any(item.hidden for item in items) else items
 
     def hurry(self, items: Iterable[Item]) -> None:
         """Survey these first: they are on screen."""
@@ -95,12 +99,10 @@ class Catalogue:
         self._continue()
 
     def _relist(self) -> None:
-        def adopt(request: int, found: tuple[list[Item], dict[str, SlideReview]]) -> None:
-            if request == self._request:
-                self.items, self._reviews = {item.path: item for item in found[0]}, found[1]
-                self._listing = False
-                self._start_over(forget=False)
-                self._on_opened()
+        def adopt(found: tuple[list[Item], dict[str, SlideReview]]) -> None:
+            self.items, self._reviews = {item.path: item for item in found[0]}, found[1]
+            self._start_over(forget=False)
+            self._on_opened()
 
         def work() -> tuple[list[Item], dict[str, SlideReview]]:
             entries = cohort.entries if cohort and with_cohort else ()
@@ -116,11 +118,10 @@ class Catalogue:
             self.with_cohort,
             self.items,
         )
-        self._listing, self._request = True, self._request + 1
-        self._session.jobs.in_thread(work, partial(adopt, self._request))
+        self._listing.ask(work, adopt)
 
     def _start_over(self, forget: bool = True) -> None:
-        self._edition += 1
+        self._surveying.cancel()
         if forget:
             for item in self.items.values():
                 item.kept, item.problem, item.surveyed = None, "", False
@@ -149,8 +150,7 @@ class Catalogue:
         self.touched.update(self.patients.get(self.patient_of.get(item, ""), [item]))
 
     def _hide(self, item: Item) -> None:
-        session = self._session
-        item.hidden = session.blinded and session.reviewer not in item.review.verdicts
+        item.hidden = self._session.blinding.hides(item.review)
 
     def _regroup(self) -> None:
         groups = defaultdict(list)
@@ -162,7 +162,7 @@ class Catalogue:
         self._cases = {key: case for key, case in self._cases.items() if self.patients.get(key) == old[key]}
         self._judged &= self._cases.keys()
         if self.patients != old:
-            self._edition += 1
+            self._surveying.cancel()
             self.touched.update(self.items.values())
 
     def _on_opened(self) -> None:
@@ -199,7 +199,7 @@ class Catalogue:
         self.changed.emit()
 
     def _recheck(self, item: Item) -> None:
-        self._edition += 1  # what is being read now may be older than this news
+        self._surveying.cancel()  # what is being read now may be older than this news
         self._touch(item)
         self._judged.discard(self.patient_of.get(item, ""))
         self._unsurveyed = {item: None} | self._unsurveyed
@@ -207,35 +207,28 @@ class Catalogue:
 
     def _continue(self) -> None:
         """Start the next turn: slides first, because they say who the patients are."""
-        if not self._surveying:
-            shelf, patients = self.shelf, self.patients
+        if not self._surveying.pending:
+            kept, patients = self.kept, self.patients
             unjudged = (key for key in patients if key not in self._judged)
             if items := list(islice(self._unsurveyed, _MOST_IN_A_TURN)):
-                self._take_turn(shelf.facts, items, self._note_facts)
-            elif shelf.run and (keys := list(islice(unjudged, _MOST_IN_A_TURN))):
-                self._take_turn(lambda key: shelf.case(patients[key]), keys, self._note_cases)
+                self._take_turn(kept.facts, items, self._keep_facts)
+            elif kept.run and (keys := list(islice(unjudged, _MOST_IN_A_TURN))):
+                self._take_turn(lambda key: kept.case(patients[key]), keys, self._keep_cases)
         self.changed.emit()
 
-    def _take_turn(self, work: Callable[[Any], Any], tasks: list[Any], note: Callable[[Any], None]) -> None:
+    def _take_turn(self, work: Callable[[Any], Any], tasks: list[Any], keep: Callable[[Any], None]) -> None:
         def finish(found: object) -> None:
-            self._surveying = False
-            if edition == self._edition:
-                note(found)
+            keep(found)
             self._continue()
 
-        def fail(error: EmmilError) -> None:
-            self._surveying = False
-            self._session.report_error(error)
+        self._surveying.ask(partial(take_turn, work, tasks), finish)
 
-        edition, self._surveying = self._edition, True
-        self._session.jobs.in_thread(partial(take_turn, work, tasks), finish, fail)
-
-    def _note_cases(self, found: list[tuple[str, CaseFinding | None]]) -> None:
+    def _keep_cases(self, found: list[tuple[str, CaseFinding | None]]) -> None:
         self._cases.update(found)
         self.touched.update(item for patient, _ in found for item in self.patients[patient])
         self._judged.update(patient for patient, _ in found)
 
-    def _note_facts(self, found: list[tuple[Item, Facts]]) -> None:
+    def _keep_facts(self, found: list[tuple[Item, Facts]]) -> None:
         moved = False
         for item, facts in found:
             del self._unsurveyed[item]

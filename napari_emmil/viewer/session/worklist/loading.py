@@ -34,7 +34,7 @@ class CaseFinding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shelf:
+class KeptResults:
     """Where the kept results of one run are."""
 
     run: Run | None

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from psygnal import Signal
 
-from napari_emmil.viewer.session.session import Session
-from napari_emmil.viewer.session.worklist.catalogue import Catalogue, Listen
+from napari_emmil.viewer.session.state import State
+from napari_emmil.viewer.session.worklist.catalogue import Catalogue
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.sorting import (
     FILTERS,
@@ -28,7 +28,7 @@ class Worklist:
     rearranged = Signal()
     """The order was made anew. Show it at once: the old one may tell what is now hidden."""
 
-    def __init__(self, session: Session, listen: Listen) -> None:
+    def __init__(self, session: State) -> None:
         self._session = session
         self.order, self.filter, self.search = next(iter(ORDERS)), next(iter(FILTERS)), ""
         self._pinned: dict[Item, Rank] = {}
@@ -36,10 +36,10 @@ class Worklist:
         self._grouping: object = None
         self._lines: list[Line] = []
         self._slides: list[Item] = []
-        self.catalogue = Catalogue(session, listen)
+        self.catalogue = Catalogue(session)
         self.catalogue.changed.connect(lambda: self.changed.emit())
         self.catalogue.reset.connect(self._rearrange)
-        listen(session.events.slide, self._pin, 0)
+        session.events.slide.connect(self._pin, max_args=0)
 
     def choose(self, order: str, filter: str, search: str = "") -> None:
         self.order, self.filter, self.search = order, filter, search

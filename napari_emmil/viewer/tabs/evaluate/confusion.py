@@ -8,7 +8,8 @@ from qtpy.QtWidgets import QListWidget, QListWidgetItem, QTableWidget, QVBoxLayo
 
 from napari_emmil.evaluation.record import Evaluation, Scoring, TestedSlide
 from napari_emmil.export.html.pages import percent
-from napari_emmil.viewer.widgets.controls import ACCENT, counted, label, show_text, tooltip
+from napari_emmil.text import counted
+from napari_emmil.viewer.widgets.controls import ACCENT, label, show_text, tooltip
 from napari_emmil.viewer.widgets.tables import cell_at, figure_table, fill_figures
 
 _WRONG = "#d55e00"

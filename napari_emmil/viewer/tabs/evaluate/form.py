@@ -7,8 +7,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QListWidget, QListWidgetItem, QSpinBox
 
 from napari_emmil.settings import EvaluateOptions
-from napari_emmil.viewer.tabs.train.table_form import path_box
 from napari_emmil.viewer.widgets.controls import Form, combo, fill, tooltip
+from napari_emmil.viewer.widgets.forms import path_box
 
 _KINDS = ("Cross-validation", "The loaded model, as it is")
 _SHOWN_CLASSES = 4

@@ -9,9 +9,10 @@ from qtpy.QtWidgets import QTableWidget, QVBoxLayout, QWidget
 from napari_emmil.evaluation.record import Evaluation, Figures, Scoring, TestedSlide
 from napari_emmil.evaluation.report.wording import MEASURES, VARIANTS, count_text, interval_text, value_text
 from napari_emmil.export.colours import class_colours
+from napari_emmil.text import counted
 from napari_emmil.viewer.tabs.evaluate.confusion import Confusion
 from napari_emmil.viewer.tabs.evaluate.plots import MainFigures, SquarePlot
-from napari_emmil.viewer.widgets.controls import Fold, combo, counted, fill, label, row, show_text
+from napari_emmil.viewer.widgets.controls import Section, combo, fill, label, row, show_text
 from napari_emmil.viewer.widgets.tables import cell_at, figure_table, fill_figures
 
 _HOVER = "Point at a figure to see its 95% interval."
@@ -24,7 +25,7 @@ class Results(QWidget):
         super().__init__()
         self.evaluation: Evaluation | None = None
         self.protocol, self.warning, self.warnings = label(), label(style="warning"), label(style="warning")
-        self.warning_fold = Fold("", "What to know before trusting these figures.", self.warnings)
+        self.warning_section = Section("", "What to know before trusting these figures.", self.warnings)
         self.scoring = combo("Count each slide, or each patient once.", lambda _: self._draw())
         self.figures, self.confusion = MainFigures(), Confusion(on_open)
         self.roc = SquarePlot(
@@ -42,18 +43,20 @@ class Results(QWidget):
             dots=True,
         )
         self.classes, self.groups, self.variants = (figure_table(_HOVER) for _ in range(3))
-        self.group_fold = Fold("By group", "By fold, and by the column that was chosen.", self.groups)
-        self.variant_fold = Fold("Other methods", "On the same folds. The report has more.", self.variants)
+        self.group_section = Section("By group", "By fold, and by the column that was chosen.", self.groups)
+        self.variant_section = Section(
+            "Other methods", "On the same folds. The report has more.", self.variants
+        )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(6)
-        top = (self.protocol, self.warning, self.warning_fold, self.scoring, self.figures, self.confusion)
+        top = (self.protocol, self.warning, self.warning_section, self.scoring, self.figures, self.confusion)
         for widget in (
             *top,
             row(self.roc, self.reliability),
             self.classes,
-            self.group_fold,
-            self.variant_fold,
+            self.group_section,
+            self.variant_section,
         ):
             layout.addWidget(widget)
         self.hide()
@@ -64,8 +67,8 @@ class Results(QWidget):
         self.protocol.setText(evaluation.protocol)
         show_text(self.warning, gravest)
         self.warnings.setText("\n\n".join(others))
-        self.warning_fold.set_title(counted(len(others), "more warning"))
-        self.warning_fold.setVisible(bool(others))
+        self.warning_section.set_title(counted(len(others), "more warning"))
+        self.warning_section.setVisible(bool(others))
         titles = [
             f"{each.title} ({count_text(each, each.groups[0])})" for each in evaluation.distinct_scorings
         ]
@@ -90,8 +93,8 @@ class Results(QWidget):
             (v.name, f"{v.name}\n{VARIANTS.get(v.name, '')}".strip(), v.figures) for v in scoring.variants
         ]
         _tabulate(self.variants, "Method", variants, ("accuracy", "auroc"))
-        self.group_fold.setVisible(len(scoring.groups) > 1)
-        self.variant_fold.setVisible(bool(variants))
+        self.group_section.setVisible(len(scoring.groups) > 1)
+        self.variant_section.setVisible(bool(variants))
 
 
 def _group_lines(scoring: Scoring) -> list[Line]:

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import napari
 from qtpy.QtCore import QUrl
-from qtpy.QtGui import QDesktopServices, QShowEvent
+from qtpy.QtGui import QDesktopServices
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.evaluation.record import PAGE, RECORD, Evaluation, TestedSlide, read_evaluation
 from napari_emmil.viewer.session.jobs import Job
+from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.outputs import suggest_output
-from napari_emmil.viewer.session.training_plan import Plan
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.evaluate.form import EvaluateForm
 from napari_emmil.viewer.tabs.evaluate.results import Results
-from napari_emmil.viewer.tabs.train.table_form import chosen_path
-from napari_emmil.viewer.widgets.controls import Fold, button, confirm, label, row, show_text
+from napari_emmil.viewer.widgets.controls import Section, button, confirm, label, row, show_text
 from napari_emmil.viewer.widgets.dialogs import pick_folder
+from napari_emmil.viewer.widgets.forms import chosen_path
 
 
 class EvaluateTab(Tab):
@@ -29,6 +29,7 @@ class EvaluateTab(Tab):
         self.job: Job | None = None
         self.folder: Path | None = None
         """Of the evaluation on show."""
+        self._reading = Latest(self.session.jobs)
         self._suggested: Path | None = None
         self.form, self.outlook, self.results = EvaluateForm(), label(), Results(self._open_slide)
         self.start = button(
@@ -44,7 +45,7 @@ class EvaluateTab(Tab):
             primary=True,
         )
         parts = (self.outlook, self.to_train, self.form, self.start)
-        self.setup = Fold(
+        self.setup = Section(
             "New evaluation", "Test on patients whom the model has not seen.", *parts, opened=True
         )
         self.open = button(
@@ -57,36 +58,30 @@ class EvaluateTab(Tab):
         self.add(self.setup, row(self.open, self.report), self.results)
         self.body.addStretch()
         self.form.kind.currentIndexChanged.connect(lambda: self._show_plan())
-        self.watch(self._show_plan, "cohort", "run")
+        self.watch(self._show_plan, "setup", "plan", "run")
         self.watch(lambda: self.results.confusion.set_blinded(self.session.blinded), "blinded")
 
     def load(self, folder: Path) -> None:
-        self.session.jobs.in_thread(partial(read_evaluation, folder), partial(self._show, folder))
-
-    def showEvent(self, event: QShowEvent | None) -> None:
-        self._show_plan()
-        super().showEvent(event)
-
-    @property
-    def _plan(self) -> Plan | None:
-        plan: Plan | None = getattr(self.panel.tabs.get("Train"), "plan", None)
-        return plan
+        self._reading.ask(partial(read_evaluation, folder), partial(self._show, folder))
 
     def _show_plan(self) -> None:
-        plan, run, frozen = self._plan, self.session.run, self.form.frozen
+        plan, run, frozen = self.session.plan, self.session.run, self.form.frozen
         cohort = plan.cohort if plan and plan.cohort and plan.cohort.entries else None
+        if plan is None and self.session.planner.last:  # it is being checked again
+            self.start.setEnabled(False)
+            return
         for widget in (self.form, self.start):
             widget.setVisible(bool(cohort))
         self.to_train.setVisible(not cohort)
         self.start.setEnabled(self.job is None and not (frozen and run is None))
-        if not (plan and plan.request.slides and cohort):
+        if not (plan and plan.setup.labels and plan.setup.slides and cohort):
             show_text(self.outlook, "See how well a model does on patients whom it has not seen.")
             return
         columns = {heading.casefold(): heading for heading in ("scanner", *cohort.entries[0].columns)}
         others = [heading for heading in columns.values() if heading not in plan.preview.roles.values()]
         self.form.offer_choices(others, run.model.classes if frozen and run else cohort.classes)
         if chosen_path(self.form.out) in (None, self._suggested):
-            self._suggested = _suggest(plan.request.labels, plan.request.slides)
+            self._suggested = _suggest(plan.setup.labels, plan.setup.slides)
             self.form.out.value = self._suggested
         counts = f"{len(cohort.entries):,} slides of {len(set(cohort.patients)):,} patients"
         if not frozen:
@@ -97,7 +92,7 @@ class EvaluateTab(Tab):
                 if run
                 else "but no model is loaded yet (Prediction tab)."
             )
-        show_text(self.outlook, f"{plan.request.labels.name}: {counts}, {how}")
+        show_text(self.outlook, f"{plan.setup.labels.name}: {counts}, {how}")
 
     def _start(self) -> None:
         self._show_plan()
@@ -110,12 +105,12 @@ class EvaluateTab(Tab):
             self._evaluate(out, overwrite=False)
 
     def _evaluate(self, out: Path, *, overwrite: bool) -> None:
-        if not (plan := self._plan):
+        if not (plan := self.session.plan):
             return
-        request = plan.request
-        options = self.form.options() | request.table.model_dump() | {"overwrite": overwrite}
-        options["device"] = self.panel.tab("Train").settings_form["device"].value
-        settings = request.settings.model_dump(exclude_unset=True)
+        setup = plan.setup
+        options = self.form.options() | setup.table.model_dump() | {"overwrite": overwrite}
+        options["device"] = setup.device
+        settings = setup.settings.model_dump(exclude_unset=True)
         options |= {"run": self.session.run} if self.form.frozen else settings
 
         def finish(outcome: Evaluation | EmmilError) -> None:
@@ -126,8 +121,8 @@ class EvaluateTab(Tab):
                 self.session.report_error(outcome)
             self._show_plan()
 
-        function = "napari_emmil.evaluation.evaluate:evaluate"
-        arguments = request.labels, request.slides, out
+        function = "napari_emmil:evaluate"
+        arguments = setup.labels, setup.slides, out
         self.job = Job("Evaluating", function, arguments, options, on_done=finish, on_error=finish)
         self.session.error = ""
         self.session.jobs.submit(self.job)
@@ -146,7 +141,7 @@ class EvaluateTab(Tab):
     def _open_slide(self, slide: TestedSlide) -> None:
         """The Train tab's cohort finds a slide that has moved, as after an evaluation on a cluster."""
         entry = self.session.entry(slide.slide_id)
-        with self.panel.reporting():
+        with self.session.reporting():
             if not (entry or slide.path.exists()):
                 raise EmmilError(
                     f"{slide.name} is no longer at {slide.path}. Choose its new folder in the Train tab."

@@ -18,7 +18,7 @@ from napari_emmil.model.explanation import (
 )
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.tabs.base import Tab
-from napari_emmil.viewer.widgets.controls import Fold, button, label, row, tooltip
+from napari_emmil.viewer.widgets.controls import Section, button, label, row, tooltip
 from napari_emmil.viewer.widgets.plots import Bar, Bars
 
 INFLUENCE = "For and against"
@@ -26,7 +26,7 @@ _REGIONS = 3
 _MOST_PARTS = 8
 
 
-class WhyThisAnswer(Fold):
+class WhyThisAnswer(Section):
     def __init__(self, tab: Tab) -> None:
         self._panel, self._session = tab.panel, tab.session
         self.explanation: Explanation | None = None
@@ -99,7 +99,7 @@ class WhyThisAnswer(Fold):
     def _go(self, side: int, rank: int) -> None:
         region = self.regions[side][rank]
         self._session.selected_cell = region.cell
-        self._panel.stage.fly_to(region.box, 1.3)
+        self._panel.canvas.fly_to(region.box, 1.3)
 
     def _show_map(self) -> None:
         session, why = self._session, self.explanation

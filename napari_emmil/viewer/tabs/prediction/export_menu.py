@@ -9,7 +9,6 @@ from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QAction, QInputDialog, QLineEdit, QMenu, QPushButton, QVBoxLayout, QWidget
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.prediction.export_snapshot import Snapshot
 from napari_emmil.viewer.widgets.controls import button, label, row, tooltip
@@ -56,7 +55,9 @@ class ExportButton(QWidget):
             tooltip("Replace the names of slides and patients with codes that only your key reproduces.")
         )
         self.pseudonyms.triggered.connect(self._ask_key)
-        self.menu.aboutToShow.connect(lambda: self.choices[_CASE].setVisible(bool(self._case())))
+        self.menu.aboutToShow.connect(
+            lambda: self.choices[_CASE].setVisible(bool(self._session.worklist.catalogue.open_case()))
+        )
         self.button = QPushButton("Export")
         self.button.setToolTip(tooltip("Save a report, a figure, or the maps for another program."))
         self.button.setMenu(self.menu)
@@ -74,21 +75,13 @@ class ExportButton(QWidget):
         self.setVisible(bool(self._session.visible_result))
         self._outcome.hide()
 
-    def _case(self) -> list[Item]:
-        """The open slide and its patient's others, unless blinded reading hides one of them."""
-        slides = self._tab.panel.tabs.get("Slides")
-        catalogue = getattr(slides, "catalogue", None)
-        patient = catalogue.patient_of.get(catalogue.current) if catalogue else None
-        items: list[Item] = catalogue.patients[patient] if catalogue and patient else []
-        return [] if any(item.hidden for item in items) else items
-
     def _ask_where(self, kind: str, _checked: bool = False) -> None:
         """The snapshot is taken first, so the file shows what was on screen when the user asked."""
         write, suffix, _ = _KINDS[kind]
-        case = self._case() if kind == _CASE else []
+        case = self._session.worklist.catalogue.open_case() if kind == _CASE else []
         panel = self._tab.panel
         snapshot = Snapshot.of(
-            self._session, panel.stage.visible_box(), panel.heatmaps.shown, case, self._key
+            self._session, panel.canvas.visible_box(), panel.heatmaps.shown, case, self._key
         )
         stem = "figure" if write is Snapshot.figure else snapshot.file_stem  # a figure names nobody
         name = str(self._written.parent / (stem + suffix))

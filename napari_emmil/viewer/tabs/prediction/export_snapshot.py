@@ -17,7 +17,7 @@ from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide, open_slide
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.items import Item
-from napari_emmil.viewer.session.worklist.loading import Shelf
+from napari_emmil.viewer.session.worklist.loading import KeptResults
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Snapshot:
     label: int
     selection: Selection
     case: list[Item]
-    shelf: Shelf
+    kept: KeptResults
     key: str
     """For pseudonyms; empty for real names."""
 
@@ -50,7 +50,7 @@ class Snapshot:
             label,
             selection,
             case,
-            Shelf(run, session.result_folders),
+            KeptResults(run, session.result_folders),
             key,
         )
 
@@ -107,7 +107,7 @@ class Snapshot:
         if item.path == self.slide.absolute():
             return self.result
         try:
-            kept = self.shelf.result_path(item, slide_id(item.path))
+            kept = self.kept.result_path(item, slide_id(item.path))
         except SlideError:
             return None
         return read_result(kept) if kept else None

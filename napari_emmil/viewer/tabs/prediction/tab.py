@@ -110,12 +110,12 @@ class PredictionTab(Tab):
     def _ask_slides(self) -> None:
         kinds = f"Slides ({' '.join(f'*{suffix}' for suffix in SLIDE_SUFFIXES)});;All files (*)"
         names, _ = QFileDialog.getOpenFileNames(self, "Open slides", "", kinds)
-        with self.panel.reporting():
+        with self.session.reporting():
             self.session.open_slides([Path(name) for name in names])
 
     def _ask_results(self) -> None:
         def add(folder: Path) -> None:
-            with self.panel.reporting():
+            with self.session.reporting():
                 self.session.add_results(folder)
 
         pick_folder(self, "Choose a folder that “emmil predict” wrote", add)
@@ -125,7 +125,7 @@ class PredictionTab(Tab):
 
         def tell(mpp: float) -> None:
             if slide is self.session.slide:
-                with self.panel.reporting():
+                with self.session.reporting():
                     self.session.tell(mpp=mpp)
 
         if slide:

@@ -13,17 +13,18 @@ from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.kept_results import kept_path
 from napari_emmil.review.compare_runs import Comparison, changed_cells, compare_runs
+from napari_emmil.text import counted
 from napari_emmil.viewer.session.jobs import Job
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.tabs.base import Tab
-from napari_emmil.viewer.widgets.controls import Fold, button, counted, label, row, show_text, tooltip
+from napari_emmil.viewer.widgets.controls import Section, button, label, row, show_text, tooltip
 
 CHANGED = "Changed by retraining"
 _LISTED = 200
 _TITLES = {"p1": "P1 (slide level)", "p2": "P2 (class level)", "sigma": "Smoothing σ", "evidence": "Evidence"}
 
 
-class Changes(Fold):
+class Changes(Section):
     def __init__(self, tab: Tab) -> None:
         self._tab, self._session = tab, tab.session
         self.comparison: Comparison | None = None
@@ -95,7 +96,7 @@ class Changes(Fold):
             return
         if self._earlier is None:
             inputs = result.summary.inputs.model_dump(include={"mpp", "covariates"})
-            call = "napari_emmil.prediction.analyse:analyse", (old, session.slide.path), inputs
+            call = "napari_emmil:analyse", (old, session.slide.path), inputs
             session.jobs.submit(
                 Job("Analysing with the other run", *call, partial(self._show_map_late, result))
             )
@@ -119,7 +120,7 @@ class Changes(Fold):
 
     def _open(self, place: int) -> None:
         if self.comparison:
-            with self._tab.panel.reporting():
+            with self._tab.session.reporting():
                 self._session.open_slide(self.comparison.slides[place].slide.path)
 
     def _switch(self) -> None:

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from psygnal import Signal
 from qtpy.QtCore import QAbstractTableModel, QItemSelectionModel, QModelIndex, QRect, QRectF, Qt
-from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPen, QResizeEvent
+from qtpy.QtGui import QColor, QImage, QMouseEvent, QPainter, QPen, QResizeEvent
 from qtpy.QtWidgets import (
     QAbstractItemView,
     QHeaderView,
@@ -16,13 +16,15 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_emmil.errors import EmmilError
 from napari_emmil.export.html.pages import percent
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.study.reviews import Note
 from napari_emmil.viewer.session.jobs import Jobs
-from napari_emmil.viewer.tabs.review.mark_colours import COLOURS
+from napari_emmil.viewer.tabs.review.patch_pictures import PatchReader
 from napari_emmil.viewer.widgets.controls import ACCENT, ink, tooltip
+from napari_emmil.viewer.widgets.mark_colours import COLOURS
 from napari_emmil.viewer.widgets.plots import LEFT, RIGHT
 from napari_emmil.viewer.widgets.thumbnails import Thumbnails
 
@@ -48,7 +50,8 @@ class Gallery(QTableView):
         self._canvas, self.bar = cast(QWidget, self.viewport()), cast(QScrollBar, self.verticalScrollBar())
         self._headers = [cast(QHeaderView, each) for each in (self.horizontalHeader(), self.verticalHeader())]
         self._selection = cast(QItemSelectionModel, self.selectionModel())
-        self.thumbnails = Thumbnails(jobs, self._canvas.update)
+        self.reader = PatchReader()
+        self.thumbnails = Thumbnails(jobs, self.reader.read, lambda _: self._canvas.update())
         for header in self._headers:
             header.hide()
         self.setShowGrid(False)
@@ -64,10 +67,15 @@ class Gallery(QTableView):
         self._selection.selectionChanged.connect(lambda: self.chosen.emit())
 
     def show_patches(self, patches: PatchList) -> None:
-        self.thumbnails.start_afresh()
+        self.thumbnails.drop_requests()
+        self.thumbnails.drop_failures()
+        self.reader.close()
         self._lay_out(patches, None)
         self.show_marks({})
         self.scrollToTop()
+
+    def pictures(self, patch: Patch) -> tuple[QImage, ...] | EmmilError | None:
+        return self.thumbnails.get((patch.source, patch.cell, self.patches.geometry))
 
     def show_marks(self, marks: dict[int, Note]) -> None:
         self.marks = marks
@@ -153,11 +161,11 @@ class _Tiles(QAbstractTableModel):
         if place is None or role not in (Qt.ItemDataRole.ToolTipRole, Qt.ItemDataRole.AccessibleTextRole):
             return None
         patch, geometry = self._gallery.patches[place], self._gallery.patches.geometry
-        pictures = self._gallery.thumbnails.get(patch, geometry)
+        pictures = self._gallery.pictures(patch)
         widths = " and ".join(f"{geometry.size * mpp:,.0f}" for mpp in geometry.mpp)
         text = (
             f"{patch.source.name}\nResembles slides labelled {patch.about}: {percent(patch.score)}\n"
-            f"{pictures if isinstance(pictures, str) else f'{widths} µm across'}"
+            f"{pictures if isinstance(pictures, EmmilError) else f'{widths} µm across'}"
         )
         return tooltip(text) if role == Qt.ItemDataRole.ToolTipRole else text
 
@@ -196,7 +204,7 @@ class _Painter(QStyledItemDelegate):
 
     def _draw_pictures(self, painter: QPainter, area: QRect, patch: Patch) -> None:
         geometry = self._gallery.patches.geometry
-        pictures = self._gallery.thumbnails.get(patch, geometry)
+        pictures = self._gallery.pictures(patch)
         if not isinstance(pictures, tuple):
             painter.fillRect(area, ink(self._gallery, 25))
             self._write(

@@ -19,18 +19,19 @@ from qtpy.QtWidgets import (
 from napari_emmil.errors import StoreError
 from napari_emmil.review.annotations import Annotations, Meaning, read_annotations, usual_meaning
 from napari_emmil.study.reviews import Kind
+from napari_emmil.text import counted
 from napari_emmil.viewer.session.latest import Latest
-from napari_emmil.viewer.session.reviewing import Desk, known_spelling
+from napari_emmil.viewer.session.reviewing import Reviewing, known_spelling
 from napari_emmil.viewer.session.state import OpenSlide
 from napari_emmil.viewer.tabs.base import Tab
-from napari_emmil.viewer.widgets.controls import combo, counted, label, plain_line
+from napari_emmil.viewer.widgets.controls import combo, label, plain_line
 
 MOST_CLASSIFICATIONS = 100
 
 
 class Importer:
-    def __init__(self, tab: Tab, desk: Desk) -> None:
-        self._tab, self._desk = tab, desk
+    def __init__(self, tab: Tab, reviewing: Reviewing) -> None:
+        self._tab, self._reviewing = tab, reviewing
         self._reading = Latest(tab.session.jobs)
         self.dialog: MeaningsDialog | None = None
 
@@ -47,15 +48,17 @@ class Importer:
                 f"{path} has over {MOST_CLASSIFICATIONS} classifications. Export fewer at a time."
             )
             return session.report_error(error)
-        classes = session.run.model.patch_classes if session.run else self._desk.classes
-        self.dialog = dialog = MeaningsDialog(self._tab, slide.name, annotations, classes, self._desk.about)
+        classes = session.run.model.patch_classes if session.run else self._reviewing.classes
+        self.dialog = dialog = MeaningsDialog(
+            self._tab, slide.name, annotations, classes, self._reviewing.about
+        )
         dialog.accepted.connect(lambda: self._save(slide, annotations, dialog.meanings()))
         dialog.finished.connect(dialog.deleteLater)
         return dialog.open()
 
     def _save(self, slide: OpenSlide, annotations: Annotations, meanings: dict[str, Meaning]) -> None:
-        with self._tab.panel.reporting():
-            self._desk.save(annotations.notes(slide.id, meanings))
+        with self._tab.session.reporting():
+            self._reviewing.save(annotations.notes(slide.id, meanings))
 
 
 class MeaningsDialog(QDialog):

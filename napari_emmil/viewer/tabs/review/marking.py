@@ -6,18 +6,18 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QInputDialog, QPushButton, QSizePolicy, QWidget
 
 from napari_emmil.study.reviews import Kind, Note, Reviews
-from napari_emmil.text import text_key
+from napari_emmil.text import counted, text_key
 from napari_emmil.viewer.canvas.mark_layers import Lasso
 from napari_emmil.viewer.session.latest import Latest
-from napari_emmil.viewer.session.reviewing import Desk, known_spelling
+from napari_emmil.viewer.session.reviewing import Reviewing, known_spelling
 from napari_emmil.viewer.tabs.base import Tab
-from napari_emmil.viewer.tabs.review.mark_colours import swatch
-from napari_emmil.viewer.tabs.review.patch_browser import Browser
-from napari_emmil.viewer.widgets.controls import button, combo, counted, fill, label
+from napari_emmil.viewer.tabs.review.patch_browser import PatchBrowser
+from napari_emmil.viewer.widgets.controls import button, combo, fill, label
+from napari_emmil.viewer.widgets.mark_colours import swatch
 
 MOST_AT_ONCE = 1000
 NEW_CLASS = "New class…"
-_RULINGS = {
+_MARKS = {
     Kind.DISCRIMINATIVE: ("D", "Discriminative", "It shows the class in question: always train on it."),
     Kind.NOT_DISCRIMINATIVE: ("X", "Not discriminative", "It does not show the class in question."),
     Kind.ARTEFACT: ("A", "Artefact", "A fold, bubble or the like: leave it out of training and analysis."),
@@ -32,12 +32,12 @@ _ABOUT_A_CLASS = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE)
 
 
 class Marking(QWidget):
-    def __init__(self, tab: Tab, desk: Desk, browser: Browser) -> None:
+    def __init__(self, tab: Tab, reviewing: Reviewing, browser: PatchBrowser) -> None:
         super().__init__()
-        self._tab, self._session, self._desk, self._browser = tab, tab.session, desk, browser
+        self._tab, self._session, self._reviewing, self._browser = tab, tab.session, reviewing, browser
         self._typed_classes: list[str] = []
         self._naming = Latest(tab.session.jobs)
-        self.lasso = Lasso(tab, self._refresh)
+        self.lasso = Lasso(tab.panel.canvas, self._refresh)
         self.question = label(style="heading")
         self.other = combo("A new class, such as normal brain, exists only for patches.", self._pick_other)
         self.draw = button(
@@ -45,21 +45,21 @@ class Marking(QWidget):
         )
         self.draw.setCheckable(True)
         self.undo = button("Undo", "Take back your last mark, verdict or comment (Ctrl+Z).", self._undo)
-        self.buttons = {kind: self._ruling(kind, *words) for kind, words in _RULINGS.items()}
+        self.buttons = {kind: self._mark_button(kind, *words) for kind, words in _MARKS.items()}
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(4)
         grid.addWidget(self.question, 0, 0, 1, 4)
-        rulings = self.buttons
+        marks = self.buttons
         for widget, line, start, span in (
-            (rulings[Kind.DISCRIMINATIVE], 1, 0, 2),
-            (rulings[Kind.NOT_DISCRIMINATIVE], 1, 2, 2),
-            (rulings[Kind.CLASS], 2, 0, 2),
+            (marks[Kind.DISCRIMINATIVE], 1, 0, 2),
+            (marks[Kind.NOT_DISCRIMINATIVE], 1, 2, 2),
+            (marks[Kind.CLASS], 2, 0, 2),
             (self.other, 2, 2, 2),
-            (rulings[Kind.ARTEFACT], 3, 0, 2),
+            (marks[Kind.ARTEFACT], 3, 0, 2),
             (self.draw, 3, 2, 1),
             (self.undo, 3, 3, 1),
-            (rulings[Kind.OUTLINE], 4, 0, 2),
+            (marks[Kind.OUTLINE], 4, 0, 2),
         ):
             widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
             grid.addWidget(widget, line, start, 1, span)
@@ -85,13 +85,15 @@ class Marking(QWidget):
             return self._ask_class()
         if slide and region:
             notes = [
-                Note(slide.id, kind, (self._desk.about or "") if kind in _ABOUT_A_CLASS else text, region)
+                Note(
+                    slide.id, kind, (self._reviewing.about or "") if kind in _ABOUT_A_CLASS else text, region
+                )
             ]
         else:
             notes = [patch.note(kind, patch.about if kind in _ABOUT_A_CLASS else text) for patch in patches]
         working_down = len(self._browser.gallery.selected(2)) == 1
-        with self._tab.panel.reporting():
-            self._desk.save(notes)
+        with self._tab.session.reporting():
+            self._reviewing.save(notes)
             if region:
                 self.lasso.clear()
             elif working_down:
@@ -106,7 +108,7 @@ class Marking(QWidget):
             self._session.selected_cell = None
             self.lasso.start()
 
-    def _ruling(self, kind: Kind, key: str, name: str, tip: str) -> QPushButton:
+    def _mark_button(self, kind: Kind, key: str, name: str, tip: str) -> QPushButton:
         widget = button(f"{name} ({key})", tip, partial(self.mark, kind))
         widget.setIcon(swatch(kind))
         widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the arrow keys stay with the gallery
@@ -120,20 +122,20 @@ class Marking(QWidget):
             self.lasso.clear()
 
     def _undo(self) -> None:
-        with self._tab.panel.reporting():
+        with self._tab.session.reporting():
             self._tab.panel.show_tab(self._tab.title)
-            if len(notes := self._desk.undo_last()) == 1:
+            if len(notes := self._reviewing.undo_last()) == 1:
                 self._browser.return_to(notes[0])  # so that the next key answers for the same patch
 
     def _redo(self) -> None:
-        with self._tab.panel.reporting():
+        with self._tab.session.reporting():
             self._tab.panel.show_tab(self._tab.title)
-            self._desk.redo()
+            self._reviewing.redo()
 
     def _refresh(self) -> None:
         drawing, region = self.lasso.active, self.lasso.region
         patches = [] if drawing or region else self._browser.chosen(MOST_AT_ONCE + 1)
-        about = {self._desk.about} if region else {patch.about for patch in patches}
+        about = {self._reviewing.about} if region else {patch.about for patch in patches}
         ready = bool(region) or 0 < len(patches) <= MOST_AT_ONCE
         what = (
             "this region" if region else "this patch" if len(patches) == 1 else counted(len(patches), "patch")
@@ -163,7 +165,7 @@ class Marking(QWidget):
     def _list_classes(self, marked: list[str], chosen: str = "") -> None:
         run = self._session.run
         self._typed_classes = marked
-        known = run.model.patch_classes if run else self._desk.classes
+        known = run.model.patch_classes if run else self._reviewing.classes
         spelt = {text_key(name): name for name in reversed([*known, *marked])}
         names = list(dict.fromkeys(spelt[text_key(name)] for name in [*known, *marked]))
         wanted = (chosen, self.other.currentText(), run and run.model.background)

@@ -14,12 +14,13 @@ from napari_emmil.review import patch_lists
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList, Source
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.study.corrections import patch_shape
-from napari_emmil.study.reviews import Note, Reviews
+from napari_emmil.study.reviews import Note, Reviews, SlideReview
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.state import Blinding
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.gallery import Gallery
+from napari_emmil.viewer.tabs.review.patch_pictures import require_same_slide
 from napari_emmil.viewer.widgets.controls import button, combo, fill, label, show_text
-from napari_emmil.viewer.widgets.thumbnails import require_same_slide
 from napari_emmil.viewer.widgets.timers import single_shot
 
 MOST, LEAST, ON_SLIDE, IN_COHORT, SIMILAR = LISTS = (
@@ -33,14 +34,14 @@ _PROPOSED, _ALIKE = 500, 48
 _SETTLE_MS = 120  # a dragged slider asks for a new order many times a second
 
 
-class Browser(QWidget):
+class PatchBrowser(QWidget):
     def __init__(self, tab: Tab) -> None:
         super().__init__()
         self._panel, self._session = tab.panel, tab.session
         self.gallery = Gallery(tab.session.jobs)
         self.lists = combo(
             "Discriminative patches are those that most resemble slides of the class, after smoothing.\n"
-            "Worth reviewing are the patches on which your ruling would teach the model most.",
+            "Worth reviewing are the patches on which your mark would teach the model most.",
             lambda _: self._invalidate(),
             LISTS,
         )
@@ -160,7 +161,7 @@ class Browser(QWidget):
         if run is None:
             return "Train a model in the Train tab, or load one in Prediction, to see its evidence here."
         if kind in (IN_COHORT, SIMILAR):
-            hidden = partial(_hidden_slides, run, session.reviewer if session.blinded else None)
+            hidden = partial(_hidden_slides, run, session.blinding)
             if run.training is None:
                 return "This model was shared without its training patches."
             if kind == IN_COHORT:
@@ -219,7 +220,7 @@ class Browser(QWidget):
                 session.open_slide(patch.source.path)
             session.pick_class(patch.about)
             session.selected_cell = patch.cell
-            self._panel.stage.fly_to(patch_box(patch.source.grid, patches.geometry, patch.cell, 0), 4)
+            self._panel.canvas.fly_to(patch_box(patch.source.grid, patches.geometry, patch.cell, 0), 4)
         except EmmilError as error:
             session.report_error(error)
         finally:
@@ -233,8 +234,6 @@ class Browser(QWidget):
         self._enable()
 
 
-def _hidden_slides(run: Run, blinded_reviewer: str | None) -> set[str]:
-    if blinded_reviewer is None or run.training is None:
-        return set()
-    judged = {key for key, review in Reviews().overview().items() if blinded_reviewer in review.verdicts}
-    return {slide.slide_id for slide in run.training.slides} - judged
+def _hidden_slides(run: Run, blinding: Blinding) -> set[str]:
+    reviews, slides = Reviews().overview(), run.training.slides if run.training else ()
+    return {each.slide_id for each in slides if blinding.hides(reviews.get(each.slide_id, SlideReview()))}

@@ -4,10 +4,10 @@ from qtpy.QtWidgets import QCheckBox, QComboBox, QLineEdit
 
 from napari_emmil.export.html.pages import percent
 from napari_emmil.study.reviews import Kind, Note
-from napari_emmil.viewer.session.reviewing import Desk, known_spelling
+from napari_emmil.viewer.session.reviewing import Reviewing, known_spelling
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.widgets.controls import (
-    Fold,
+    Section,
     button,
     combo,
     fill,
@@ -21,9 +21,9 @@ from napari_emmil.viewer.widgets.controls import (
 _SHOWN_COMMENTS = 5
 
 
-class Verdict(Fold):
-    def __init__(self, tab: Tab, desk: Desk) -> None:
-        self._tab, self._session, self._desk = tab, tab.session, desk
+class Verdict(Section):
+    def __init__(self, tab: Tab, reviewing: Reviewing) -> None:
+        self._tab, self._session, self._reviewing = tab, tab.session, reviewing
         self.diagnosis = combo(
             "Your own diagnosis of this slide. Choose a class, or type another.", lambda _: None
         )
@@ -50,7 +50,7 @@ class Verdict(Fold):
         self.reviewer.setPlaceholderText("Your name")
         self.reviewer.setToolTip(tooltip("The name saved with your marks, verdicts and comments."))
         for signal in (self.blinded.clicked, self.reviewer.editingFinished):
-            signal.connect(lambda: self._sit_down())
+            signal.connect(lambda: self._set_reviewer())
         self._about_slide = row(self.diagnosis, self.save), self.comment
         who = row(plain_line("Reviewer"), self.reviewer, self.blinded)
         super().__init__(
@@ -62,7 +62,7 @@ class Verdict(Fold):
             who,
         )
         self._typing_on: str | None = None
-        tab.listen(desk.entries_changed, self._refresh)
+        tab.listen(reviewing.entries_changed, self._refresh)
         tab.watch(self._change_slide, "slide")
         tab.watch(self._refresh, "hidden", "blinded", "reviewer", "result")
         tab.watch(self._list_classes, "run", "cohort")
@@ -74,11 +74,11 @@ class Verdict(Fold):
         self._refresh()
 
     def _list_classes(self) -> None:
-        fill(self.diagnosis, self._desk.classes, -1)
+        fill(self.diagnosis, self._reviewing.classes, -1)
         self.diagnosis.clearEditText()
 
     def _refresh(self) -> None:
-        session, entries = self._session, self._desk.entries
+        session, entries = self._session, self._reviewing.entries
         verdicts = {entry.reviewer: entry.note.text for entry in entries if entry.note.kind is Kind.VERDICT}
         comments = [f"{e.reviewer}: {e.note.text}" for e in entries if e.note.kind is Kind.COMMENT]
         own = verdicts.pop(session.reviewer, None)
@@ -97,18 +97,18 @@ class Verdict(Fold):
             self.header.setChecked(True)
 
     def _save_verdict(self) -> None:
-        verdict = known_spelling(self.diagnosis.currentText(), self._desk.classes)
+        verdict = known_spelling(self.diagnosis.currentText(), self._reviewing.classes)
         if verdict and self._session.slide:
-            with self._tab.panel.reporting():
-                self._desk.save([Note(self._session.slide.id, Kind.VERDICT, verdict)])
+            with self._tab.session.reporting():
+                self._reviewing.save([Note(self._session.slide.id, Kind.VERDICT, verdict)])
                 self.header.setFocus()  # so that keys are commands again
 
     def _save_comment(self) -> None:
         if self._typing_on and (text := self.comment.text().strip()):
-            with self._tab.panel.reporting():
-                self._desk.save([Note(self._typing_on, Kind.COMMENT, text)])
+            with self._tab.session.reporting():
+                self._reviewing.save([Note(self._typing_on, Kind.COMMENT, text)])
                 self.comment.clear()
 
-    def _sit_down(self) -> None:
-        with self._tab.panel.reporting():
-            self._desk.sit_down(self.reviewer.text(), blinded=self.blinded.isChecked())
+    def _set_reviewer(self) -> None:
+        with self._tab.session.reporting():
+            self._reviewing.set_reviewer(self.reviewer.text(), blinded=self.blinded.isChecked())

@@ -14,14 +14,23 @@ from napari_emmil.viewer.session.worklist.catalogue import Catalogue
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.label_table import LabelTable, gather_labels
 from napari_emmil.viewer.tabs.base import Tab
-from napari_emmil.viewer.widgets.controls import Fold, button, confirm, fill, label, row, show_text, tooltip
+from napari_emmil.viewer.widgets.controls import (
+    Section,
+    button,
+    confirm,
+    fill,
+    label,
+    row,
+    show_text,
+    tooltip,
+)
 from napari_emmil.viewer.widgets.dialogs import pick_target
 from napari_emmil.viewer.widgets.timers import single_shot
 
 _PAUSE_MS = 300
 
 
-class Labeller(Fold):
+class Labeller(Section):
     """What is typed is stored at the next pause, and before the slide changes or the window closes."""
 
     def __init__(self, tab: Tab, catalogue: Catalogue, on_enter: Callable[[], object]) -> None:

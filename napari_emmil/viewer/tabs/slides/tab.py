@@ -10,14 +10,15 @@ from qtpy.QtWidgets import QBoxLayout, QLineEdit, QWidget
 
 from napari_emmil.errors import SlideError
 from napari_emmil.slides.files import find_slides
-from napari_emmil.viewer.session.worklist.analysis_queue import Backlog
+from napari_emmil.text import counted
+from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.worklist.analysis_queue import AnalysisQueue
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS
-from napari_emmil.viewer.session.worklist.worklist import Worklist
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.slides.labeller import Labeller
 from napari_emmil.viewer.tabs.slides.table import SlideTable
-from napari_emmil.viewer.widgets.controls import button, column, combo, counted, label, row, tooltip
+from napari_emmil.viewer.widgets.controls import button, column, combo, label, row, tooltip
 from napari_emmil.viewer.widgets.dialogs import RUN_TIP, pick_folder, pick_run
 from napari_emmil.viewer.widgets.timers import single_shot
 
@@ -31,9 +32,10 @@ class SlidesTab(Tab):
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.worklist = Worklist(self.session, self.listen)
+        self.worklist = self.session.worklist
         self.catalogue = self.worklist.catalogue
-        self.backlog = Backlog(self.session, self.worklist, self.listen)
+        self.queue = AnalysisQueue(self.session, self.listen)
+        self._finding = Latest(self.session.jobs)
         self._welcome, self._list = self._build_welcome(), self._build_list()
         self.add(self._welcome, self._list, stretch=1)
         self._redraw = single_shot(_REDRAW_MS, self.refresh, self)
@@ -57,7 +59,7 @@ class SlidesTab(Tab):
             self.catalogue.include_cohort(False)
             return self._show_all()
 
-        self.session.jobs.in_thread(partial(find_slides, folder), show)
+        self._finding.ask(partial(find_slides, folder), show)
 
     def open(self, item: Item) -> None:
         self.labeller.store()
@@ -100,7 +102,7 @@ class SlidesTab(Tab):
         waiting = sum(item.awaits_analysis for item in items.values())
         if not run:
             text = "Load a model…"
-        elif self.backlog.analysing_all:
+        elif self.queue.analysing_all:
             text = f"Stop ({waiting:,} to go)"
         else:
             text = f"Analyse all ({waiting:,})" if waiting else "Analyse all"
@@ -187,10 +189,10 @@ class SlidesTab(Tab):
     def _analyse(self) -> None:
         if not self.session.run:
             pick_run(self, self.session)
-        elif self.backlog.analysing_all:
-            self.backlog.stop()
+        elif self.queue.analysing_all:
+            self.queue.stop()
         else:
-            self.backlog.analyse_all()
+            self.queue.analyse_all()
         self.refresh()
 
     def _redraw_soon(self) -> None:
@@ -204,4 +206,4 @@ class SlidesTab(Tab):
         self.refresh()
         self._reveal()
         if self.session.slide:  # later, so that the open slide's own analysis is first in line
-            QTimer.singleShot(0, self.backlog.read_ahead)
+            QTimer.singleShot(0, self.queue.read_ahead)

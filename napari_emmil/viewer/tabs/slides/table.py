@@ -2,22 +2,23 @@
 
 from typing import Any
 
-import numpy as np
 from psygnal import Signal
 from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QImage, QPainter
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, QTableView
 
+from napari_emmil.errors import EmmilError
 from napari_emmil.export.colours import rgb
+from napari_emmil.slides.slide import open_slide
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.catalogue import Catalogue
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.sorting import Heading, Line
-from napari_emmil.viewer.tabs.slides.thumbnails import Thumbnails
 from napari_emmil.viewer.tabs.slides.wording import Wording, case_wording, slide_wording
 from napari_emmil.viewer.widgets.controls import ACCENT, WARNING, ink, tooltip
+from napari_emmil.viewer.widgets.thumbnails import Thumbnails, as_image
 
-_GAP = 4
+_GAP, _THUMBNAIL_PIXELS = 4, 112
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 
 
@@ -34,7 +35,7 @@ class SlideTable(QTableView):
         canvas, across, down = self.viewport(), self.horizontalHeader(), self.verticalHeader()
         assert canvas and across is not None and down is not None  # noqa: PT018
         self._canvas, self._down = canvas, down
-        self._thumbnails = Thumbnails(session.jobs, canvas.update)
+        self._thumbnails = Thumbnails(session.jobs, _thumbnail, self._on_thumbnail)
         self.setModel(self._rows)
         self.setItemDelegate(_Delegate(self))
         self.setToolTip(tooltip("Click a slide to open it. The arrow keys go up and down."))
@@ -54,6 +55,7 @@ class SlideTable(QTableView):
         self._rows.replace(lines)
         first = max(self.rowAt(0), 0)
         on_screen = lines[first : first + self.height() // self._down.defaultSectionSize() + 2]
+        self._thumbnails.drop_requests()
         self._catalogue.hurry(line for line in on_screen if isinstance(line, Item))
         self._canvas.update()
 
@@ -91,13 +93,20 @@ class SlideTable(QTableView):
         else:
             event.ignore()
 
+    def scrollContentsBy(self, dx: int, dy: int) -> None:
+        self._thumbnails.drop_requests()
+        super().scrollContentsBy(dx, dy)
+        self._canvas.update()
+
+    def _on_thumbnail(self, item: Item) -> None:
+        if isinstance(error := self._thumbnails.get(item), EmmilError):
+            item.opens, item.problem = False, str(error)
+        self._canvas.update()
+
     def _draw_thumbnail(self, painter: QPainter, square: QRect, item: Item) -> None:
-        if (pixels := self._thumbnails.get(item)) is None:
+        if not isinstance(image := self._thumbnails.get(item), QImage):
             painter.fillRect(square, ink(self, 25))
             return
-        height, width, _ = pixels.shape
-        content = np.ascontiguousarray(pixels).tobytes()
-        image = QImage(content, width, height, 3 * width, QImage.Format.Format_RGB888)
         target = QRect(
             square.topLeft(), image.size().scaled(square.size(), Qt.AspectRatioMode.KeepAspectRatio)
         )
@@ -124,6 +133,11 @@ class SlideTable(QTableView):
     def _pick(self, index: QModelIndex) -> None:
         line = self.lines[index.row()]
         self.picked.emit(self.lines[index.row() + 1] if isinstance(line, Heading) else line)
+
+
+def _thumbnail(item: Item) -> QImage:
+    with open_slide(item.path) as slide:
+        return as_image(slide.thumbnail(_THUMBNAIL_PIXELS))
 
 
 def _write(

@@ -12,7 +12,7 @@ from napari_emmil.viewer.session.scores import Cut, Scores
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.thresholds.histogram import ScoreHistogram
 from napari_emmil.viewer.widgets.controls import (
-    Fold,
+    Section,
     button,
     column,
     combo,
@@ -80,7 +80,7 @@ class ThresholdsTab(Tab):
             "Lower is better. These scores chose the setting, so they flatter it: "
             "they are not the model's accuracy."
         )
-        self.search = Fold(
+        self.search = Section(
             "How P1 and P2 were chosen", "The search over the training patients.", label(caveat), self.trials
         )
         effect = label(

@@ -11,7 +11,8 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.splits import patients_per_class
 from napari_emmil.errors import EmmilError
 from napari_emmil.export.colours import class_colours
-from napari_emmil.viewer.widgets.controls import Fold, counted, label, show_text, tooltip
+from napari_emmil.text import counted
+from napari_emmil.viewer.widgets.controls import Section, label, show_text, tooltip
 from napari_emmil.viewer.widgets.plots import Bar, Bars
 
 _SHOWN_CLASSES = 14
@@ -28,10 +29,12 @@ class CohortView(QWidget):
         self.problems.setReadOnly(True)
         self.problems.setFixedHeight(150)
         self.problems.setToolTip(tooltip("Errors stop the training. Rows count as in your spreadsheet."))
-        self._fold = Fold("", "Everything that the check of the table and the slides found.", self.problems)
+        self._section = Section(
+            "", "Everything that the check of the table and the slides found.", self.problems
+        )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.counts, self.first_problem, self._fold):
+        for widget in (self.counts, self.first_problem, self._section):
             layout.addWidget(widget)
         self.describe(None, ())
 
@@ -49,8 +52,8 @@ class CohortView(QWidget):
             "\n\n".join(f"{p.severity.capitalize()}. {_in_words(p)}" for p in worst_first)
         )
         kinds = Counter(problem.severity for problem in worst_first)
-        self._fold.set_title("Check: " + ", ".join(counted(count, kind) for kind, count in kinds.items()))
-        self._fold.setVisible(bool(problems))
+        self._section.set_title("Check: " + ", ".join(counted(count, kind) for kind, count in kinds.items()))
+        self._section.setVisible(bool(problems))
 
     def refuse(self, error: EmmilError) -> None:
         show_text(self.first_problem, str(error))

@@ -7,14 +7,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 _REPEATED = ("leave_out",)  # labels may hold commas
-_GEOMETRY = {"patch_size", "mpp"}  # never assumed for features that do not state it
+GEOMETRY = {"patch_size", "mpp"}  # never assumed for features that do not state it
 
 
 def training_command(labels: Path, slides: Path, out: Path, *options: BaseModel, device: str = "auto") -> str:
     """Quoted for a POSIX shell, as a cluster has. Needless defaults are left out."""
     words = ["emmil", "train", str(labels), "--slides", str(slides), "--out", str(out)]
     for model in options:
-        given = model.model_dump(include=_GEOMETRY, exclude_unset=True)
+        given = model.model_dump(include=GEOMETRY, exclude_unset=True)
         for name, value in (given | model.model_dump(exclude_defaults=True)).items():
             words += _words(name, value)
     return shlex.join(words + ["--device", device] * (device != "auto"))

@@ -10,8 +10,9 @@ from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.errors import EmmilError
 from napari_emmil.settings import DeviceName, Filter, Settings, take_options
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.viewer.tabs.train.table_form import form_of
+from napari_emmil.viewer.tabs.train.command_line import GEOMETRY
 from napari_emmil.viewer.widgets.controls import keep_narrow, tooltip
+from napari_emmil.viewer.widgets.forms import form_of
 
 _NUMBERS = {
     "patch_size": "Patch size, px",
@@ -36,6 +37,7 @@ class SettingsForm:
     def __init__(self) -> None:
         defaults = Settings()
         self._fields: dict[str, Any] = {}
+        self._given: dict[str, Any] = {}
         self._classes: Sequence[str] = ()
         self._add(ComboBox(choices=get_args(Settings.model_fields["preset"].annotation)), "preset", "Method")
         self._add_box("encoder", "Encoder", defaults.encoder)
@@ -69,11 +71,13 @@ class SettingsForm:
         self["background_class"].reset_choices()
 
     def show(self, settings: Settings) -> None:
-        """Fill in what differs from the defaults, and empty the other boxes."""
-        given = settings.model_dump(exclude_defaults=True)
+        """Fill in what differs from the defaults, and empty the other boxes. What has no box is kept."""
+        given = settings.model_dump(include=GEOMETRY, exclude_unset=True)
+        given |= settings.model_dump(exclude_defaults=True)
+        self._given = dict(given)
         given |= zip(("fine", "coarse"), given.get("mpp", ()), strict=False)
         self.offer_backgrounds(list(dict.fromkeys([*self._classes, settings.background_class])))
-        for name in ("preset", "background_class"):
+        for name in ("preset", "background_class", "corrections"):
             self[name].value = getattr(settings, name)
         self["encoder"].value = given.get("encoder", "")
         for name in ("fine", "coarse", *_NUMBERS):
@@ -86,7 +90,9 @@ class SettingsForm:
 
     def settings(self) -> Settings:
         """Raises `EmmilError` for what cannot be a setting. An empty box stays unset: features may decide."""
-        options: dict[str, Any] = {name: self._number(name) for name in _NUMBERS}
+        options: dict[str, Any] = (
+            self._given | {"mpp": None} | {name: self._number(name) for name in _NUMBERS}
+        )
         options |= {name: self[name].value for name in ("preset", "background_class", "corrections")}
         options["encoder"] = self["encoder"].value.strip() or None
         options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}

@@ -8,19 +8,18 @@ import napari
 from qtpy.QtWidgets import QPlainTextEdit
 
 from napari_emmil.cohort.cohort import Problem
-from napari_emmil.errors import EmmilError, StoppedError
+from napari_emmil.errors import EmmilError
 from napari_emmil.model.run import INDEX
-from napari_emmil.progress import Event
 from napari_emmil.viewer.session.jobs import Job
 from napari_emmil.viewer.session.outputs import free_folder, suggest_output
-from napari_emmil.viewer.session.training_plan import Plan, Request, make_plan
+from napari_emmil.viewer.session.training_plan import Plan, Setup
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.train.cohort_view import CohortView
 from napari_emmil.viewer.tabs.train.command_line import training_command
 from napari_emmil.viewer.tabs.train.settings_form import SettingsForm
-from napari_emmil.viewer.tabs.train.table_form import TableForm, chosen_path, form_of, path_box
+from napari_emmil.viewer.tabs.train.table_form import TableForm
 from napari_emmil.viewer.widgets.controls import (
-    Fold,
+    Section,
     button,
     column,
     confirm,
@@ -30,6 +29,7 @@ from napari_emmil.viewer.widgets.controls import (
     show_text,
     tooltip,
 )
+from napari_emmil.viewer.widgets.forms import chosen_path, form_of, path_box, show_path
 from napari_emmil.viewer.widgets.plots import Curve
 from napari_emmil.viewer.widgets.timers import single_shot
 
@@ -46,13 +46,12 @@ class TrainTab(Tab):
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.plan: Plan | None = None
-        """What the form amounts to; None while it is incomplete, or being checked."""
-        self._latest: Plan | None = None
-        self._request: Request | None = None
+        self._planner = self.session.planner
+        self._typed: Setup | None = None
+        self._filling = False
         self._started: Job | None = None
         self._suggested: Path | None = None
-        self._pause = single_shot(_TYPING_MILLISECONDS, self._check, self)
+        self._pause = single_shot(_TYPING_MILLISECONDS, self._hand_over, self)
 
         self.labels = path_box(
             "Label table", "A CSV or Excel file with one diagnosis for each slide or patient."
@@ -90,119 +89,102 @@ class TrainTab(Tab):
         self.command.setFixedHeight(110)
         self.command.setToolTip(tooltip("The same training, for a terminal or a cluster."))
         copy = button("Copy", "Copy the command.", self._copy)
-        self.folds = (
-            Fold(
+        self.sections = (
+            Section(
                 "Columns and labels",
                 "Choose the tab and columns; merge or leave out labels.",
                 self.table_form.native,
             ),
-            Fold("Settings", "The defaults suit most cohorts.", self.settings_form.native),
-            Fold("As a command", "The same training, for a terminal or a cluster.", self.command, copy),
+            Section("Settings", "The defaults suit most cohorts.", self.settings_form.native),
+            Section("As a command", "The same training, for a terminal or a cluster.", self.command, copy),
         )
-        self.add(paths, self.cohort_view, self.outlook, self.start, self._progress, *self.folds)
+        self.add(paths, self.cohort_view, self.outlook, self.start, self._progress, *self.sections)
         self.body.addStretch()
 
-        self.labels.changed.connect(self.table_form.clear)
+        self.labels.changed.connect(lambda: None if self._filling else self.table_form.clear())
         for form in (self.labels, self.slides, self.table_form, self.settings_form):
             form.changed.connect(self._edited)
         self.out.changed.connect(self._show_plan)
-        self.listen(self.session.events.slide, self._recheck_scale, 0)
+        self.watch(self._show_setup, "setup")
+        self.watch(self._adopt, "plan")
         self.listen(self.session.jobs.changed, self._show_notices)
         self.watch(self._show_check, "blinded")
         self.watch(self._show_notices, "blinded")
         self.watch(self._show_plan, "training")
         self.watch(self._show_history, "history", "training")
 
-    def choose(self, labels: Path | None, slides: Path | None) -> None:
-        """Fill in the form. With the loaded model's own table, its settings come along."""
-        for box, path in ((self.labels, labels), (self.slides, slides)):
-            if path:
-                box.value = path
-        run = self.session.run
-        if run and run.training and run.training.labels == labels:
-            self.settings_form.show(run.model.settings)
-            with self.panel.reporting():
-                if own_copy := run.encoder_folder:
-                    self.settings_form["encoder"].value = str(own_copy)
-
     def release(self) -> None:
-        self._pause.stop()
-        self._request = None
+        if self._pause.isActive():
+            self._hand_over()
         super().release()
 
     def _edited(self) -> None:
-        self.plan = self._request = None
-        self._pause.start()
-        self._show_plan()
+        if not self._filling:
+            self._pause.start()
+            self._planner.withdraw()
 
-    def _recheck_scale(self) -> None:
-        slide = self.session.slide
-        entry = self.session.entry(slide.id) if slide else None
-        if slide and slide.typed_scale and entry and entry.mpp != slide.mpp:
-            self._latest = None
-            self._edited()
-
-    def _check(self) -> None:
-        labels, slides = chosen_path(self.labels), chosen_path(self.slides)
-        if labels is None:
-            self._latest = None
-            self.cohort_view.describe(None, ())
-            return
+    def _hand_over(self) -> None:
+        self._pause.stop()
+        paths, device = map(chosen_path, (self.labels, self.slides)), self.settings_form["device"].value
         try:
-            request = Request(labels, slides, self.table_form.options(), self.settings_form.settings())
+            self._typed = Setup(
+                next(paths), next(paths), self.table_form.options(), self.settings_form.settings(), device
+            )
         except EmmilError as error:
             self.cohort_view.refuse(error)
-            return
+        else:
+            self.session.setup = self._typed
 
-        def give_way(event: Event) -> None:
-            if self._request is not request:
-                raise StoppedError
-
-        self._request = request
-        self.session.jobs.in_thread(partial(make_plan, request, self._latest, give_way), self._adopt)
+    def _show_setup(self) -> None:
+        if (setup := self.session.setup) is not self._typed:
+            self._pause.stop()
+            self._filling = True
+            show_path(self.labels, setup.labels)
+            show_path(self.slides, setup.slides)
+            self.table_form.show_options(setup.table)
+            self.settings_form.show(setup.settings)
+            self.settings_form["device"].value = setup.device
+            self._filling = False
+        if setup.labels is None:
+            self.cohort_view.describe(None, ())
         self._show_plan()
 
-    def _adopt(self, plan: Plan) -> None:
-        if plan.request is not self._request:
-            return
-        self.plan = self._latest = plan
-        self._show_check()
-        if plan.cohort:
-            self.settings_form.offer_backgrounds(plan.cohort.classes)
-            self.session.cohort = plan.cohort
-        if plan.estimate and plan.request.slides:
-            self.session.jobs.warm_up()
-            if chosen_path(self.out) in (None, self._suggested):
-                self.out.value = self._suggested = suggest_output(plan.request.labels, plan.request.slides)
-        elif plan.preview.columns and "label" not in plan.preview.roles:
-            self.folds[0].header.setChecked(True)
+    def _adopt(self) -> None:
+        if plan := self.session.plan:
+            self._show_check()
+            if plan.cohort:
+                self.settings_form.offer_backgrounds(plan.cohort.classes)
+            if plan.estimate and plan.setup.labels and plan.setup.slides:
+                if chosen_path(self.out) in (None, self._suggested):
+                    self.out.value = self._suggested = suggest_output(plan.setup.labels, plan.setup.slides)
+            elif plan.preview.columns and "label" not in plan.preview.roles:
+                self.sections[0].header.setChecked(True)
         self._show_plan()
 
     def _show_check(self) -> None:
         """The list of slides and the wording of problems name labels, which a blinded reader must not see."""
-        if plan := self._latest:
+        if plan := self._planner.last:
             blinded = self.session.blinded
             self.table_form.show(replace(plan.preview, slides=[]) if blinded else plan.preview)
             problems = [Problem(each.severity, None, _HIDDEN) if blinded else each for each in plan.problems]
             self.cohort_view.describe(plan.cohort, problems)
 
     def _show_plan(self) -> None:
-        plan, out = self.plan, chosen_path(self.out)
-        ready = plan and plan.estimate and plan.request.slides and out
+        plan, out = self.session.plan, chosen_path(self.out)
+        ready = plan and plan.estimate and plan.setup.slides and out
         self.start.setEnabled(bool(ready) and self.session.training is None)
         self.command.clear()
-        if plan and plan.request.slides and out:
-            request, device = plan.request, self.settings_form["device"].value
+        if plan and (setup := plan.setup).labels and setup.slides and out:
             command = training_command(
-                request.labels, plan.request.slides, out, request.settings, request.table, device=device
+                setup.labels, setup.slides, out, setup.settings, setup.table, device=setup.device
             )
             self.command.setPlainText(command)
         # While an edit is checked, the boxes below must stay where the user is typing.
-        self.outlook.setMinimumHeight(self.outlook.height() if plan is None and self._latest else 0)
+        self.outlook.setMinimumHeight(self.outlook.height() if plan is None and self._planner.last else 0)
         if not (chosen_path(self.labels) and chosen_path(self.slides)):
             show_text(self.outlook, _INTRODUCTION)
         elif plan is None:
-            show_text(self.outlook, "Checking the table and the slides…" if self._request else " ")
+            show_text(self.outlook, "Checking the table and the slides…" if self._planner.busy else " ")
         else:
             show_text(self.outlook, _outlook(plan))
 
@@ -217,7 +199,7 @@ class TrainTab(Tab):
     def _show_notices(self) -> None:
         """The cohort's problems, which training repeats, are on show already."""
         self._started = self.session.training or self._started
-        shown = set(map(str, self._latest.problems)) if self._latest else set()
+        shown = set(map(str, self._planner.last.problems)) if self._planner.last else set()
         notices = [text for text in self._started.notices if text not in shown] if self._started else []
         show_text(self.notices, "" if self.session.blinded else "\n".join(notices[-3:]))
 
@@ -237,14 +219,12 @@ class TrainTab(Tab):
             self._train(out, overwrite=False)
 
     def _train(self, out: Path, *, overwrite: bool) -> None:
-        if self.plan:
-            request = self.plan.request
-            options = request.settings.model_dump(exclude_unset=True) | request.table.model_dump()
-            options |= {"device": self.settings_form["device"].value, "overwrite": overwrite}
-            arguments = request.labels, request.slides, out
-            self.session.start_training(
-                Job("Training", "napari_emmil.training.train:train", arguments, options)
-            )
+        if self.session.plan:
+            setup = self.session.plan.setup
+            options = setup.settings.model_dump(exclude_unset=True) | setup.table.model_dump()
+            options |= {"device": setup.device, "overwrite": overwrite}
+            arguments = setup.labels, setup.slides, out
+            self.session.start_training(Job("Training", "napari_emmil:train", arguments, options))
 
 
 def _outlook(plan: Plan) -> str:

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from psygnal import Signal
 from qtpy.QtCore import Qt
@@ -14,9 +12,9 @@ from qtpy.QtWidgets import QAbstractItemView, QTableWidgetItem
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview
 from napari_emmil.cohort.table import ROLES, Role
-from napari_emmil.viewer.widgets.controls import Form, column, fill_table, keep_narrow, label, table, tooltip
+from napari_emmil.viewer.widgets.controls import column, fill_table, keep_narrow, label, table, tooltip
+from napari_emmil.viewer.widgets.forms import chosen_path, form_of, path_box, show_path
 
-TABLE_FILES = "Tables (*.csv *.tsv *.txt *.xlsx *.xls *.ods);;All files (*)"
 _TITLES = {
     "slide": "Slide column",
     "label": "Label column",
@@ -26,33 +24,16 @@ _TITLES = {
 _SHOWN_ROWS = 500
 
 
-def path_box(title: str, tip: str, *, folder: bool = False) -> FileEdit:
-    box = FileEdit(
-        mode=FileDialogMode("d" if folder else "r"), filter=None if folder else TABLE_FILES, label=title
-    )
-    box.line_edit.value, box.choose_btn.text = "", "Choose…"
-    box.line_edit.tooltip = box.choose_btn.tooltip = box.tooltip = tooltip(tip)
-    return box
-
-
-def form_of(fields: Iterable[Any]) -> Form:
-    """magicgui widgets under their labels. Its own container misaligns them in napari's style."""
-    return Form(("" if isinstance(field, CheckBox) else field.label, field.native) for field in fields)
-
-
-def chosen_path(box: FileEdit) -> Path | None:
-    text = box.line_edit.value.strip().strip('"')  # Windows copies a path with quotes
-    return Path(text).expanduser().absolute() if text else None
-
-
 class TableForm:
     changed = Signal()
 
     def __init__(self) -> None:
         self._preview = Preview()
+        self._given = TableOptions()
         self._merge: dict[str, str] = {}
         self._left_out: set[str] = set()
-        self.fields: dict[str, Any] = {"sheet": ComboBox(label="Excel tab", choices=self._sheets)}
+        self.fields: dict[str, Any] = {}
+        self.fields["sheet"] = ComboBox(label="Excel tab", choices=self._sheets)
         for role in ROLES:
             self.fields[f"{role}_column"] = ComboBox(
                 label=_TITLES[role], choices=partial(self._columns, role)
@@ -86,12 +67,24 @@ class TableForm:
             "patient_table": chosen_path(self.fields["patient_table"]),
             "match_prefix": bool(values["match_prefix"]),
         }
-        return TableOptions(**values, merge=self._merge, leave_out=tuple(sorted(self._left_out)))
+        values |= {"merge": self._merge, "leave_out": tuple(sorted(self._left_out))}
+        return TableOptions(**self._given.model_dump() | values)
+
+    def show_options(self, options: TableOptions) -> None:
+        """Those that have no field here are kept as they are."""
+        self._given, self._merge, self._left_out = options, dict(options.merge), set(options.leave_out)
+        self.show(Preview())
+        with self.changed.blocked():
+            for name, field in self.fields.items():
+                value = getattr(options, name)
+                if isinstance(field, FileEdit):
+                    show_path(field, value)
+                else:
+                    field.value = "" if value is None else value
 
     def clear(self) -> None:
         """Choices about one table mean nothing for the next."""
-        self._merge, self._left_out = {}, set()
-        self.show(Preview())
+        self.show_options(TableOptions())
 
     def show(self, preview: Preview) -> None:
         self._preview = preview
@@ -112,11 +105,18 @@ class TableForm:
         fill_table(self.slides, [(s.name, s.label, s.patient) for s in preview.slides[:_SHOWN_ROWS]])
 
     def _sheets(self, _: object) -> list[tuple[str, str]]:
-        return [("automatic", ""), *((name, name) for name in self._preview.sheets)]
+        return [("automatic", ""), *self._offers("sheet", self._preview.sheets)]
 
     def _columns(self, role: Role, _: object) -> list[tuple[str, str]]:
         found = self._preview.roles.get(role, "none")
-        return [(f"automatic ({found})", ""), *((name, name) for name in self._preview.columns)]
+        return [(f"automatic ({found})", ""), *self._offers(f"{role}_column", self._preview.columns)]
+
+    def _offers(self, option: str, names: Iterable[str]) -> list[tuple[str, str]]:
+        """A choice stays on offer while the table lacks it, or a slip in the spreadsheet would erase it."""
+        chosen = self.fields[option].value if option in self.fields else None
+        return [
+            (name, name) for name in dict.fromkeys([*names, getattr(self._given, option), chosen]) if name
+        ]
 
     def _label_cells(self, row: int) -> tuple[QTableWidgetItem, QTableWidgetItem]:
         name, becomes = self.labels.item(row, 0), self.labels.item(row, 2)

@@ -38,7 +38,7 @@ def made_up_result(run, identity, tumour, unfamiliar=False):
     )
 
 
-def stock(folder):
+def make_up(folder):
     """`slides`, their `cohort`, a `run`, and each slide's id by name in `ids`."""
     run, ids, lines = make_run(folder / "run"), {}, ["slide,label,patient"]
     for seed, (name, (label, patient, *answer)) in enumerate(SLIDES.items()):

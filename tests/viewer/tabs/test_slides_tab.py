@@ -20,7 +20,7 @@ from napari_emmil.store.cache import Cache
 from napari_emmil.study.typed import Typed, recall_typed
 from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
 from tests.browser import Page
-from tests.viewer.shelf import stock
+from tests.viewer.made_up import make_up
 
 
 @pytest.fixture
@@ -32,8 +32,8 @@ def tab(panel):
 
 
 @pytest.fixture
-def shelf(tab, tmp_path):
-    return stock(tmp_path)
+def made_up(tab, tmp_path):
+    return make_up(tmp_path)
 
 
 def wait_for_list(tab, count):
@@ -41,9 +41,9 @@ def wait_for_list(tab, count):
     tab.refresh()
 
 
-def load(tab, shelf):
-    tab.session.cohort, tab.session.run = shelf.cohort, shelf.run
-    tab.session.selection = shelf.run.model.selection
+def load(tab, made_up):
+    tab.session.cohort, tab.session.run = made_up.cohort, made_up.run
+    tab.session.selection = made_up.run.model.selection
     wait_for_list(tab, 6)
 
 
@@ -57,8 +57,8 @@ def said(tab, role=Qt.ItemDataRole.AccessibleTextRole):
     return [model.index(row).data(role) for row in range(model.rowCount())]
 
 
-def test_reading_through_the_cohort(tab, shelf):
-    load(tab, shelf)
+def test_reading_through_the_cohort(tab, made_up):
+    load(tab, made_up)
     assert said(tab)[0].startswith("Patient Ames\n2 slides\nCase: tumour 95%\nDisagree")
     assert "&lt;b&gt;x&lt;/b&gt;" in said(tab, Qt.ItemDataRole.ToolTipRole)[3]
     QTest.keyClick(tab.order, Qt.Key.Key_Down)
@@ -76,10 +76,10 @@ def test_reading_through_the_cohort(tab, shelf):
     assert tab.table.lines[1].name == "s1.tif"
 
 
-def test_labelling_a_folder_and_saving_the_table(tab, shelf, tmp_path):
+def test_labelling_a_folder_and_saving_the_table(tab, made_up, tmp_path):
     wait_for_list(tab, 0)
     click(next(b for b in tab.findChildren(QAbstractButton) if b.text().startswith("Open a folder")))
-    choose_file(tab, shelf.slides)
+    choose_file(tab, made_up.slides)
     wait_for_list(tab, 6)
     click_line(tab, 0)
     click(tab.labeller.header)
@@ -87,28 +87,28 @@ def test_labelling_a_folder_and_saving_the_table(tab, shelf, tmp_path):
     for key in ("n", "p", Qt.Key.Key_Return, "p", Qt.Key.Key_Return, "x"):  # while typing, these are letters
         QTest.keyClick(tab.labeller.label, key)
     click(tab.next)  # without Enter, and before any pause
-    assert [recall_typed(shelf.ids[f"s{n}.tif"]).label for n in (1, 2, 3, 4)] == ["np", "p", "x", ""]
+    assert [recall_typed(made_up.ids[f"s{n}.tif"]).label for n in (1, 2, 3, 4)] == ["np", "p", "x", ""]
     click(tab.previous)
     assert tab.labeller.label.currentText() == "x"
-    assert recall_typed(shelf.ids["s4.tif"]) == Typed()
+    assert recall_typed(made_up.ids["s4.tif"]) == Typed()
     click(tab.labeller.save)
     choose_file(tab, tmp_path / "typed")
     wait_until(lambda: "Saved 3 labels to typed.csv" in words(tab), 60)
-    cohort = check_cohort(tmp_path / "typed.csv", shelf.slides)
+    cohort = check_cohort(tmp_path / "typed.csv", made_up.slides)
     assert (cohort.labels, cohort.errors) == (["np", "p", "x"], [])
 
 
-def test_the_table_in_use_is_not_overwritten(tab, shelf):
-    load(tab, shelf)
-    before = shelf.cohort.table.read_bytes()
-    tab.labeller.save_table(shelf.cohort.table)
+def test_the_table_in_use_is_not_overwritten(tab, made_up):
+    load(tab, made_up)
+    before = made_up.cohort.table.read_bytes()
+    tab.labeller.save_table(made_up.cohort.table)
     assert "another name" in tab.session.error
-    assert shelf.cohort.table.read_bytes() == before
+    assert made_up.cohort.table.read_bytes() == before
 
 
-def test_a_slide_that_does_not_open_is_passed_over(tab, shelf):
-    (shelf.slides / "s2.tif").write_bytes(b"not a slide")
-    tab.open_folder(shelf.slides)
+def test_a_slide_that_does_not_open_is_passed_over(tab, made_up):
+    (made_up.slides / "s2.tif").write_bytes(b"not a slide")
+    tab.open_folder(made_up.slides)
     wait_for_list(tab, 6)
     wait_until(lambda: "Cannot be opened" in said(tab)[1], 60)
     click_line(tab, 0)
@@ -116,8 +116,8 @@ def test_a_slide_that_does_not_open_is_passed_over(tab, shelf):
     assert tab.session.slide.name == "s3.tif"
 
 
-def test_exports_with_pseudonyms_and_none_while_blinded(tab, shelf, tmp_path):
-    load(tab, shelf)
+def test_exports_with_pseudonyms_and_none_while_blinded(tab, made_up, tmp_path):
+    load(tab, made_up)
     click_line(tab, 2)
     exports = tab.panel.show_tab("Prediction").findChild(ExportButton)
     exports.pseudonyms.trigger()
@@ -152,7 +152,7 @@ def test_analyse_all_with_a_real_worker(tab, trained):
     tab.session.use_run(trained.run)
     wait_for_list(tab, 2)
     click(tab.analyse)
-    wait_until(lambda: not tab.backlog.analysing_all)
+    wait_until(lambda: not tab.queue.analysing_all)
     tab.refresh()
     assert sum("Model: " in line for line in said(tab)) == 2
     click(tab.next)

@@ -82,7 +82,7 @@ def extent(mask):
 
 
 def canvas_point(panel, x, y):
-    view, canvas = panel.stage.visible_box(), panel.window._qt_viewer.canvas.native
+    view, canvas = panel.canvas.visible_box(), panel.window._qt_viewer.canvas.native
     return canvas, ((x - view.x) / view.width * canvas.width(), (y - view.y) / view.height * canvas.height())
 
 
@@ -100,7 +100,7 @@ def test_the_heatmap_lies_on_a_lesion_in_the_far_corner(panel, submitted, tmp_pa
     quality[13:15, 21:23] = Quality.GLASS
     tumour = lesion[quality == Quality.TISSUE].astype(float)
     show(panel, run, path, make_result(run.model, grid, quality, np.stack([1 - tumour, tumour], axis=1)))
-    panel.stage.fly_to(Box(21 * cell, 14 * cell, 2 * cell, 2 * cell), room)
+    panel.canvas.fly_to(Box(21 * cell, 14 * cell, 2 * cell, 2 * cell), room)
 
     panel.session.opacity = 1
     heat = picture(panel)
@@ -120,9 +120,9 @@ def test_every_map_is_a_layer_with_a_legend(panel, planted):
     seen = {}
     for _ in panel.heatmaps.maps:
         (visible,) = [layer.name for layer in panel.viewer.layers[1:] if layer.visible]
-        assert panel.microscope.legend.isVisible()
+        assert panel.toolbar.legend.isVisible()
         assert np.isnan(panel.viewer.layers[visible].data[3, 4])  # glass
-        seen[visible] = panel.microscope.legend.accessibleDescription()
+        seen[visible] = panel.toolbar.legend.accessibleDescription()
         press(panel, "M")
     assert seen[maps.PROBABILITY] == "Resembles slides labelled “tumour”"
     assert "normal, tumour" in seen[maps.LIKELIEST]
@@ -151,7 +151,7 @@ def test_sliders_redraw_the_region_as_a_direct_calculation_does(panel, planted, 
         assert f"The {'slide' if of_slide < CLASS_THRESHOLD else 'class'} threshold binds" in words(tab)
     assert not submitted
     press(panel, "3")  # moving a slider leaves the keys to the microscope
-    assert panel.stage.power == pytest.approx(5)
+    assert panel.canvas.power == pytest.approx(5)
     click(tab.retrain)
     (job,) = submitted
     assert (job.options, job.arguments[1].name) == ({"p1": 99, "p2": 80, "sigma": 0}, "run-2")
@@ -180,16 +180,16 @@ def test_the_map_fills_in_and_a_late_result_is_not_drawn_on_the_next_slide(panel
     session.use_run(planted.run)
     session.open_slide(planted.path)
     (job,) = submitted
-    job.note(TissueFound(result.grid, result.quality, result.cells))
-    job.note(CellsScored(np.arange(5), result.probabilities[:5]))
+    job.receive(TissueFound(result.grid, result.quality, result.cells))
+    job.receive(CellsScored(np.arange(5), result.probabilities[:5]))
     layer = panel.viewer.layers[maps.PROBABILITY]
     wait_until(lambda: (layer.data > 0).sum() == 5, 30)
     assert (layer.data < 0).sum() == len(result.cells) - 5
-    assert "Not analysed yet" in panel.microscope.legend.accessibleDescription()
+    assert "Not analysed yet" in panel.toolbar.legend.accessibleDescription()
     assert not tab.answer.isVisible()
 
     session.open_slide(write_slide(tmp_path / "next.tif", texture(200, 200)))
-    job.note(CellsScored(np.arange(5), result.probabilities[:5]))
+    job.receive(CellsScored(np.arange(5), result.probabilities[:5]))
     job.on_done(result)
     settle()
     assert session.result is None
@@ -214,27 +214,27 @@ def test_doubts_are_spelled_out_and_blinding_hides_everything(panel, submitted, 
     click(tab.answer.unfamiliar.findChild(QAbstractButton))
     assert panel.viewer.layers[maps.NOVELTY].visible
     panel.viewer.cursor.position = tuple(
-        panel.stage.world_from_point(*planted.result.grid.centres_from_cells(np.array([[6, 9]]))[0])
+        panel.canvas.world_from_point(*planted.result.grid.centres_from_cells(np.array([[6, 9]]))[0])
     )
-    assert panel.microscope.under_cursor.text() == "tumour 90% · normal 10%"
+    assert panel.toolbar.under_cursor.text() == "tumour 90% · normal 10%"
 
     panel.session.blinded = True
     harmless = {planted.path.name, maps.QUALITY, OUTLINE}
     assert not any(np.isfinite(each.data).any() for each in panel.viewer.layers if each.name not in harmless)
     wait_until(lambda: {layer.name for layer in panel.viewer.layers} == harmless, 30)
-    assert "%" not in words(tab) + words(panel.microscope) + words(panel.tab("Thresholds"))
+    assert "%" not in words(tab) + words(panel.toolbar) + words(panel.tab("Thresholds"))
 
 
 def test_objectives_minimap_and_a_click_on_a_patch(panel, planted):
     press(panel, "5")
-    assert panel.microscope.power.text().strip() == "20X"
+    assert panel.toolbar.power.text().strip() == "20X"
     canvas, _ = canvas_point(panel, 0, 0)
-    assert panel.stage.visible_box().width * 0.43 == pytest.approx(0.5 * canvas.width(), abs=1)
-    click(panel.microscope.objectives[40])
-    minimap = panel.microscope.minimap
+    assert panel.canvas.visible_box().width * 0.43 == pytest.approx(0.5 * canvas.width(), abs=1)
+    click(panel.toolbar.objectives[40])
+    minimap = panel.toolbar.minimap
     wait_until(minimap.isVisible, 60)
     click(minimap, (minimap.width() * 0.8, minimap.height() * 0.7))
-    assert panel.stage.point_from_world(panel.stage.camera.center) == pytest.approx((720, 350), abs=8)
+    assert panel.canvas.point_from_world(panel.canvas.camera.center) == pytest.approx((720, 350), abs=8)
 
     x, y = planted.result.grid.centres_from_cells(np.array([[6, 9]]))[0]
     click(*canvas_point(panel, x, y))
@@ -243,7 +243,7 @@ def test_objectives_minimap_and_a_click_on_a_patch(panel, planted):
     outline = panel.viewer.layers[OUTLINE]
     white = np.argwhere(outline.data[..., 0] == 255)
     corners = [
-        panel.stage.point_from_world(outline.data_to_world(at)) for at in (white[0] + 0.5, white[-1] - 0.5)
+        panel.canvas.point_from_world(outline.data_to_world(at)) for at in (white[0] + 0.5, white[-1] - 0.5)
     ]
     left, top, width, height = planted.result.grid.boxes_from_cells(np.array([[6, 9]]))[0]
     np.testing.assert_allclose(corners, [(left, top), (left + width, top + height)], atol=0.01)
@@ -258,7 +258,7 @@ def test_a_slide_from_the_file_menu_asks_for_its_scale_and_remembers_it(panel, p
     settle()
     assert panel.session.slide.path == path
     assert [layer.name for layer in panel.viewer.layers] == ["bare.svs"]
-    assert panel.microscope.power.text().strip() == "No scale"
+    assert panel.toolbar.power.text().strip() == "No scale"
     assert not submitted
     click(tab.steps["scale"])
     dialog = tab.findChild(ScaleDialog)
@@ -266,8 +266,8 @@ def test_a_slide_from_the_file_menu_asks_for_its_scale_and_remembers_it(panel, p
     QTest.keyClicks(dialog.entry, "0,25")
     click(dialog.ok)
     assert recall(slide_id(path)).mpp == submitted[0].options["mpp"] == 0.25
-    assert tuple(panel.stage.layer.scale) == (0.25, 0.25)
-    panel.viewer.layers.remove(panel.stage.layer)
+    assert tuple(panel.canvas.layer.scale) == (0.25, 0.25)
+    panel.viewer.layers.remove(panel.canvas.layer)
     assert panel.session.slide is None
 
 
@@ -275,7 +275,17 @@ def test_a_table_that_arrives_after_the_slide_brings_its_scale(panel, planted, s
     entry = Entry("a", planted.path, slide_id(planted.path), "normal", "p", mpp=0.25)
     panel.session.cohort = Cohort((entry,), ("normal",))
     assert panel.session.result is None
-    assert submitted[0].options["mpp"] == panel.stage.layer.scale[0] == 0.25
+    assert submitted[0].options["mpp"] == panel.canvas.layer.scale[0] == 0.25
+
+
+def test_a_disputed_slide_opens_on_the_evidence_for_its_answer(panel, submitted, tmp_path):
+    planted = plant(tmp_path, ("normal", "adenoma", "carcinoma"))
+    entry = Entry("a", planted.path, slide_id(planted.path), "adenoma", "p")
+    panel.session.cohort = Cohort((entry,), ("adenoma",))
+    show(panel, planted.run, planted.path, planted.result)
+    assert "“carcinoma”" in panel.toolbar.legend.accessibleDescription()
+    show(panel, planted.run, planted.path, planted.result, prediction="normal", probabilities=(0.7, 0.1, 0.2))
+    assert "“carcinoma”" in panel.toolbar.legend.accessibleDescription()
 
 
 def test_a_reused_layer_shows_the_next_slide_as_a_new_layer_would(panel, tmp_path):
@@ -287,14 +297,14 @@ def test_a_reused_layer_shows_the_next_slide_as_a_new_layer_would(panel, tmp_pat
         session.open_slide(path)
         settle()
         fresh[path] = panel.viewer.screenshot(flash=False)
-    layer = panel.stage.layer
+    layer = panel.canvas.layer
     for path in (large, small, large):
-        panel.stage.set_power(160)
-        panel.stage.centre_on(0.9 * session.slide.reader.width, 0.9 * session.slide.reader.height)
+        panel.canvas.set_power(160)
+        panel.canvas.centre_on(0.9 * session.slide.reader.width, 0.9 * session.slide.reader.height)
         panel.viewer.screenshot(flash=False)
         session.open_slide(path)
         settle()
-        assert panel.stage.layer is layer
+        assert panel.canvas.layer is layer
         assert layer.name == path.name
         np.testing.assert_array_equal(panel.viewer.screenshot(flash=False), fresh[path])
 
@@ -312,10 +322,10 @@ def test_the_plane_in_view_can_become_the_one_that_is_analysed(panel, submitted,
     metadata = {"axes": "ZYXS", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
     tifffile.imwrite(path, planes, photometric="rgb", metadata=metadata)
     panel.session.open_slide(path)
-    assert not panel.microscope.use_plane.isVisible()
+    assert not panel.toolbar.use_plane.isVisible()
     panel.viewer.dims.set_point(0, 2)
-    click(panel.microscope.use_plane)
-    assert recall(slide_id(path)).plane == panel.session.slide.plane == panel.stage.plane == 2
+    click(panel.toolbar.use_plane)
+    assert recall(slide_id(path)).plane == panel.session.slide.plane == panel.canvas.plane == 2
 
 
 def test_results_made_elsewhere_open_without_an_analysis(panel, submitted, tmp_path):
@@ -334,7 +344,7 @@ def test_the_sample_shows_a_slide_at_once_and_trains_behind_it(panel, submitted,
     settle()
     assert panel.session.slide.name.startswith("synthetic")
     (job,) = submitted
-    assert job.function == "napari_emmil.commands.demo:demo"
+    assert job.function == "napari_emmil:demo"
     assert "A model is being trained" in words(panel.tab("Prediction"))
     assert panel.viewer.help == ""
     job.on_done(
@@ -366,7 +376,7 @@ def test_text_stays_text_and_long_names_widen_nothing(panel, submitted, tmp_path
         panel.show_tab(tab.title)
         settle()
         assert tab.scroller.widget().width() <= tab.scroller.viewport().width()
-    for widget in (child for part in (*tabs, panel.microscope) for child in part.findChildren(QWidget)):
+    for widget in (child for part in (*tabs, panel.toolbar) for child in part.findChildren(QWidget)):
         if isinstance(widget, QLabel) and "<b>" in widget.text():
             assert widget.textFormat() == Qt.TextFormat.PlainText
     (bar,) = [

@@ -14,7 +14,7 @@ def click_cell(matrix, row, column):
 def test_from_the_train_tabs_table_to_a_confusion_cells_slide(panel, trained, tmp_path):
     session, train, tab = panel.session, panel.tab("Train"), panel.show_tab("Evaluate")
     train.labels.value, train.slides.value = trained.labels, trained.slides
-    wait_until(lambda: train.plan and tab.start.isVisible())
+    wait_until(lambda: train.session.plan and tab.start.isVisible())
     tab.form.out.value = tmp_path / "out"
     click(tab.start)
     click(tab.status.stop)

@@ -36,7 +36,7 @@ def shape_of(result, cell):
 
 def drag(panel, points):
     """With the left button, through level-0 points."""
-    canvas, seen = panel.viewer.window._qt_viewer.canvas.native, panel.stage.visible_box()
+    canvas, seen = panel.viewer.window._qt_viewer.canvas.native, panel.canvas.visible_box()
     kinds = [QEvent.Type.MouseButtonPress, *[QEvent.Type.MouseMove] * (len(points) - 1)]
     left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
     for kind, (x, y) in zip([*kinds, QEvent.Type.MouseButtonRelease], [*points, points[-1]], strict=True):
@@ -54,15 +54,16 @@ def test_the_gallery_ranks_patches_and_a_click_goes_to_one(panel, tab):
     session, gallery = panel.session, tab.browser.gallery
     result, column = session.result, session.run.model.classes.index(session.shown_class)
     scores = result.smoothed(session.selection.sigma)[:, column]
-    assert gallery.patches.scores.tolist() == sorted(scores, reverse=True)
+    own = result.probabilities[np.argsort(-scores, kind="stable"), column]
+    assert gallery.patches.scores.tolist() == own.tolist()  # as under the cursor, and on the map
     choose(tab.browser.lists, browser.LEAST)
     patch = click_tile(at_rest(tab), 0)
     assert patch.cell == tuple(result.cells[scores.argmin()]) == session.selected_cell
-    seen, shape = panel.stage.visible_box(), shape_of(result, patch.cell)
+    seen, shape = panel.canvas.visible_box(), shape_of(result, patch.cell)
     assert (seen.x + seen.width / 2, seen.y + seen.height / 2) == pytest.approx(shape.centroid.coords[0])
 
-    wait_until(lambda: gallery.thumbnails.get(patch, gallery.patches.geometry))
-    fine, coarse = gallery.thumbnails.get(patch, gallery.patches.geometry)
+    wait_until(lambda: gallery.pictures(patch))
+    fine, coarse = gallery.pictures(patch)
     x, y, right, bottom = shape.bounds
     truth = session.slide.reader.read(type(seen)(x, y, right - x, bottom - y), (fine.width(),) * 2)
     assert [QColor(fine.pixel(n, 40)).getRgb()[:3] for n in range(100)] == list(map(tuple, truth[40, :100]))
@@ -130,7 +131,7 @@ def test_a_drawn_outline_and_an_artefact_limit_the_analysis(panel, trained):
     assert outline.note.shape.hausdorff_distance(shapely.Polygon(corners)) < 0.01 * width
     inside = shapely.contains_xy(outline.note.shape, whole.grid.centres_from_cells(whole.cells))
     assert wait_for_result(session).cells.tolist() == whole.cells[inside].tolist() != []
-    assert panel.stage.camera.mouse_pan
+    assert panel.canvas.camera.mouse_pan
 
     patch = click_tile(at_rest(tab), 2)
     following = tab.browser.gallery.patches[3].cell

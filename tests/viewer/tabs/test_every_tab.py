@@ -23,7 +23,7 @@ from qtpy.QtWidgets import (
 
 from napari_emmil.model.run import Run
 from napari_emmil.viewer.panel import TABS
-from napari_emmil.viewer.widgets.controls import Fold
+from napari_emmil.viewer.widgets.controls import Section
 from napari_emmil.viewer.widgets.keys import SWITCHED_OFF
 from tests.viewer.reviewing import at_rest
 
@@ -50,7 +50,7 @@ def test_every_control_has_a_tooltip(panel):
         """A control may be a part of another, or share a tooltip with its own row."""
         return widget.toolTip() or (widget not in parts and explained(widget.parentWidget()))
 
-    parts = [*map(panel.tab, TABS), panel.microscope]
+    parts = [*map(panel.tab, TABS), panel.toolbar]
     found = [each for part in parts for each in part.findChildren((*CONTROLS, QPlainTextEdit))]
     controls = [each for each in found if not isinstance(each, QScrollBar) and each.window() is panel.window]
     assert len(controls) > 100
@@ -75,7 +75,7 @@ def test_nothing_is_clipped_with_every_section_unfolded(panel, trained):
     panel.session.open_slides([trained.seen])
     wait_for_result(panel.session)
     for tab in map(panel.show_tab, TABS):
-        folded = [fold.header for fold in tab.findChildren(Fold) if not fold.header.isChecked()]
+        folded = [section.header for section in tab.findChildren(Section) if not section.header.isChecked()]
         for header in folded:
             header.setChecked(True)
         settle()

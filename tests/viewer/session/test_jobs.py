@@ -1,4 +1,5 @@
 import queue
+import threading
 from pathlib import Path
 
 import psutil
@@ -8,6 +9,7 @@ from napari_emmil.errors import SlideError, StoppedError
 from napari_emmil.progress import Progress
 from napari_emmil.slides.geometry import Box
 from napari_emmil.viewer.session.jobs import Job, Jobs, Priority
+from napari_emmil.viewer.session.latest import Latest
 
 
 class Bench:
@@ -43,7 +45,7 @@ class Bench:
 
 @pytest.fixture
 def bench(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))
     bench = Bench()
     yield bench
     bench.jobs.close()
@@ -64,6 +66,31 @@ def test_a_worker_that_dies_is_reported_and_replaced(bench):
     dying, after = bench.submit("die"), bench.submit("add", 1, 1)
     assert "ended unexpectedly (status 9)" in str(bench.outcome(dying))
     assert bench.outcome(after) == 2
+
+
+def test_a_thread_calls_back_whatever_it_raises(bench):
+    heard = []
+    bench.jobs.in_thread(lambda: 1 / 0, heard.append, heard.append)
+    bench.until(lambda: heard)
+    assert "Unexpected ZeroDivisionError" in str(heard[0])
+
+
+def test_only_the_latest_answer_is_shown_and_older_work_is_stopped(bench):
+    latest, shown, begun, stopped = Latest(bench.jobs), [], threading.Event(), threading.Event()
+
+    def endless(report):
+        begun.set()
+        try:
+            while True:
+                report(Progress("Going on", 0, 1))
+        finally:
+            stopped.set()
+
+    latest.ask_at_length(endless, shown.append, shown.append)
+    assert begun.wait(60)
+    latest.ask(lambda: stopped.wait(60) and "second", shown.append)
+    bench.until(lambda: not latest.pending)
+    assert shown == ["second"]
 
 
 def test_stop_asks_and_then_kills(bench, tmp_path):

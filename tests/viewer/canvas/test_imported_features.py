@@ -40,6 +40,6 @@ def test_each_patch_is_drawn_where_it_was_cut(panel, tmp_path, pytestconfig):
     layer = panel.viewer.layers[PROBABILITY]
     for row in rows_of(tmp_path / "out/patches/s1.h5.csv"):
         for inset in (12, int(row["width"]) - 12):
-            world = panel.stage.world_from_point(int(row["x"]) + inset, int(row["y"]) + inset)
+            world = panel.canvas.world_from_point(int(row["x"]) + inset, int(row["y"]) + inset)
             pixel = tuple(np.rint(layer.world_to_data(world)).astype(int))
             assert layer.data[pixel] == pytest.approx(float(row["p_tumour"]), abs=2e-3)

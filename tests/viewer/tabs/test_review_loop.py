@@ -67,6 +67,7 @@ def test_train_review_correct_retrain_compare_and_export(panel, trained, trainin
     )
 
     tab = panel.show_tab("Review")
+    session.pick_class(session.known_label)
     choose(tab.browser.lists, browser.ON_SLIDE)
     click_tile(at_rest(tab), 0)
     for key in "DX" * 5:
@@ -122,7 +123,7 @@ os.kill(os.getpid(), 9)
 
 def test_every_correction_is_there_after_a_kill(panel, trained, tmp_path):
     command = [sys.executable, "-c", KILLED, tmp_path / "settings.yaml", trained.run.folder, trained.seen]
-    assert abs(subprocess.run(command, cwd=Path(__file__).parents[2]).returncode) == 9
+    assert abs(subprocess.run(command, cwd=Path(__file__).parents[3]).returncode) == 9
     tab = open_review(panel, trained.run, trained.seen)
     kinds = [Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE] * 3
     assert [kind for kind, _ in saved(panel.session.slide.id)] == kinds[:5]

@@ -37,12 +37,12 @@ def tab(panel, monkeypatch):
     for box in (tab.labels, tab.slides, tab.out):
         box.line_edit.value = ""
     tab.settings_form.show(Settings())
-    tab.folds[0].header.setChecked(False)
+    tab.sections[0].header.setChecked(False)
 
 
 def checked(tab):
-    wait_until(lambda: tab.plan, 120)
-    return tab.plan
+    wait_until(lambda: tab.session.plan, 120)
+    return tab.session.plan
 
 
 def test_a_real_sheet_is_mended_in_the_form_and_a_run_is_not_replaced_unasked(panel, tab, sheet, monkeypatch):
@@ -122,7 +122,7 @@ def test_the_estimate_counts_the_tissue_of_small_slides(trained):
 
 def test_a_folder_of_features_decides_the_geometry_and_needs_no_encoder(panel, tab, tmp_path, monkeypatch):
     labels, features = write_cohort(tmp_path, "TRIDENT")
-    tab.choose(labels, features)
+    tab.session.choose_table(labels, features)
     plan = checked(tab)
     patches = len(plan.cohort.entries) * len(ALIGNED)
     assert estimate(plan.cohort, Settings(patch_size=2048)) == plan.estimate
@@ -138,14 +138,14 @@ def test_a_folder_of_features_decides_the_geometry_and_needs_no_encoder(panel, t
 
 def test_a_runs_own_table_brings_its_settings(panel, tab, trained):
     panel.session.use_run(trained.run)
-    tab.choose(trained.labels, trained.slides)
+    tab.session.choose_table(trained.labels, trained.slides)
     encoder = {"encoder": str(trained.run.folder / "encoder")}
-    assert checked(tab).request.settings == trained.run.model.settings.model_copy(update=encoder)
+    assert checked(tab).setup.settings == trained.run.model.settings.model_copy(update=encoder)
 
 
 def test_blinded_reading_hides_which_slide_has_which_label(panel, tab, sheet):
     sheet.write_text(sheet.read_text().replace("Befund", "label") + "s0;p0;normal\n")
-    tab.choose(sheet, sheet.parent / "slides")
+    tab.session.choose_table(sheet, sheet.parent / "slides")
     checked(tab)
     for blinded in (False, True, False):
         panel.session.blinded = blinded
