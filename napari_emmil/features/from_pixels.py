@@ -1,7 +1,9 @@
 """From a slide's pixels to its embeddings, block by block. Work that finds them cached never imports this."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,27 +15,49 @@ from napari_emmil.features.embeddings import Embeddings, Header
 from napari_emmil.features.encoders import EncoderRef, load_networks
 from napari_emmil.features.events import TissueFound
 from napari_emmil.features.extract import Block, SlideTask
+from napari_emmil.features.screened_patches import Screened, Screening
 from napari_emmil.nets.augment import augment
-from napari_emmil.nets.batches import PatchNetwork
 from napari_emmil.nets.device import choose_device
-from napari_emmil.nets.streams import run_streams, stream_count
+from napari_emmil.nets.feeding import run_networks
+from napari_emmil.nets.streams import stream_count
 from napari_emmil.progress import READING_PATCHES, Progress, Reporter
 from napari_emmil.slides.patches import PatchReader, split_blocks
 from napari_emmil.slides.rescanning import rescan
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import find_tissue
-from napari_emmil.slides.tissue.quality import Quality, screen_patches
+from napari_emmil.workers.readers import read_apart
 
 _RESTAINED_BLOCKS = 16
 _RESTAINED_PATCHES = (2, 1)  # of each such block, by scale
+_MOST_READING_THREADS = 10  # more only wait for Python's lock. On a CPU the networks take most of the time.
+
+
+@dataclass(frozen=True, eq=False)
+class _Read:
+    """A block that awaits the networks."""
+
+    rows: Ints
+    quality: NDArray[np.uint8]
+    index: tuple[Ints, ...]
+    restained: list[Ints]
+    """By scale, the patches whose restained copies come last."""
+
+    def block(self, outputs: Sequence[Floats], dtype: type[np.floating[Any]]) -> Block:
+        vectors, shifts = [], []
+        for both, chosen in zip(outputs, self.restained, strict=True):
+            own = len(both) - len(chosen)
+            vectors.append(both[:own].astype(dtype))
+            shifts.append((both[own:] - both[chosen]).astype(dtype))
+        return Block(self.rows, self.quality, tuple(vectors), self.index, tuple(shifts))
 
 
 def compute(
     task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None] | None
 ) -> Embeddings:
     device = choose_device(task.device)
-    with open_slide(task.path, mpp=task.mpp, plane=task.plane) as slide:
+    open_it = partial(open_slide, task.path, mpp=task.mpp, plane=task.plane)
+    with open_it() as slide, ExitStack() as stack:
         reader = PatchReader(slide, task.geometry)
         tissue = find_tissue(slide, task.geometry, task.filters, report=report)
         cells = tissue.cells if task.whole else tissue.cells[sample_cells(tissue.cells, task.sample)]
@@ -42,21 +66,26 @@ def compute(
         blocks = split_blocks(cells)
         restained = _restained_blocks(task, cells, blocks)
 
-        def score(rows: Ints, restained_as: int | None = None) -> Block:
-            patches = reader.read(cells[rows], scales=None if networks else [0])
-            quality = screen_patches(patches.pixels[0], task.geometry.mpp[0], task.filters)[patches.index[0]]
-            quality[patches.unreadable] = Quality.UNREADABLE
-            if task.network is None:
-                return Block(rows, quality, (), (), ())
-            restain = restained_as is not None
+        screening = Screening(task.geometry, task.filters, None if networks else [0])
+        screened: Callable[[Ints], Screened] = partial(screening.read, reader)
+        if not device.is_cpu and min(device.cores, len(blocks)) > _MOST_READING_THREADS:
+            screened = stack.enter_context(read_apart(partial(screening.opened, open_it)))
+
+        def read(item: tuple[Ints, int | None]) -> tuple[_Read, list[Pixels]]:
+            rows, restained_as = item
+            patches, quality = screened(cells[rows])
             rng = np.random.default_rng([int(task.slide_id[:8], 16), restained_as or 0])
-            dtype: type[np.floating[Any]] = task.network.dtype
-            outputs = [
-                _embed(network, pixels, count if restain else 0, rng)
-                for network, pixels, count in zip(networks, patches.pixels, _RESTAINED_PATCHES, strict=False)
+            inputs = [
+                _with_restained(pixels, 0 if restained_as is None else count, rng)
+                for pixels, count in zip(patches.pixels[: len(networks)], _RESTAINED_PATCHES, strict=False)
             ]
-            vectors, shifts = (tuple(each[i].astype(dtype) for each in outputs) for i in (0, 1))
-            return Block(rows, quality, vectors, patches.index, shifts)
+            kept = _Read(rows, quality, patches.index[: len(networks)], [chosen for _, chosen in inputs])
+            return kept, [pixels for pixels, _ in inputs]
+
+        def score(items: Iterable[tuple[Ints, int | None]]) -> Generator[Block, None, None]:
+            with closing(run_networks(read, items, networks, device, report_progress)) as scored:
+                for kept, outputs in scored:
+                    yield kept.block(outputs, task.network.dtype if task.network else np.float32)
 
         done: list[Block] = []
         count = 0
@@ -66,12 +95,11 @@ def compute(
 
         if on_block:
             early = glimpses(tissue.grid, cells, blocks, focus, stream_count(device))
-            with closing(run_streams(score, early, device, report_progress)) as scored:
+            with closing(score((rows, None) for rows in early)) as scored:
                 for block in scored:
                     on_block(block)
         order = block_order(tissue.grid, cells, blocks, focus)
-        scored = run_streams(lambda n: score(blocks[n], restained.get(n)), order, device, report_progress)
-        with closing(scored):
+        with closing(score((blocks[number], restained.get(number)) for number in order)) as scored:
             for block in scored:
                 done.append(block)
                 count += len(block.rows)
@@ -92,16 +120,12 @@ def _restained_blocks(task: SlideTask, cells: Ints, blocks: list[Ints]) -> dict[
     return {number: place for place, number in enumerate(numbers) if place % every == 0}
 
 
-def _embed(
-    network: PatchNetwork, pixels: Pixels, restained: int, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """The patches' vectors, and how restaining and rescanning move those of a few."""
-    if not restained:
-        vectors = network(pixels)
-        return vectors, vectors[:0]
-    chosen = rng.permutation(len(pixels))[:restained]
-    both = network(np.concatenate([pixels, rescan(augment(pixels[chosen], pixels.shape[1], rng), rng)]))
-    return both[: len(pixels)], both[len(pixels) :] - both[chosen]
+def _with_restained(pixels: Pixels, count: int, rng: np.random.Generator) -> tuple[Pixels, Ints]:
+    """The patches, followed by restained and rescanned copies of a few; and which those are."""
+    if not count:
+        return pixels, np.empty(0, int)
+    chosen = rng.permutation(len(pixels))[:count]
+    return np.concatenate([pixels, rescan(augment(pixels[chosen], pixels.shape[1], rng), rng)]), chosen
 
 
 def _assemble(header: Header, quality: NDArray[np.uint8], cells: Ints, blocks: list[Block]) -> Embeddings:

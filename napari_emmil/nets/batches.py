@@ -1,8 +1,9 @@
 """Taking patches to a device in batches that suit it."""
 
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -22,7 +23,8 @@ PatchNetwork = Callable[[Pixels], NDArray[np.float32]]
 
 _CPU_BATCH_PIXELS = 200_000  # activations of this many input pixels stay in the cache
 _GPU_BATCH_PIXELS = 256 * 400 * 400
-_GPU_LOCK = threading.Lock()  # MPS is not thread-safe, and one caller at a time bounds GPU memory
+_MPS_BATCH_PIXELS = 32 * 400 * 400  # it shares the computer's memory, and swaps long before it runs out
+_COMPUTING = threading.Lock()  # one batch at a time bounds a GPU's memory, and MPS is not thread-safe
 
 
 def to_device(array: NDArray[np.generic], device: Device | torch.device) -> Tensor:
@@ -34,6 +36,25 @@ def to_device(array: NDArray[np.generic], device: Device | torch.device) -> Tens
     return tensor.to(target)
 
 
+def upload(parts: Sequence[Pixels], device: Device) -> Tensor:
+    """The parts joined and, on CUDA, copied to the card beside whatever it is computing."""
+    is_cuda = device.torch.type == "cuda"
+    shape = sum(map(len, parts)), *parts[0].shape[1:]
+    joined = torch.empty(shape, dtype=torch.uint8, pin_memory=is_cuda)
+    np.concatenate(parts, out=joined.numpy())
+    if is_cuda:
+        with suppress(torch.OutOfMemoryError):  # it then goes in pieces, each as it is computed
+            with torch.cuda.stream(_copying(device.torch)):
+                joined = joined.to(device.torch)  # waits for this stream alone
+            joined.record_stream(torch.cuda.default_stream(device.torch))
+    return joined
+
+
+@cache
+def _copying(gpu: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(gpu)  # type: ignore[no-untyped-call]
+
+
 def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, RuntimeError) and "out of memory" in str(error)  # MPS has no type for it
 
@@ -42,7 +63,8 @@ class BatchLimit:
     """How many patches a device takes at once. It halves, for good, when GPU memory runs out."""
 
     def __init__(self, patch_size: int, device: Device) -> None:
-        self.patches = max(1, (_CPU_BATCH_PIXELS if device.is_cpu else _GPU_BATCH_PIXELS) // patch_size**2)
+        on_gpu = _MPS_BATCH_PIXELS if device.torch.type == "mps" else _GPU_BATCH_PIXELS
+        self.patches = max(1, (_CPU_BATCH_PIXELS if device.is_cpu else on_gpu) // patch_size**2)
         self._device = device
 
     def attempt(self, work: Callable[[int], R], patches: int) -> R:
@@ -79,19 +101,22 @@ class BatchedNetwork:
     ) -> None:
         self.width = width
         self._forward, self._finish, self._device = forward, finish, device
-        self._limit = BatchLimit(patch_size, device)
+        self.limit = BatchLimit(patch_size, device)
 
-    def __call__(self, pixels: Pixels) -> NDArray[np.float32]:
+    def __call__(self, pixels: Pixels | Tensor) -> NDArray[np.float32]:
+        """A tensor is one from `upload`."""
         if not len(pixels):
             return np.empty((0, self.width), np.float32)
-        with nullcontext() if self._device.is_cpu else _GPU_LOCK:
-            return self._limit.attempt(lambda size: self.on_device(pixels, size).cpu().numpy(), len(pixels))
+        with nullcontext() if self._device.is_cpu else _COMPUTING:
+            return self.limit.attempt(lambda size: self.on_device(pixels, size).cpu().numpy(), len(pixels))
 
     @torch.inference_mode()
-    def on_device(self, pixels: Pixels, batch_size: int) -> Tensor:
+    def on_device(self, pixels: Pixels | Tensor, batch_size: int) -> Tensor:
         """The float32 outputs, still on the device."""
         outputs = []
         for start in range(0, len(pixels), batch_size):
             stop_if_abandoned()
-            outputs.append(self._forward(to_device(pixels[start : start + batch_size], self._device)))
+            part = pixels[start : start + batch_size]
+            batch = part.to(self._device.torch) if isinstance(part, Tensor) else to_device(part, self._device)
+            outputs.append(self._forward(batch))
         return self._finish(torch.cat(outputs)).float()

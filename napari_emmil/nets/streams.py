@@ -16,7 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_STREAMS = 32  # beyond this the threads mostly wait for Python's lock, and memory grows
-_WAIT_SECONDS = 0.25
+WAIT_SECONDS = 0.25
 _this_stream = threading.local()
 
 
@@ -26,14 +26,16 @@ def stream_count(device: Device) -> int:
 
 
 @contextmanager
-def stream_pool(device: Device) -> Iterator[ThreadPoolExecutor]:
+def stream_pool(device: Device, count: int | None = None) -> Iterator[ThreadPoolExecutor]:
     """Threads in which torch uses one core each. Leaving drops the tasks that have not begun."""
     threads = torch.get_num_threads()
     # Freeing one large block teaches glibc's malloc to reuse blocks up to that size. Otherwise it
     # returns every feature map to the system, and page faults take a third of the time.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(stream_count(device), "emmil-stream", _start_stream, (abandoned, device))
+    pool = ThreadPoolExecutor(
+        count or stream_count(device), "emmil-stream", _start_stream, (abandoned, device)
+    )
     try:
         yield pool
     finally:
@@ -54,9 +56,14 @@ def one_core() -> Iterator[None]:
 
 
 def run_streams(
-    work: Callable[[T], R], items: Iterable[T], device: Device, meanwhile: Callable[[], None] = lambda: None
+    work: Callable[[T], R],
+    items: Iterable[T],
+    device: Device,
+    meanwhile: Callable[[], None] = lambda: None,
+    *,
+    in_order: bool = False,
 ) -> Generator[R, None, None]:
-    """Yield `work(item)` for each item, as they finish.
+    """Yield `work(item)` for each item, as they finish or else `in_order`.
 
     Items are taken in the caller's thread, and only just before they are needed. When the
     generator ends or is closed, no `work` is running any more. During a long wait `meanwhile` is called
@@ -64,16 +71,17 @@ def run_streams(
     """
     waiting = iter(items)
     in_flight = 2 * stream_count(device)
-    running: set[Future[R]] = set()
+    running: list[Future[R]] = []
     with stream_pool(device) as pool:
         while True:
-            running |= {pool.submit(work, item) for item in islice(waiting, in_flight - len(running))}
+            running += [pool.submit(work, item) for item in islice(waiting, in_flight - len(running))]
             if not running:
                 return
-            finished, running = wait(running, _WAIT_SECONDS, FIRST_COMPLETED)
+            finished = wait(running[:1] if in_order else running, WAIT_SECONDS, FIRST_COMPLETED).done
             if not finished:
                 meanwhile()
             for future in finished:
+                running.remove(future)
                 yield future.result()
 
 

@@ -40,3 +40,12 @@ class PlainTable1(nn.Sequential):
 
     def forward(self, images):
         return super().forward((images - 180) / 64)
+
+
+class PretendGpu(Device):
+    """Takes the GPU's code path, but computes on the CPU."""
+
+    is_cpu = False
+
+
+PRETEND = PretendGpu(torch.device("cpu"), torch.float32, "a pretend GPU", cores=1)

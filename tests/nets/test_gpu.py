@@ -15,7 +15,7 @@ from napari_emmil.nets.device import Device, choose_device
 from napari_emmil.nets.encoders.load import load_encoder
 from napari_emmil.nets.training.pixel_learner import cnn_scorers
 from napari_emmil.nets.training.trainer import Trainer
-from tests.nets.plain import FLOAT32, patches, relative_error
+from tests.nets.plain import FLOAT32, PRETEND, patches, relative_error
 from tests.nets.slides import Slides
 from tests.tiny_encoder import TINY_WIDTH, write_tiny_encoder
 
@@ -40,15 +40,6 @@ class OneDevice(TorchDispatchMode):
 
     def sent_pixels_as_bytes(self):
         return {tensor.dtype for tensor in self.sent if tensor.ndim == 4} == {torch.uint8}
-
-
-class PretendGpu(Device):
-    """Takes the GPU's code path, but computes on the CPU."""
-
-    is_cpu = False
-
-
-PRETEND = PretendGpu(torch.device("cpu"), torch.float32, "a pretend GPU", cores=1)
 
 
 @pytest.fixture(params=["cuda", "mps"])

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from napari_emmil.arrays import Arrays, Floats, Ints
+from napari_emmil.arrays import Arrays, Floats, Ints, Pixels
 from napari_emmil.errors import StoreError
 from napari_emmil.mil.bags import Bag, Lesson
 from napari_emmil.nets.backends.choose import choose_backend
 from napari_emmil.nets.batches import BatchedNetwork, BatchLimit
 from napari_emmil.nets.cnn import PatchCnn, build_cnn
 from napari_emmil.nets.device import Device
-from napari_emmil.nets.streams import run_streams, stream_pool
+from napari_emmil.nets.feeding import run_networks
+from napari_emmil.nets.streams import stream_pool
 from napari_emmil.nets.training.batches import Examples
 from napari_emmil.nets.training.shared_readers import Readers, SharedReaders
 from napari_emmil.nets.training.trainer import BATCH_SIZE, Trainer
@@ -86,17 +87,19 @@ class PixelLearner:
         ]
         slides = SharedReaders(self._readers, (bag.key for bag, _, _ in blocks))
 
-        def score(block: tuple[Bag, Ints, Floats]) -> int:
+        def read(
+            block: tuple[Bag, Ints, Floats],
+        ) -> tuple[tuple[Ints, Floats, Sequence[Ints]], Sequence[Pixels]]:
             bag, rows, result = block
             patches = slides.read(bag.key, bag.coords[rows])
-            for scale, scorer in enumerate(scorers):
-                result[scale, rows] = scorer(patches.pixels[scale])[patches.index[scale], : self._classes]
-            return len(rows)
+            return (rows, result, patches.index), patches.pixels
 
         done, total = 0, sum(len(bag.coords) for bag in bags)
-        with closing(slides), closing(run_streams(score, blocks, self._device)) as counts:
-            for count in counts:
-                done += count
+        with closing(slides), closing(run_networks(read, blocks, scorers, self._device)) as scored:
+            for (rows, result, index), outputs in scored:
+                for scale, output in enumerate(outputs):
+                    result[scale, rows] = output[index[scale], : self._classes]
+                done += len(rows)
                 self._report(Progress("Scoring patches", done, total))
         return results
 
