@@ -1,6 +1,7 @@
 """The entry point: a user's mistake ends in one message, never a traceback."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -15,6 +16,7 @@ _OBJECTS_PER_COLLECTION = 50_000
 def run() -> NoReturn:
     """`main` as a program. Collecting garbage would add a second to its imports, and to its exit."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # its callers already keep every core busy
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -14,8 +14,6 @@ from napari_emmil.slides.formats.source import Source
 CACHE_BYTES = 160 << 20
 _ENTRY_BYTES = 600  # Python's own cost of an entry, which exceeds the pixels of a much reduced tile
 
-cv2.setNumThreads(0)  # callers already keep every core busy
-
 
 class Reduction(NamedTuple):
     """A stored level whose tiles are each reduced to `size` (width, height)."""

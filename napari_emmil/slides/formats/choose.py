@@ -8,12 +8,13 @@ import openslide
 from napari_emmil.slides.formats.dicom import series_in
 from napari_emmil.slides.formats.openslide_source import OpenSlideSource
 from napari_emmil.slides.formats.picture_source import PICTURE_TYPES, PictureSource
-from napari_emmil.slides.formats.source import Source, UnsupportedError
+from napari_emmil.slides.formats.source import Source, UnsupportedError, unlogged
 from napari_emmil.slides.formats.tiff_source import TiffSource
 
 _READ_DIRECTLY = ("aperio", "generic-tiff")
 
 
+@unlogged("tifffile")
 def open_source(path: Path, plane: int) -> Source:
     path = main_file(path)
     with path.open("rb") as file:

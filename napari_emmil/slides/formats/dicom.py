@@ -37,12 +37,12 @@ def series_of(path: Path) -> list[Path]:
 
 @lru_cache(maxsize=65_536)  # every slide of a flat archive asks about all its neighbours
 def _series_uid(path: Path, _version: tuple[int, int]) -> str | None:
-    from pydicom import config, filereader  # slow to import, and most slides are not DICOM
+    from pydicom import filereader  # slow to import, and most slides are not DICOM
 
     series_tag = 0x0020000E
     try:
-        with path.open("rb") as file, config.disable_value_validation():
+        with path.open("rb") as file:
             header = filereader.read_partial(file, stop_when=lambda tag, *_: tag > series_tag)
-            return str(header[series_tag].value)
+            return repr(header.get_item(series_tag).value)  # raw, so that nothing warns of its form
     except Exception:  # a damaged file can make the parser raise anything
         return None

@@ -1,5 +1,9 @@
 """What every file format provides: a pyramid of tiles, and a few facts about it."""
 
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -73,3 +77,18 @@ def require_size(width: int, height: int, *, most_pixels: int = MAX_PIXELS) -> N
             f"{width:,} × {height:,} pixels in one piece is past the limit of {most_pixels:,} pixels and "
             f"{MAX_SIDE:,} a side. Export a region of it as a tiled, pyramidal TIFF"
         )
+
+
+@contextmanager
+def unlogged(library: str) -> Iterator[None]:
+    """Drop what a library logs from this thread: its warnings quote tags, which may name the patient."""
+    logger, thread = logging.getLogger(library), threading.get_ident()
+
+    def is_of_another_thread(_: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread
+
+    logger.addFilter(is_of_another_thread)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_of_another_thread)

@@ -1,6 +1,5 @@
 """Aperio, OME and plain TIFF, read without OpenSlide: faster, and a bad tile spoils only itself."""
 
-import logging
 import threading
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -29,9 +28,6 @@ _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _MOST_SAMPLES = 256
 _PROBES_PER_SIDE = 4
-
-# tifffile's warnings about a damaged file quote its tags, which may name the patient.
-logging.getLogger("tifffile").disabled = True
 
 
 class TiffSource:
