@@ -47,7 +47,13 @@ def make_cohort(folder: Path, run: Run, count: int) -> Cohort:
     for number in range(count):
         path = folder / "slides" / f"slide-{number}.tif"
         path.write_bytes(image + number.to_bytes(4))
-        entry = Entry(path.name, path, slide_id(path), CLASSES[rng.integers(2)], f"P{number // 3}")
+        entry = Entry(
+            name=path.name,
+            path=path,
+            slide_id=slide_id(path),
+            label=CLASSES[rng.integers(2)],
+            patient=f"P{number // 3}",
+        )
         result = made_up_result(run, entry.slide_id, rng.uniform(), rng.uniform() < 0.05)
         write_result(cached_result_path(Cache(), run, entry.slide_id), result)
         entries.append(entry)

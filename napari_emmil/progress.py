@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 READING_PATCHES = "Reading patches"
 """The stage of one slide that takes nearly all of its time."""
@@ -26,6 +27,13 @@ class Notice(Event):
     """Something that the user should know, such as which device was chosen."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Writing(Event):
+    """The folder that the output goes to, which a study may have chosen."""
+
+    folder: Path
 
 
 Reporter = Callable[[Event], None]

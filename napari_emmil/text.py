@@ -53,7 +53,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
-def listing(things: Collection[_T], show: Callable[[_T], object] = str) -> str:
+def listing(things: Collection[_T], show: Callable[[_T], object] = str, most: int = _LISTED) -> str:
     """The first few of them, for a message."""
-    more = f" and {len(things) - _LISTED:,} more" if len(things) > _LISTED else ""
-    return ", ".join(str(show(thing)) for thing in islice(things, _LISTED)) + more
+    more = f" and {len(things) - most:,} more" if len(things) > most else ""
+    return ", ".join(str(show(thing)) for thing in islice(things, most)) + more

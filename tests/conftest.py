@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from napari_emmil.study.study import Study
 from tests.cohorts import PAPER, PRETRAINED, Local, Tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -77,3 +78,9 @@ def any_run(request):
 @pytest.fixture(scope="session")
 def local(tmp_path_factory, private_folders):
     return Local.make(tmp_path_factory.mktemp("local"))
+
+
+@pytest.fixture
+def study(tmp_path):
+    """An empty one, for marks."""
+    return Study.create(tmp_path / "study")

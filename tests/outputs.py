@@ -1,5 +1,8 @@
 import numpy as np
 
+from napari_emmil.features.sources.choose import PIXELS
+from napari_emmil.prediction.kept_results import find_result
+from napari_emmil.study.study import NO_STUDY
 from tests.cohorts import rows_of
 
 
@@ -24,3 +27,8 @@ def assert_same_weights(run, expected):
     assert found.keys() == wanted.keys()
     for name, array in wanted.items():
         np.testing.assert_allclose(found[name], array, atol=1e-5, err_msg=name)
+
+
+def kept_path(run, slide, folders=(), study=NO_STUDY):
+    """The result that the viewer would show."""
+    return find_result(run, PIXELS.ref(slide), study, folders=folders)[1]

@@ -1,20 +1,21 @@
 """Progress on standard error: bars in a terminal, and a line now and then in a log."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich import progress as rich
 from rich.console import Console
 
-from napari_emmil.progress import Event, Notice, Progress, Reporter
+from napari_emmil.progress import Event, Notice, Progress, Reporter, Writing
 from napari_emmil.training.events import RoundFinished
 
 _LOG_SECONDS = 15
 
 
 @contextmanager
-def progress_bars() -> Iterator[Reporter]:
+def progress_bars(on_folder: Callable[[Path], None] = lambda _: None) -> Iterator[Reporter]:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     bars = rich.Progress(
         rich.TextColumn("{task.description}", markup=False),
@@ -43,6 +44,8 @@ def progress_bars() -> Iterator[Reporter]:
         match event:
             case Progress():
                 advance(event)
+            case Writing(folder):
+                on_folder(folder)
             case Notice(text):
                 console.print(text)
             case RoundFinished(done):

@@ -54,6 +54,13 @@ def info(slide: str, **flags: bool) -> int:
     return 0
 
 
+def init(**arguments: Any) -> int:
+    with progress_bars() as report:
+        study = api.init(report=report, **arguments)
+    print(f"The study is in {study.folder}. Give it to the other commands with --study.")
+    return 0
+
+
 def check(**arguments: Any) -> int:
     as_json = arguments.pop("json")
     try:
@@ -73,7 +80,7 @@ def check(**arguments: Any) -> int:
         for problem in cohort.problems:
             print(f"{problem.severity}: {problem}")
     if cohort.errors:
-        raise EmmilError(f"{arguments['labels']} cannot be trained on until the errors listed are mended.")
+        raise EmmilError(f"{cohort.table} cannot be trained on until the errors listed are mended.")
     return 0
 
 
@@ -106,9 +113,10 @@ def evaluate(**arguments: Any) -> int:
     from napari_emmil.evaluation.record import PAGE
     from napari_emmil.evaluation.report.wording import summary_lines
 
-    with progress_bars() as report:
+    folders: list[Path] = []
+    with progress_bars(folders.append) as report:
         evaluation = api.evaluate(report=report, **arguments)
-    print(*summary_lines(evaluation), f"All the results: {Path(arguments['out']) / PAGE}", sep="\n")
+    print(*summary_lines(evaluation), f"All the results: {folders[0] / PAGE}", sep="\n")
     if failed := [each.name for each in evaluation.slides if each.failed]:
         raise EmmilError(f"{len(failed)} could not be analysed, such as {failed[0]}. See the column 'note'.")
     return 0

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from napari_emmil.cli.parser import build_parser
+from napari_emmil.cli.parser import parse
 from napari_emmil.errors import EmmilError
 
 _INTERRUPTED = 130
@@ -23,7 +23,7 @@ def run() -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(build_parser().parse_args(argv))
+    arguments = parse(argv)
     try:
         from napari_emmil.cli import commands  # only now, so that --help is quick
 

@@ -60,9 +60,20 @@ def add_fields(
         group.add_argument(f"--{name.replace('_', '-')}", help=text[:1].lower() + text[1:], **how)
 
 
+def add_study(parser: argparse.ArgumentParser, purpose: str = "it supplies what is not given") -> None:
+    parser.add_argument("--study", metavar="STUDY", help=f"a study's folder; {purpose}")
+
+
+def add_slides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--slides", action="append", metavar="DIR", help="folder that holds the slides; repeat it for more"
+    )
+
+
 def add_cohort(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("labels", metavar="LABELS", help="table with the columns slide and label")
-    parser.add_argument("--slides", required=True, metavar="DIR", help="folder that holds the slides")
+    parser.add_argument("labels", nargs="?", metavar="LABELS", help="table with the columns slide and label")
+    add_slides(parser)
+    add_study(parser)
 
 
 def add_device(parser: argparse.ArgumentParser, *, cluster: bool = True) -> None:

@@ -1,11 +1,30 @@
 """The commands and their arguments. Each command's keywords are those of the API function of its name."""
 
 import argparse
+from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
-from napari_emmil.cli.options import add_cohort, add_device, add_fields
+from napari_emmil.cli.options import add_cohort, add_device, add_fields, add_slides, add_study
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.settings import EvaluateOptions, PredictOptions, Settings
+
+_COHORT = {"labels": "LABELS", "slides": "--slides"}
+_FROM_A_STUDY = {
+    "check": _COHORT,
+    "train": _COHORT | {"out": "--out"},
+    "evaluate": _COHORT | {"out": "--out"},
+    "predict": {"run": "RUN", "slides": "SLIDE", "out": "--out"},
+}
+
+
+def parse(argv: Sequence[str] | None) -> dict[str, Any]:
+    parser = build_parser()
+    arguments = vars(parser.parse_args(argv))
+    needed = {} if arguments.get("study") else _FROM_A_STUDY.get(arguments["command"], {})
+    if missing := [shown for name, shown in needed.items() if not arguments[name]]:
+        parser.error(f"without --study, the following arguments are required: {', '.join(missing)}")
+    return arguments
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -34,7 +53,20 @@ def build_parser() -> argparse.ArgumentParser:
 
     info = command("info", "show a slide's size and scale")
     info.add_argument("slide", metavar="SLIDE")
+    add_study(info, "its typed scale and plane count")
     info.add_argument("--json", action="store_true", help="print JSON")
+
+    init = command("init", "start a study, or change its set-up")
+    init.add_argument("study", metavar="STUDY", help="its folder")
+    init.add_argument("--labels", metavar="TABLE", help="table with the columns slide and label")
+    add_slides(init)
+    init.add_argument(
+        "--adopt-reviews",
+        action="store_true",
+        help="copy in the reviews, labels and scales from before studies",
+    )
+    add_fields(init, "model", Settings)
+    add_fields(init, "label table", TableOptions)
 
     check = command("check", "list every problem of a label table and its slides")
     add_cohort(check)
@@ -44,7 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     train = command("train", "train a model; repeat the command to resume it")
     add_cohort(train)
-    train.add_argument("--out", required=True, metavar="RUN", help="new folder for the run")
+    train.add_argument("--out", metavar="RUN", help="new folder for the run")
     train.add_argument("--overwrite", action="store_true", help="replace the run that is there")
     add_device(train)
     add_fields(train, "model", Settings)
@@ -54,6 +86,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("run", metavar="RUN")
     predict.add_argument("slides", nargs="+", metavar="SLIDE", help="slides, or folders of them")
     predict.add_argument("--out", required=True, metavar="DIR", help="folder for the results")
+    add_study(predict)
     add_device(predict)
     add_fields(predict, "slides and exports", PredictOptions)
     about_rows = set(TableOptions.model_fields) - {"label_column", "merge", "leave_out"}
@@ -61,7 +94,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "cross-validate on a cohort, or test a trained run on it")
     add_cohort(evaluate)
-    evaluate.add_argument("--out", required=True, metavar="DIR", help="folder for the tables, plots and page")
+    evaluate.add_argument("--out", metavar="DIR", help="folder for the tables, plots and page")
     evaluate.add_argument("--run", metavar="RUN", help="test this run as it is, and train nothing")
     evaluate.add_argument("--overwrite", action="store_true", help="replace the evaluation that is there")
     add_device(evaluate)

@@ -30,7 +30,7 @@ def check_cohort(
     slides: Path,
     options: TableOptions = TableOptions(),  # noqa: B008 (frozen)
     *,
-    known_mpp: Callable[[str], float | None] = lambda _: None,
+    resolve: Callable[[Entry], Entry] = lambda entry: entry,
     needed_mpp: float = math.inf,
     covariates: Sequence[str] = (),
     folds: int | None = None,
@@ -40,7 +40,7 @@ def check_cohort(
 ) -> Cohort:
     """The labelled slides that can be opened. Raises only if the table or its columns cannot be found.
 
-    `known_mpp` gives the scale that the user typed earlier for a slide id. `needed_mpp` is the model's fine
+    `resolve` fills in the scale and the plane that were typed for a slide. `needed_mpp` is the model's fine
     scale. With `folds`, a class with fewer patients is an error. A cohort that is not for `training` may have
     a single class.
     """
@@ -55,7 +55,7 @@ def check_cohort(
         labelled, source.probe_all([s.match.path for s in labelled], report), strict=True
     ):
         if isinstance(probe, Probe):
-            entries.append(_entry(slide, probe, slide.match.mpp or known_mpp(probe.slide_id)))
+            entries.append(resolve(_entry(slide, probe)))
         else:
             problems.append(Problem("error", slide.match.row, probe))
     problems += [*_scale_problems(entries if source.needs_scale else (), needed_mpp), *_copies(entries)]
@@ -71,14 +71,15 @@ def check_cohort(
     return replace(cohort, problems=in_row_order(problems))
 
 
-def _entry(slide: LabelledSlide, probe: Probe, mpp: float | None) -> Entry:
+def _entry(slide: LabelledSlide, probe: Probe) -> Entry:
     return Entry(
         name=slide.name,
         path=slide.match.path,
         slide_id=probe.slide_id,
         label=slide.label,
         patient=slide.patient,
-        mpp=mpp,
+        mpp=slide.match.mpp,
+        stated_mpp=slide.match.mpp,
         row=slide.match.row,
         columns=slide.match.columns,
         file_mpp=(probe.spacing.x + probe.spacing.y) / 2 if probe.spacing else None,

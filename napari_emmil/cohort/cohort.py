@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from napari_emmil.errors import CohortError
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.text import column_key
 
 Severity = Literal["error", "warning", "note"]
@@ -23,18 +24,14 @@ class Problem:
         return self.message if self.row is None else f"Row {self.row}: {self.message}"
 
 
-@dataclass(frozen=True)
-class Entry:
+@dataclass(frozen=True, kw_only=True)
+class Entry(SlideRef):
     """One labelled slide."""
 
-    name: str
-    """The file name, or the shortest relative path that tells it from the other slides."""
-    path: Path
-    slide_id: str
     label: str
     patient: str
-    mpp: float | None = None
-    """The scale that the user gave, in the table or earlier. None means the file's own."""
+    stated_mpp: float | None = None
+    """The table's scale, if it has one. `mpp` is the one that counts."""
     row: int = 0
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Every cell of the slide's row, as typed."""

@@ -7,29 +7,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from napari_emmil.arrays import PathLike
+from napari_emmil.arrays import PathLike, as_paths
 from napari_emmil.cohort.covariates import read_slide_columns
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.features.emmil_files import SUFFIX, Origin, read_embedded, read_origin, write_embedded
-from napari_emmil.features.encoders import ENCODER_FOLDER, EncoderRef
-from napari_emmil.features.extract import SlideTask, embed_slide
+from napari_emmil.features.encoders import ENCODER_FOLDER, EncoderRef, copy_encoder
+from napari_emmil.features.extract import embed_slide
 from napari_emmil.features.pinning import pin_encoder
 from napari_emmil.features.recipe import Recipe
-from napari_emmil.features.sources import find_stored, is_embedded
+from napari_emmil.features.sources.choose import EMMIL, PIXELS, find_features
+from napari_emmil.features.task import SlideTask
 from napari_emmil.nets.device import choose_device
-from napari_emmil.prediction.subjects import listed, none_found
+from napari_emmil.prediction.slides import none_found
 from napari_emmil.progress import Notice, Progress, Reporter, silent
 from napari_emmil.settings import PredictOptions, Settings, split_options, take_options
-from napari_emmil.slides.files import distinct_names, expand_slides, slide_id
+from napari_emmil.slides.files import distinct_names, expand_slides
 from napari_emmil.slides.geometry import PatchGeometry
-from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import digest, writing
-from napari_emmil.study.choices import recall
 from napari_emmil.study.ledger import note_output
-from napari_emmil.study.scales import scale_for
-from napari_emmil.training.train import copy_encoder
+from napari_emmil.study.study import NO_STUDY
 from napari_emmil.workers.map_slides import map_slides, require_shared
 
 _OPTIONS = {"encoder", "patch_size", "mpp", "keep", "locations", "slide_mpp", "table"}
@@ -74,9 +72,9 @@ def embed(
         raise EmmilError(f"embed has no option {', '.join(sorted(unknown))}. Give it when you train.")
     settings = take_options(Settings, options)
     chosen, table_options = split_options(options, PredictOptions, TableOptions)
-    paths = expand_slides(listed(slides))
+    paths = expand_slides(as_paths(slides))
     if not paths:
-        raise none_found(slides)
+        raise none_found(as_paths(slides))
     rows = read_slide_columns(chosen.table, paths, table_options) if chosen.table else [None] * len(paths)
     # Named and sorted before they are shared out, so that every shard agrees on both.
     ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
@@ -93,9 +91,9 @@ def embed(
     jobs = []
     for done, (name, path, row) in enumerate(ours, start=1):
         try:
-            identity = slide_id(path)
-            mpp = scale_for(path, identity, row.mpp if row else None, chosen.slide_mpp)
-            task = SlideTask.of(path, identity, mpp, recall(identity).plane, settings, encoder, device)
+            slide = PIXELS.ref(path, name, row.mpp if row else None)
+            slide = PIXELS.resolve(slide, NO_STUDY, fallback=chosen.slide_mpp)
+            task = SlideTask.of(slide, settings, encoder, device)
             jobs.append(_Job(name, replace(task, portable=True), recipe, out))
         except SlideError as error:
             outcomes[name] = error
@@ -124,7 +122,7 @@ def _parse_shard(shard: str | None) -> slice:
 
 
 def _prepare(out: Path, recipe: Recipe, encoder: EncoderRef) -> None:
-    for path in filter(is_embedded, find_stored(out)):
+    for path in find_features(out, EMMIL):
         with suppress(SlideError):
             if differences := read_origin(path).recipe.differences(recipe):
                 raise EmmilError(f"{out} holds slides embedded with {differences}. Choose another --out.")
@@ -140,15 +138,15 @@ def _embed(job: _Job, report: Reporter) -> str:
     """Returns why the slide holds nothing to judge, if that is so."""
     require_shared(job.out)
     task, target = job.task, job.out / (job.name + SUFFIX)
-    with open_slide(task.path, mpp=task.mpp, plane=task.plane) as slide:
+    with task.slide.open() as slide:
         origin = Origin(
-            slide_id=task.slide_id,
-            place=digest(str(task.path.resolve())),
+            slide_id=task.slide.slide_id,
+            place=digest(str(task.slide.path.resolve())),
             depth=job.name.count("/"),
             scanner=slide.scanner,
             spacing=slide.require_spacing(),
-            mpp=task.mpp,
-            plane=task.plane,
+            mpp=task.slide.mpp,
+            plane=task.slide.plane,
             recipe=job.recipe,
             locations=task.sample,
         )
@@ -156,7 +154,7 @@ def _embed(job: _Job, report: Reporter) -> str:
         if not _is_done(target, origin):
             write_embedded(target, origin, embed_slide(task, report))
     except NoDiagnosisError as error:
-        reason = str(error).replace(str(task.path), job.name)
+        reason = str(error).replace(str(task.slide.path), job.name)
         write_embedded(target, origin, reason)
         return reason
     return ""

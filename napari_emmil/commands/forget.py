@@ -28,7 +28,7 @@ from napari_emmil.study.ledger import noted_outputs
 from napari_emmil.study.reviews import Reviews
 from napari_emmil.study.typed import forget_typed, slides_typed_as
 from napari_emmil.text import listing, text_key
-from napari_emmil.training.prepare import check
+from napari_emmil.training.check import check
 
 _TYPED = "the labels typed in the viewer"
 _SIGNS = (INDEX, SLIDES_TABLE, RESULTS_FOLDER, FOLDS_FOLDER)  # of a folder that the product wrote

@@ -13,16 +13,18 @@ from napari_emmil.evaluation.baselines import PatchVariant, Pooled, VariantInput
 from napari_emmil.evaluation.folds import FoldResult, require_trainable
 from napari_emmil.evaluation.output_folder import Output
 from napari_emmil.export.tables import slide_row
+from napari_emmil.features.cohorts import has_pixels
 from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.encoders import EncoderRef, MorphologyRef, NetworkRef
-from napari_emmil.features.extract import SlideTask, embed_slide, require_cells, without_exclusions
-from napari_emmil.features.sources import is_stored
+from napari_emmil.features.extract import embed_slide, require_cells, without_exclusions
+from napari_emmil.features.task import SlideTask
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.model.predictor import Predictor
 from napari_emmil.model.result import Inputs
 from napari_emmil.nets.device import Device
 from napari_emmil.prediction.batch import Prediction, unanswered
+from napari_emmil.prediction.kept_results import ResultKey
 from napari_emmil.progress import Event, Notice, Progress, Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.store.files import digest
@@ -30,7 +32,7 @@ from napari_emmil.study.corrections import Corrections
 from napari_emmil.training.checkpoints import load_history, save_history
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import Fitted, History, fit
-from napari_emmil.training.samples import Sample, corrections_for, sample_slides, sample_task
+from napari_emmil.training.samples import Sample, sample_slides
 from napari_emmil.workers.map_slides import map_slides
 
 
@@ -49,6 +51,7 @@ class CrossValidation:
     """Slides are read when the first unfinished fold needs them, and then serve every fold."""
 
     cohort: Cohort
+    marks: Mapping[str, Corrections]
     plan: Mapping[str, set[str]]
     """The ids of the slides that each fold tests."""
     settings: Settings
@@ -74,7 +77,7 @@ class CrossValidation:
     @cached_property
     def _samples(self) -> list[Sample]:
         samples = sample_slides(
-            self.cohort, self.settings, self.encoder, self.device, self.scheduler, self.report
+            self.cohort, self.marks, self.settings, self.encoder, self.device, self.scheduler, self.report
         )
         for name, tested in self.plan.items():
             rest = tuple(sample.entry for sample in samples if sample.entry.slide_id not in tested)
@@ -99,7 +102,7 @@ class CrossValidation:
         )
         fitted, first = _fit(data, output)
         variants = Variants(fitted)
-        if self.compare and not is_stored(training[0].entry.path):
+        if self.compare and has_pixels(self.cohort):
             variants.add_morphology(self._morphology)
         with serial_blas():
             if self.compare:
@@ -138,11 +141,11 @@ class CrossValidation:
         predictor: Predictor,
         patch_variants: Mapping[str, PatchVariant],
     ) -> _HeldOutSlide:
-        task = replace(sample_task(entry, self.settings, network, self.device), whole=True)
-        corrections = corrections_for(entry, self.cohort, self.settings)
-        inputs = Inputs(
-            mpp=task.mpp, plane=task.plane, exclusions=corrections.exclusions, covariates=covariates
+        task, corrections = (
+            SlideTask.of(entry, self.settings, network, self.device),
+            self.marks[entry.slide_id],
         )
+        inputs = ResultKey.of(predictor.model, entry, corrections, covariates).inputs
         return _HeldOutSlide(entry.name, task, corrections, inputs, predictor, patch_variants)
 
 
@@ -165,7 +168,7 @@ def _predict(test: _HeldOutSlide, report: Reporter) -> tuple[Prediction, dict[st
     def embed(network: NetworkRef | None) -> Embeddings:
         whole = embed_slide(replace(test.task, network=network), report)
         embeddings = without_exclusions(whole, test.corrections)
-        require_cells(embeddings, test.task.path.name)
+        require_cells(embeddings, test.task.slide.path.name)
         return embeddings
 
     own, predictor = embed(test.task.network), test.predictor

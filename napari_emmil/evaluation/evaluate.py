@@ -1,37 +1,41 @@
 """From a label table and a folder of slides to figures that say how well a model does."""
 
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.cohort import Cohort
-from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import CohortError
 from napari_emmil.evaluation import external
 from napari_emmil.evaluation.crossvalidation import CrossValidation
 from napari_emmil.evaluation.folds import plan_folds
 from napari_emmil.evaluation.merged_classes import scored_classes
-from napari_emmil.evaluation.output_folder import claim
+from napari_emmil.evaluation.output_folder import Output, claim, resumes
 from napari_emmil.evaluation.record import Evaluation
 from napari_emmil.evaluation.summary import Results
-from napari_emmil.features.sources import is_stored, settings_for
+from napari_emmil.features.cohorts import has_pixels, settings_for
 from napari_emmil.model.run import Run
-from napari_emmil.progress import Notice, Reporter, silent
-from napari_emmil.settings import EvaluateOptions, Settings, split_options, take_options
+from napari_emmil.progress import Notice, Reporter, Writing, silent
+from napari_emmil.settings import EvaluateOptions, Settings, take_options
 from napari_emmil.store.files import digest
+from napari_emmil.study.study import Study
 from napari_emmil.text import spellings, text_key
-from napari_emmil.training.prepare import checked_cohort
-from napari_emmil.training.train import begin, request_digest
+from napari_emmil.training.check import Slides, checked_cohort
+from napari_emmil.training.prepare import begin, cohort_marks, request_digest
 
 MOST_GROUPS = 100
 
 
 def evaluate(
-    labels: PathLike,
-    slides: PathLike,
-    out: PathLike,
+    labels: PathLike | None = None,
+    slides: Slides = None,
+    out: PathLike | None = None,
     *,
+    study: Study | PathLike | None = None,
     run: Run | PathLike | None = None,
     device: str = "auto",
     scheduler: str | None = None,
@@ -44,46 +48,51 @@ def evaluate(
     `options` are the fields of `EvaluateOptions`, `Settings` and `TableOptions`. The same call resumes an
     interrupted evaluation; with other `by` or `score_as` it scores the finished folds again.
     """
-    labels, slides, out = (Path(path).absolute() for path in (labels, slides, out))
-    chosen = take_options(EvaluateOptions, options)
-    settings, table = split_options(options, Settings, TableOptions)
-    run = run if run is None or isinstance(run, Run) else Run(run)
+    study, chosen = Study.open(study), take_options(EvaluateOptions, options)
+    run = None if run is None else Run.open(run)
     if run:
+        settings = take_options(Settings, options)
         external.require_no_training(run, chosen, settings)
         own = run.model.settings.model_copy(update={"covariates": ()})  # the run has its own coding of these
-        cohort = checked_cohort(labels, slides, own, table, report, least_patients=None)
+        stored = replace(study.setup, settings=own)
+        setup, cohort = checked_cohort(stored, study, report, labels, slides, options, least_patients=None)
     else:
-        cohort = checked_cohort(labels, slides, settings, table, report)
-        settings = settings_for(cohort, settings)
+        setup, cohort = checked_cohort(study.setup, study, report, labels, slides, options)
+        settings = settings_for(cohort, setup.settings)
     cohort.require_valid()
+    marks = cohort_marks(cohort, settings, study, report)
     ways = scored_classes(run.model.classes if run else cohort.classes, chosen.score_as, cohort.labels)
     columns = {name: _groups(cohort, name) for name in chosen.by}
-    inputs = (labels, table.patient_table)
+
+    def claimed(request: str) -> AbstractContextManager[Output]:
+        folder = Path(out).absolute() if out else study.output_for("evaluation", partial(resumes, request))
+        report(Writing(folder))
+        return claim(folder, request, overwrite, (setup.labels, setup.table.patient_table))
 
     if run:
         kinds, warnings = external.overlap(run, cohort)
         for text in warnings:
             report(Notice(text))
         protocol = "A frozen model on this cohort; nothing was fitted."
-        tested_with = run.model.settings.model_copy(update={"corrections": settings.corrections})
-        request = digest(request_digest(cohort, tested_with, None), run.model.id)
-        with claim(out, request, overwrite, inputs) as output:
-            folds = [external.judge_with_run(run, cohort, settings, device, scheduler, report)]
+        request = digest(request_digest(cohort, marks, run.model.settings, None), run.model.id)
+        with claimed(request) as output:
+            how = (external.encoder_folder(settings), device, scheduler, report)
+            folds = [external.predict_cohort(run, cohort, marks, study, *how)]
             results = Results(cohort, folds, columns, kinds, protocol, warnings)
             return results.publish(output, ways, settings.seed, report)
 
     plan, protocol = plan_folds(cohort, chosen, settings.seed)
-    hardware, encoder = begin(cohort, settings, device, report, scheduler)
+    hardware, encoder = begin(cohort, settings, study, device, report, scheduler)
     warnings = []
-    if chosen.compare and is_stored(cohort.entries[0].path):
+    if chosen.compare and not has_pixels(cohort):
         warnings.append(
             "The baseline NM-LBP is left out: it reads pixels, and this cohort has only features."
         )
-    how = (chosen.fold_column and cohort.column(chosen.fold_column), chosen.folds, chosen.compare)
-    request = digest(request_digest(cohort, settings, encoder), how, version("napari-emmil"))
-    with claim(out, request, overwrite, inputs) as output:
+    split = (chosen.fold_column and cohort.column(chosen.fold_column), chosen.folds, chosen.compare)
+    request = digest(request_digest(cohort, marks, settings, encoder), split, version("napari-emmil"))
+    with claimed(request) as output:
         validation = CrossValidation(
-            cohort, plan, settings, chosen.compare, encoder, hardware, device, scheduler, report
+            cohort, marks, plan, settings, chosen.compare, encoder, hardware, device, scheduler, report
         )
         results = Results(cohort, validation.run(output), columns, {}, protocol, warnings)
         return results.publish(output, ways, settings.seed, report)

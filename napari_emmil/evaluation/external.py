@@ -1,6 +1,5 @@
 """A frozen run on another cohort. Nothing is fitted."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from napari_emmil.cohort.cohort import Cohort
@@ -8,12 +7,14 @@ from napari_emmil.errors import CohortError, EmmilError, SlideError
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.export.tables import slide_row
 from napari_emmil.model.run import Run
-from napari_emmil.prediction.analyse import Request, load_run, make_request, serve
+from napari_emmil.prediction.analyse import Request, load_run, serve
 from napari_emmil.prediction.batch import Prediction, unanswered
+from napari_emmil.prediction.slides import resolve_for
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import EvaluateOptions, Settings
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.study import Study
 from napari_emmil.text import listing, text_key
+from napari_emmil.training.prepare import CohortMarks
 from napari_emmil.workers.map_slides import map_slides
 
 OVERLAP = "overlap"
@@ -65,10 +66,16 @@ def overlap(run: Run, cohort: Cohort) -> tuple[dict[str, str], list[str]]:
     ]
 
 
-def judge_with_run(
-    run: Run, cohort: Cohort, settings: Settings, device: str, scheduler: str | None, report: Reporter
+def predict_cohort(
+    run: Run,
+    cohort: Cohort,
+    marks: CohortMarks,
+    study: Study,
+    encoder: Path | None,
+    device: str,
+    scheduler: str | None,
+    report: Reporter,
 ) -> FoldResult:
-    encoder = encoder_folder(settings)
     load_run(run.folder, run.model.id, encoder)
     cells = {each.name: cohort.column(each.name) for each in run.model.covariates}
     for each in run.model.covariates:
@@ -77,18 +84,10 @@ def judge_with_run(
     jobs = []
     for row, entry in enumerate(cohort.entries):
         known = {name: column[row] for name, column in cells.items()}
-        request = make_request(
-            run, entry.path, device=device, mpp=entry.mpp, covariates=known, encoder_folder=encoder
-        )
-        if not settings.corrections:
-            request = replace(
-                request,
-                corrections=Corrections(),
-                inputs=request.inputs.model_copy(update={"exclusions": ""}),
-            )
-        jobs.append((entry.name, request))
+        slide = resolve_for(run, entry, study)
+        jobs.append(Request(run.folder, run.model.id, slide, marks[entry.slide_id], known, device, encoder))
     predictions = {}
-    for index, outcome in map_slides(_judge, jobs, "Testing", scheduler, report):
+    for index, outcome in map_slides(_predict, jobs, "Testing", scheduler, report):
         entry = cohort.entries[index]
         if isinstance(outcome, SlideError):
             outcome = unanswered(entry.name, entry.path, run.model, outcome)
@@ -96,8 +95,6 @@ def judge_with_run(
     return FoldResult(name="", model=run.model, predictions=predictions, variants={})
 
 
-def _judge(job: tuple[str, Request], report: Reporter) -> Prediction:
-    name, request = job
-    result = serve(request, report)
-    run, *_ = load_run(request.run, request.run_id, request.encoder_folder)
-    return Prediction(name, result.summary, slide_row(name, run.model, result), failed=False)
+def _predict(request: Request, report: Reporter) -> Prediction:
+    name, result = request.slide.name, serve(request, report)
+    return Prediction(name, result.summary, slide_row(name, request.load()[0].model, result), failed=False)

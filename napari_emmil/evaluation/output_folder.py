@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from napari_emmil.errors import StoreError
@@ -13,6 +12,7 @@ from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.record import FOLDS_FOLDER, RECORD, Evaluation, read_evaluation
 from napari_emmil.evaluation.report.files import FILES, write_evaluation
 from napari_emmil.store.files import write_bytes, writing
+from napari_emmil.store.locked_folder import locked
 from napari_emmil.study.ledger import note_output
 from napari_emmil.text import listing
 
@@ -46,6 +46,13 @@ class Output:
         return self.folder / FOLDS_FOLDER / f"{self.request}-{name}"
 
 
+def resumes(request: str, folder: Path) -> bool:
+    """Whether the folder holds that very evaluation, or an unfinished one."""
+    with suppress(StoreError):
+        return not (folder / RECORD).exists() or read_evaluation(folder).request == request
+    return False
+
+
 @contextmanager
 def claim(folder: Path, request: str, overwrite: bool, inputs: Sequence[Path | None]) -> Iterator[Output]:
     """Hold the folder for one evaluation. No file is replaced that an evaluation did not write."""
@@ -59,17 +66,6 @@ def claim(folder: Path, request: str, overwrite: bool, inputs: Sequence[Path | N
         raise StoreError(
             f"{folder} already holds another evaluation. Choose a new folder, or add --overwrite."
         )
-    lock = FileLock(folder / FOLDS_FOLDER / "lock", blocking=False)
-    with writing(folder):
-        (folder / FOLDS_FOLDER).mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise StoreError(
-                f"Another evaluation is writing to {folder}. Wait, or choose a new folder."
-            ) from None
-    try:
+    with locked(folder, FOLDS_FOLDER, "evaluation"):
         note_output(folder)
         yield Output(folder, request)
-    finally:
-        lock.release()

@@ -8,6 +8,8 @@ from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
 from napari_emmil.settings import ExportFormat
 from napari_emmil.slides.slide import Slide
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.reviews import SlideReview
 
 _SUFFIXES = {"geojson": ".geojson", "ome-tiff": ".ome.tif", "html": ".html", "png": ".png"}
 FORMATS = get_args(ExportFormat)
@@ -25,7 +27,14 @@ def slide_outputs(folder: Path, name: str) -> list[Path]:
 
 
 def export_slide(
-    format: str, folder: Path, name: str, run: Run, result: SlideResult, slide: Slide | None
+    format: str,
+    folder: Path,
+    name: str,
+    run: Run,
+    result: SlideResult,
+    slide: Slide | None,
+    review: SlideReview | None = None,
+    marks: Corrections | None = None,
 ) -> Path:
     """Write folder/<format>/<name>.<suffix>, and return that path."""
     path = export_path(format, folder, name)
@@ -43,7 +52,7 @@ def export_slide(
     elif format == "html":
         from napari_emmil.export.html.report import Section, write_report
 
-        write_report(path, run.model, [Section.of(name, run.model, result, slide)])
+        write_report(path, run.model, [Section.of(name, run.model, result, slide, review, marks)])
     else:
         from napari_emmil.export.figure import write_figure
 

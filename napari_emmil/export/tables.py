@@ -34,15 +34,14 @@ def slide_row(
     columns = ["slide", "prediction", *by_class, "uncertain", "unfamiliar", "role", "note", *areas]
     row: dict[str, object] = dict.fromkeys(columns) | {"slide": name, "note": note}
     if summary:
-        answer, plane = summary.answer, summary.inputs.plane
-        notes = [note, summary.note, f"Focal plane {plane} was analysed, counting from 0." if plane else ""]
+        answer, notes = summary.answer, [summary.full_note(model)]
         row |= zip(by_class, answer.probabilities, strict=True)
         row |= {
             "prediction": answer.prediction,
             "uncertain": answer.uncertain,
             "unfamiliar": answer.unfamiliar,
             "role": answer.role,
-            "note": " ".join(filter(None, dict.fromkeys(notes))),
+            "note": " ".join(filter(None, dict.fromkeys([note, *notes]))),
         }
     if isinstance(result, SlideResult) and has_scale(model, result):
         mm2 = (analysed_mm2(result), *left_out_mm2(result).values())

@@ -12,7 +12,7 @@ from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.errors import StoreError
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.store.files import arrays_to_bytes, read_arrays, write_bytes
+from napari_emmil.store.files import read_arrays, write_arrays
 from napari_emmil.store.records import HexId, Record
 
 
@@ -75,7 +75,7 @@ def from_arrays(header: Header, arrays: Arrays) -> Embeddings:
 
 
 def write_embeddings(path: Path, embeddings: Embeddings) -> None:
-    write_bytes(path, arrays_to_bytes(to_arrays(embeddings), embeddings.header.model_dump_json()))
+    write_arrays(path, to_arrays(embeddings), embeddings.header.model_dump_json())
 
 
 def read_embeddings(path: Path) -> Embeddings:

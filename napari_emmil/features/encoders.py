@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import shutil
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,13 @@ from napari_emmil.arrays import Arrays
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.encoders.known import Preprocessing
 from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.store.files import replacing
 
 if TYPE_CHECKING:  # PyTorch takes over a second to import, and timm longer
     from napari_emmil.nets.batches import PatchNetwork
     from napari_emmil.nets.device import Device
 
+_ENCODER_FILES = ("config.json", "preprocessor_config.json", "model.safetensors", "pytorch_model.bin")
 ENCODER_FOLDER = "encoder"
 LOCAL_ENCODER = "local"
 """What a run calls an encoder that came from a folder. The run holds a copy of it, never its path."""
@@ -112,6 +115,13 @@ def keep_networks(
     with _loading:
         _loaded.clear()
         _loaded[checksum, geometry, device] = networks
+
+
+def copy_encoder(source: Path, target: Path) -> None:
+    for name in _ENCODER_FILES:
+        if (source / name).is_file():
+            with replacing(target / name) as copy:
+                shutil.copyfile(source / name, copy)
 
 
 def checksum_of(weights: Arrays) -> str:

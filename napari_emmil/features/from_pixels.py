@@ -14,8 +14,8 @@ from napari_emmil.features.block_order import Focus, block_order, glimpses
 from napari_emmil.features.embeddings import Embeddings, Header
 from napari_emmil.features.encoders import EncoderRef, load_networks
 from napari_emmil.features.events import TissueFound
-from napari_emmil.features.extract import Block, SlideTask
 from napari_emmil.features.screened_patches import Screened, Screening
+from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.nets.augment import augment
 from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.feeding import run_networks
@@ -56,7 +56,7 @@ def compute(
     task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None] | None
 ) -> Embeddings:
     device = choose_device(task.device)
-    open_it = partial(open_slide, task.path, mpp=task.mpp, plane=task.plane)
+    open_it = partial(open_slide, task.slide.path, mpp=task.slide.mpp, plane=task.slide.plane)
     with open_it() as slide, ExitStack() as stack:
         reader = PatchReader(slide, task.geometry)
         tissue = find_tissue(slide, task.geometry, task.filters, report=report)
@@ -74,7 +74,7 @@ def compute(
         def read(item: tuple[Ints, int | None]) -> tuple[_Read, list[Pixels]]:
             rows, restained_as = item
             patches, quality = screened(cells[rows])
-            rng = np.random.default_rng([int(task.slide_id[:8], 16), restained_as or 0])
+            rng = np.random.default_rng([int(task.slide.slide_id[:8], 16), restained_as or 0])
             inputs = [
                 _with_restained(pixels, 0 if restained_as is None else count, rng)
                 for pixels, count in zip(patches.pixels[: len(networks)], _RESTAINED_PATCHES, strict=False)
@@ -106,7 +106,7 @@ def compute(
                 if on_block:
                     on_block(block)
                 report_progress()
-        header = Header(slide_id=task.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2])
+        header = Header(slide_id=task.slide.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2])
     return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
 
 

@@ -12,6 +12,7 @@ from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.target import Classification, Target
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.records import HexId, Record
 
 
@@ -117,6 +118,17 @@ class TrainingSlide(Record):
     """Its out-of-fold answer on the sampled locations."""
     lent: bool = False
     """The fold model that holds it out learnt a class of patches from this patient's marks."""
+    plane: int = 0
+    covariates: dict[str, str] = Field(default_factory=dict)
+    marks: str = ""
+    """A digest of its marks. The study keeps the marks themselves, with when each was made and undone."""
+
+    @property
+    def ref(self) -> SlideRef:
+        """Where it was, and how it was read. `Study.locate` finds it after a move."""
+        return SlideRef(
+            name=self.name, path=self.path, slide_id=self.slide_id, mpp=self.mpp, plane=self.plane
+        )
 
 
 class Training(Record):
@@ -124,11 +136,18 @@ class Training(Record):
 
     labels: Path
     slides_folder: Path
+    other_folders: tuple[Path, ...] = ()
     table_options: dict[str, Any]
     request: str
     """A digest of cohort, settings and corrections, by which the same command finds its finished run."""
     created: str
+    software: dict[str, str] = Field(default_factory=dict)
+    """The version of each package that the result depends on."""
     device: str
     corrected_locations: int
     slides: tuple[TrainingSlide, ...]
     fold_regressions: tuple[Regression, ...]
+
+    @property
+    def slide_folders(self) -> tuple[Path, ...]:
+        return (self.slides_folder, *self.other_folders)

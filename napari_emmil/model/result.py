@@ -11,12 +11,14 @@ from pydantic import Field, ValidationError
 
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.errors import StoreError
+from napari_emmil.features.recipe import IMPORTED
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection, Thresholds, percentile
 from napari_emmil.model.answer import Answer
+from napari_emmil.model.record import Model
 from napari_emmil.model.run import Run
 from napari_emmil.slides.geometry import Grid
-from napari_emmil.store.files import arrays_to_bytes, read_arrays, write_bytes
+from napari_emmil.store.files import read_arrays, write_arrays
 from napari_emmil.store.records import HexId, Record
 
 
@@ -47,6 +49,17 @@ class Summary(Record):
     answer: Answer
     note: str
     """What the reader should know, such as an unreadable area."""
+
+    def full_note(self, model: Model) -> str:
+        """With whatever people entered that bears on the answer."""
+        inputs, notes = self.inputs, [self.note]
+        if inputs.mpp and not model.settings.encoder.startswith(IMPORTED):  # features were cut already
+            notes.append(f"Read at a typed scale of {inputs.mpp:g} µm/px.")
+        if inputs.plane:
+            notes.append(f"Focal plane {inputs.plane} was analysed, counting from 0.")
+        if inputs.exclusions:
+            notes.append("A reviewer's marks (outlines or artefacts) limited the tissue that was analysed.")
+        return " ".join(filter(None, notes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +121,7 @@ def discriminative(run: Run, scores: Floats, label: int, selection: Selection) -
 def write_result(path: Path, result: SlideResult) -> None:
     fields = {name: getattr(result, name) for name in result.__dataclass_fields__}
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
-    write_bytes(path, arrays_to_bytes(arrays, result.summary.model_dump_json()))
+    write_arrays(path, arrays, result.summary.model_dump_json())
 
 
 def read_summary(path: Path) -> Summary:

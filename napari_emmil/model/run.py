@@ -17,7 +17,7 @@ from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS
 from napari_emmil.model.record import Model, Training, TrainingSlide
 from napari_emmil.store.files import arrays_to_bytes, prefixed, read_arrays, write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX = "run.json"
 _MODEL, _WEIGHTS, _TRAINING, _ROUNDS = (
     "model.json",
@@ -84,6 +84,10 @@ class Run:
         self.training = self._parse(Training, _TRAINING) if _TRAINING in checksums else None
         """None in a copy made by `emmil share`."""
 
+    @staticmethod
+    def open(run: "Run | str | os.PathLike[str]") -> "Run":
+        return run if isinstance(run, Run) else Run(run)
+
     @property
     def encoder_folder(self) -> Path | None:
         """The run's own copy of its encoder, if it has one."""
@@ -102,6 +106,10 @@ class Run:
 
     def training_slide(self, slide_id: str) -> TrainingSlide | None:
         return self._training_slides.get(slide_id)
+
+    def trained_mpp(self, slide_id: str) -> float | None:
+        """The scale that was given for a training slide."""
+        return slide.mpp if (slide := self.training_slide(slide_id)) else None
 
     def rounds(self, slide_id: str) -> SlideRounds | None:
         if self.training_slide(slide_id) is None:

@@ -6,19 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from napari_emmil.errors import StoreError
 from napari_emmil.features.encoders import ENCODER_FOLDER
 from napari_emmil.model.run import INDEX, RUN_FILES
 from napari_emmil.store.files import writing
+from napari_emmil.store.locked_folder import locked
 
 _UNFINISHED = "unfinished"
-_LOCK = "lock"
 
 
 @dataclass(frozen=True)
-class Workshop:
+class RunFolder:
     out: Path
 
     @property
@@ -44,29 +42,20 @@ def require_free(out: Path, overwrite: bool) -> None:
     if (out / INDEX).exists():
         if not overwrite:
             raise StoreError(f"{out} already holds another run. Choose a new folder, or add --overwrite.")
-    elif out.exists() and not Workshop(out).staging.exists():
+    elif out.exists() and not RunFolder(out).staging.exists():
         with writing(out):
             if any(path.name != _UNFINISHED and not path.name.startswith(".") for path in out.iterdir()):
                 raise StoreError(f"{out} holds other files. Choose a new or empty folder for the run.")
 
 
 @contextmanager
-def workshop(out: Path, overwrite: bool) -> Iterator[Workshop]:
+def writing_run(out: Path, overwrite: bool) -> Iterator[RunFolder]:
     """Hold `out` for one training. Its traces are removed once the block ends without an error."""
     require_free(out, overwrite)
-    lock = FileLock(out / _UNFINISHED / _LOCK, blocking=False)
-    with writing(out):
-        (out / _UNFINISHED).mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise StoreError(f"Another training is writing to {out}. Wait, or choose a new folder.") from None
-    try:
-        for leftover in Workshop(out).staging.glob("*"):
+    with locked(out, _UNFINISHED, "training"):
+        for leftover in RunFolder(out).staging.glob("*"):
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-        yield Workshop(out)
-    finally:
-        lock.release()
+        yield RunFolder(out)
     tidy(out)
 
 

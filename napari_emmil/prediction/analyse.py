@@ -1,56 +1,75 @@
 """The one inference path, behind the widgets, the command line and the API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
+from napari_emmil.arrays import PathLike
 from napari_emmil.errors import StoreError
 from napari_emmil.features.block_order import Focus, unfocused
 from napari_emmil.features.encoders import EncoderRef, NetworkRef, load_networks
 from napari_emmil.features.events import CellsScored
-from napari_emmil.features.extract import Block, SlideTask, embed_slide, require_cells, without_exclusions
-from napari_emmil.features.sources import is_stored
+from napari_emmil.features.extract import embed_slide, require_cells, without_exclusions
+from napari_emmil.features.sources.choose import source_of
+from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.model.predictor import Predictor
-from napari_emmil.model.result import Inputs, SlideResult, read_result, write_result
+from napari_emmil.model.result import SlideResult, read_result, write_result
 from napari_emmil.model.run import Run, network_of
-from napari_emmil.prediction.kept_results import cached_result_path, covariate_cells, portable_result_path
-from napari_emmil.prediction.subjects import Pairing, subject_of
+from napari_emmil.prediction.kept_results import ResultKey, portable_result_path
+from napari_emmil.prediction.slides import resolve_for
 from napari_emmil.progress import Reporter, silent
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
-from napari_emmil.study.corrections import Corrections, corrections_of
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.old_record import name_ignored_marks
+from napari_emmil.study.study import Study
 
 
 @dataclass(frozen=True)
 class Request:
-    """All that analysing one slide depends on. It is made where the user's choices are, and pickles."""
+    """All that analysing one slide depends on. It is made where the study is, and pickles."""
 
     run: Path
     run_id: str
-    slide: Path
-    slide_id: str
-    inputs: Inputs
-    corrections: Corrections
-    device: str
+    slide: SlideRef
+    marks: Corrections
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Its row of a table."""
+    device: str = "auto"
     encoder_folder: Path | None = None
-    pairing: Pairing | None = None
+    image: Path | None = None
+    """The slide behind another program's features."""
     results: Path | None = None
     """The `results` folder of a batch, from which it resumes when its workers' caches are gone."""
 
+    def load(self) -> tuple[Run, Predictor, NetworkRef]:
+        return load_run(self.run, self.run_id, self.encoder_folder)
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey.of(self.load()[0].model, self.slide, self.marks, self.columns)
+
     @property
     def task(self) -> SlideTask:
-        run, _, network = load_run(self.run, self.run_id, self.encoder_folder)
-        reading = self.slide, self.slide_id, self.inputs.mpp, self.inputs.plane
-        return SlideTask.of(*reading, run.model.settings, network, self.device)
+        run, _, network = self.load()
+        return SlideTask.of(self.slide, run.model.settings, network, self.device)
+
+    @property
+    def picture(self) -> SlideRef | None:
+        """Where its pixels are, if anywhere."""
+        slide = replace(self.slide, path=self.image or self.slide.path)
+        return slide if source_of(slide.path).has_pixels else None
 
 
 def analyse(
-    run: Run,
-    slide: Path,
+    run: Run | PathLike,
+    slide: PathLike,
     *,
+    study: Study | PathLike | None = None,
     device: str = "auto",
     mpp: float | None = None,
     covariates: Mapping[str, str] | None = None,
@@ -58,32 +77,11 @@ def analyse(
     focus: Focus = unfocused,
 ) -> SlideResult:
     """What the run says of one slide. `mpp` overrides the file's scale, and is remembered if it has none."""
-    request = make_request(run, Path(slide), device=device, mpp=mpp, covariates=covariates)
+    run, path, study = Run.open(run), Path(slide), Study.open(study)
+    found = resolve_for(run, source_of(path).ref(path, mpp=mpp), study)
+    name_ignored_marks(study, [found], report)
+    request = Request(run.folder, run.model.id, found, study.marks(found.slide_id), covariates or {}, device)
     return serve(request, report, focus, watched=True)
-
-
-def make_request(
-    run: Run,
-    slide: Path,
-    *,
-    device: str,
-    mpp: float | None = None,
-    fallback_mpp: float | None = None,
-    covariates: Mapping[str, str] | None = None,
-    encoder_folder: Path | None = None,
-    images: Sequence[Path] = (),
-    results: Path | None = None,
-) -> Request:
-    subject = subject_of(run, slide, mpp, fallback_mpp, images)
-    identity, corrections = subject.slide_id, corrections_of(subject.slide_id)
-    inputs = Inputs(
-        mpp=subject.mpp,
-        plane=subject.plane,
-        exclusions=corrections.exclusions,
-        covariates=covariate_cells(run, covariates or {}),
-    )
-    what = (run.folder, run.model.id, slide.absolute(), identity, inputs, corrections)
-    return Request(*what, device, encoder_folder, subject.pairing, results)
 
 
 def serve(
@@ -93,38 +91,36 @@ def serve(
 
     If it is `watched`, each block's probabilities are reported as they come.
     """
-    run, judge, _ = load_run(request.run, request.run_id, request.encoder_folder)
-    cache, pairing = Cache(), request.pairing
-    kept = cached_result_path(cache, run, request.slide_id)
-    places = [kept, portable_result_path(request.results, request.slide_id)] if request.results else [kept]
-    for place in [] if is_stored(request.slide) else places:  # features are quick, and may have changed
+    (run, predictor, _), slide, key = request.load(), request.slide, request.key
+    source, cache = source_of(slide.path), Cache()
+    places = [
+        key.cache_path,
+        *([portable_result_path(request.results, key.slide_id)] if request.results else []),
+    ]
+    for place in filter(key.is_kept_at, places if source.has_pixels else []):  # features may have changed
         with suppress(StoreError):
-            result = read_result(place)
-            holds = (result.summary.run_id, result.summary.inputs) == (request.run_id, request.inputs)
-            if holds and Quality.UNREADABLE not in result.quality:
-                cache.used(kept)
+            if Quality.UNREADABLE not in (result := read_result(place)).quality:  # a drive may be back
+                cache.used(key.cache_path)
                 return result
 
-    trained_as = pairing.features_id if pairing else request.slide_id
-    fold_choice = judge.fold_choice(run.training, run.training_slide(trained_as))
+    trained_as = source.slide_id(slide.path) if request.image else slide.slide_id
+    fold_choice = predictor.fold_choice(run.training, run.training_slide(trained_as))
 
     def show(block: Block) -> None:
         good = block.quality == Quality.TISSUE
-        probabilities = judge.probabilities(block.vectors, block.index, fold_choice.members)
+        probabilities = predictor.probabilities(block.vectors, block.index, fold_choice.members)
         report(CellsScored(block.rows[good], probabilities[good]))
 
-    embeddings = without_exclusions(
-        embed_slide(request.task, report, focus, show if watched else None), request.corrections
-    )
-    require_cells(embeddings, request.slide.name)
-    if pairing:
-        header = embeddings.header.model_copy(update={"bounds_origin": pairing.bounds_origin})
+    embeddings = embed_slide(request.task, report, focus, show if watched else None)
+    embeddings = without_exclusions(embeddings, request.marks)
+    require_cells(embeddings, slide.path.name)
+    if request.image:
+        with replace(slide, path=request.image).open() as image:
+            header = embeddings.header.model_copy(update={"bounds_origin": image.bounds[:2]})
         embeddings = replace(embeddings, header=header)
-    result = judge.result(embeddings, request.inputs, fold_choice)
-    if embeddings.boxes is not None:
-        result = replace(result, boxes=embeddings.boxes)
-    write_result(kept, result)
-    cache.added(kept)
+    result = replace(predictor.result(embeddings, key.inputs, fold_choice), boxes=embeddings.boxes)
+    with cache.adding(key.cache_path) as path:
+        write_result(path, result)
     return result
 
 
@@ -147,7 +143,7 @@ def load_run(folder: Path, run_id: str, encoder_folder: Path | None) -> tuple[Ru
     run = Run(folder)
     if run.model.id != run_id:
         raise StoreError(f"The run {folder} was replaced while it was in use. Open it again.")
-    judge = Predictor(run.model, run.weights())
-    if not judge.is_complete():
+    predictor = Predictor(run.model, run.weights())
+    if not predictor.is_complete():
         raise StoreError(f"The run {folder} is damaged: its weights do not fit its model. Copy it again.")
-    return run, judge, network_of(run, encoder_folder)
+    return run, predictor, network_of(run, encoder_folder)

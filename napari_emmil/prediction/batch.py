@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from napari_emmil.arrays import PathLike
+from napari_emmil.arrays import PathLike, as_paths
 from napari_emmil.cohort.covariates import read_slide_columns
 from napari_emmil.cohort.matching import Match
 from napari_emmil.cohort.options import TableOptions
@@ -16,13 +16,11 @@ from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.export.formats import export_slide, slide_outputs
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import slide_row, write_patches, write_table
-from napari_emmil.features.hdf5 import read_layout
-from napari_emmil.features.imported import require_scale
-from napari_emmil.features.sources import is_foreign, is_stored, slide_path
+from napari_emmil.features.sources.choose import slide_path, source_of
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary, write_result
 from napari_emmil.model.run import Run
-from napari_emmil.prediction.analyse import Request, load_run, make_request, serve
+from napari_emmil.prediction.analyse import Request, load_run, serve
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER, portable_result_path
 from napari_emmil.prediction.output_folder import (
     CASE_COLUMNS,
@@ -31,14 +29,14 @@ from napari_emmil.prediction.output_folder import (
     register,
     require_replaceable,
 )
-from napari_emmil.prediction.subjects import find_subjects, listed, none_found
+from napari_emmil.prediction.slides import files_to_predict, none_found, resolve_for
 from napari_emmil.progress import Notice, Progress, Reporter, silent
 from napari_emmil.settings import PredictOptions, split_options
 from napari_emmil.slides.files import distinct_names
-from napari_emmil.slides.slide import open_slide
 from napari_emmil.store.files import digest, remove, writing
 from napari_emmil.study.ledger import note_output
-from napari_emmil.study.scales import choose_plane
+from napari_emmil.study.reviews import SlideReview
+from napari_emmil.study.study import Study
 from napari_emmil.workers.map_slides import map_slides, require_shared
 
 Row = dict[str, object]
@@ -65,6 +63,7 @@ class _Job:
     name: str
     out: Path
     formats: tuple[str, ...]
+    review: SlideReview
 
 
 def predict(
@@ -72,6 +71,7 @@ def predict(
     slides: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
+    study: Study | PathLike | None = None,
     device: str = "auto",
     scheduler: str | None = None,
     report: Reporter = silent,
@@ -81,14 +81,14 @@ def predict(
 
     A slide that fails keeps its row, and the batch goes on. The same call resumes an interrupted batch.
     """
-    run, out = run if isinstance(run, Run) else Run(run), Path(out).absolute()
+    run, out, study = Run.open(run), Path(out).absolute(), Study.open(study)
     chosen, table_options = split_options(options, PredictOptions, TableOptions)
-    images = find_subjects(run, listed(slides))
+    images = files_to_predict(run, as_paths(slides))
     paths = list(images)
     if not paths:
-        raise none_found(slides)
+        raise none_found(as_paths(slides))
     pictured = sorted(_PICTURED.intersection(chosen.export))
-    if pictured and (bare := [path for path in paths if is_stored(path) and not images[path]]):
+    if pictured and (bare := [path for path in paths if not source_of(path).has_pixels and not images[path]]):
         raise EmmilError(f"--export {pictured[0]} shows the slide, and {bare[0]} has none. Give its slide.")
     matches = _table_rows(run, list(map(slide_path, paths)), chosen, table_options)
     encoder_folder = chosen.encoder and chosen.encoder.absolute()
@@ -107,30 +107,32 @@ def predict(
     jobs: dict[int, _Job] = {}
     for index, (path, match) in enumerate(zip(paths, matches, strict=True)):
         try:
-            if chosen.plane is not None and not is_stored(path):
-                choose_plane(path, chosen.plane)
-            request = make_request(
-                run,
-                path,
-                device=device,
-                mpp=match.mpp if match else None,
-                fallback_mpp=chosen.slide_mpp,
-                covariates=match.columns if match else None,
-                encoder_folder=encoder_folder,
-                images=images[path],
-                results=out / RESULTS_FOLDER,
+            source = source_of(path)
+            slide = source.ref(path, mpp=match.mpp if match else None)
+            if chosen.plane is not None:
+                source.choose_plane(slide, study, chosen.plane)
+            slide = resolve_for(run, slide, study, chosen.slide_mpp, images[path])
+            source.require_mappable(slide, to_scale="ome-tiff" in chosen.export)
+            what = (
+                run.folder,
+                run.model.id,
+                slide,
+                study.marks(slide.slide_id),
+                match.columns if match else {},
             )
-            # Maps are in the slide's pixels. Only TRIDENT gives a patch's side in those.
-            if is_foreign(path) and ("ome-tiff" in chosen.export or read_layout(path).program != "TRIDENT"):
-                require_scale(path, request.inputs.mpp)
-            jobs[index] = _Job(request, names[index], out, chosen.export)
+            image = images[path][0].absolute() if images[path] else None
+            request = Request(*what, device, encoder_folder, image, out / RESULTS_FOLDER)
+            jobs[index] = _Job(
+                request, names[index], out, chosen.export, study.reviews.of_slide(slide.slide_id)
+            )
         except SlideError as error:
             outcomes[index] = error
         report(Progress("Checking slides", index + 1, len(paths)))
-    if chosen.slide_mpp and (own := sum(job.request.inputs.mpp is None for job in jobs.values())):
+    if chosen.slide_mpp and (own := sum(job.request.slide.mpp is None for job in jobs.values())):
         report(Notice(f"--slide-mpp is for slides with no scale; {own} of these keep their own."))
     if scheduler is None and (
-        device != "auto" or any(job.request.task.needs_network for job in jobs.values())
+        device != "auto"
+        or any(source_of(job.request.slide.path).needs_network(job.request.task) for job in jobs.values())
     ):
         from napari_emmil.nets.device import choose_device  # PyTorch takes over a second to import
 
@@ -175,8 +177,8 @@ def _about(name: str, patient: str, job: _Job | None) -> dict[str, str]:
     if job is None:
         return row
     request = job.request
-    basis = digest(request.run_id, request.slide_id, request.inputs.model_dump())
-    return row | {"slide_id": request.slide_id, "basis": basis}
+    basis = digest(request.run_id, request.slide.slide_id, request.key.inputs.model_dump())
+    return row | {"slide_id": request.slide.slide_id, "basis": basis}
 
 
 def _predict_slide(job: _Job, report: Reporter) -> Prediction:
@@ -185,13 +187,11 @@ def _predict_slide(job: _Job, report: Reporter) -> Prediction:
     result = serve(request, report)
     run, *_ = load_run(request.run, request.run_id, request.encoder_folder)
     write_patches(slide_outputs(job.out, job.name)[0], run, result)
-    write_result(portable_result_path(job.out / RESULTS_FOLDER, request.slide_id), result)
+    write_result(portable_result_path(job.out / RESULTS_FOLDER, request.slide.slide_id), result)
     if job.formats:
-        image, inputs = request.pairing.image if request.pairing else request.slide, request.inputs
-        opened = nullcontext() if is_stored(image) else open_slide(image, mpp=inputs.mpp, plane=inputs.plane)
-        with opened as slide:
+        with request.picture.open() if request.picture else nullcontext() as slide:
             for each in job.formats:
-                export_slide(each, job.out, job.name, run, result, slide)
+                export_slide(each, job.out, job.name, run, result, slide, job.review, request.marks)
     return Prediction(job.name, result.summary, slide_row(job.name, run.model, result), failed=False)
 
 

@@ -1,35 +1,95 @@
-"""Finding a result that was computed earlier and still holds. No torch, so the viewer can ask."""
+"""Whether a result that was computed earlier still holds. No torch, so the viewer can ask."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from napari_emmil.errors import StoreError
-from napari_emmil.model.result import Inputs, read_summary
+from napari_emmil.features.sources.pixels import pixels_key
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import Inputs, Summary, read_summary
 from napari_emmil.model.run import Run
-from napari_emmil.slides.patches import READING_VERSION
-from napari_emmil.slides.tissue.find import TISSUE_VERSION
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.cache import Cache
-from napari_emmil.study.choices import recall
-from napari_emmil.study.corrections import corrections_of
+from napari_emmil.store.files import digest
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.study import Study
 from napari_emmil.text import column_key
 
 RESULTS_FOLDER = "results"
 """In the output of `predict`."""
 
 
-def cached_result_path(cache: Cache, run: Run, slide_id: str) -> Path:
-    return cache.path(slide_id, f"result-{run.model.id}-{READING_VERSION}-{TISSUE_VERSION}")
+@dataclass(frozen=True)
+class ResultKey:
+    """All that a result rests on. A kept one holds if it has the same."""
+
+    run_id: str
+    slide_id: str
+    inputs: Inputs
+
+    @classmethod
+    def of(cls, model: Model, slide: SlideRef, marks: Corrections, columns: Mapping[str, str]) -> Self:
+        """Of a resolved slide, and its row of a table."""
+        cells = covariate_cells(model, columns)
+        inputs = Inputs(mpp=slide.mpp, plane=slide.plane, exclusions=marks.exclusions, covariates=cells)
+        return cls(model.id, slide.slide_id, inputs)
+
+    @property
+    def cache_path(self) -> Path:
+        name = digest(pixels_key(), self.inputs.model_dump())
+        return Cache().path(self.slide_id, f"result-{self.run_id}-{name}")
+
+    def is_kept_at(self, path: Path) -> bool:
+        summary = _summary(path)
+        return summary is not None and self == ResultKey(summary.run_id, summary.slide_id, summary.inputs)
 
 
 def portable_result_path(folder: Path, slide_id: str) -> Path:
     return folder / f"{slide_id}.safetensors"
 
 
-def covariate_cells(run: Run, columns: Mapping[str, str]) -> dict[str, str]:
-    """The cells of a table row that the run reads; empty where the row has none."""
+def covariate_cells(model: Model, columns: Mapping[str, str]) -> dict[str, str]:
+    """The cells of a table row that the model reads; empty where the row has none."""
     cells = {column_key(heading): cell for heading, cell in columns.items()}
-    return {each.name: cells.get(column_key(each.name), "") for each in run.model.covariates}
+    return {each.name: cells.get(column_key(each.name), "") for each in model.covariates}
+
+
+def find_result(
+    run: Run,
+    slide: SlideRef,
+    study: Study,
+    columns: Mapping[str, str] | None = None,
+    folders: Sequence[Path] = (),
+) -> tuple[SlideRef, Path | None]:
+    """The slide resolved, and its result if one is kept. `slide.mpp` is its table's scale, if it has one.
+
+    The `results` folders of `predict` that the user opened come first. They stand in for the table that they
+    were made with, and outside a study for its marks and planes too. The cache never stands in for anything.
+    """
+    marks = study.marks(slide.slide_id)
+    for path in (portable_result_path(folder, slide.slide_id) for folder in folders):
+        if summary := _summary(path):
+            made = summary.inputs
+            as_made = study.resolve(slide, made.mpp)
+            if study.folder is None:
+                as_made = replace(as_made, plane=as_made.plane or made.plane)
+            key = ResultKey.of(run.model, as_made, marks, made.covariates if columns is None else columns)
+            if study.folder is None:
+                key = replace(key, inputs=key.inputs.model_copy(update={"exclusions": made.exclusions}))
+            if key.is_kept_at(path):
+                return as_made, path
+    slide = study.resolve(slide, run.trained_mpp(slide.slide_id))
+    key = ResultKey.of(run.model, slide, marks, columns or {})
+    return slide, key.cache_path if key.is_kept_at(key.cache_path) else None
+
+
+def _summary(path: Path) -> Summary | None:
+    with suppress(StoreError):
+        return read_summary(path) if path.exists() else None
+    return None
 
 
 def kept_path(
@@ -40,24 +100,5 @@ def kept_path(
     mpp: float | None = None,
     covariates: Mapping[str, str] | None = None,
 ) -> Path | None:
-    """A result in the cache or in the `results` folders of `predict`, unless what it rests on has changed.
-
-    A scale or covariates that were given where the result was made, and are unknown here, do not spoil it.
-    """
-    places = [
-        cached_result_path(Cache(), run, slide_id),
-        *(portable_result_path(f, slide_id) for f in folders),
-    ]
-    for path in filter(Path.exists, places):
-        with suppress(StoreError):
-            summary, choices = read_summary(path), recall(slide_id)
-            given = summary.inputs.covariates if covariates is None else covariates
-            now = Inputs(
-                mpp=mpp or choices.mpp or summary.inputs.mpp,
-                plane=choices.plane,
-                exclusions=corrections_of(slide_id).exclusions,
-                covariates=covariate_cells(run, given),
-            )
-            if (summary.run_id, summary.slide_id, summary.inputs) == (run.model.id, slide_id, now):
-                return path
-    return None
+    slide = SlideRef(name="", path=Path(), slide_id=slide_id, mpp=mpp)
+    return find_result(run, slide, Study(), covariates, folders)[1]

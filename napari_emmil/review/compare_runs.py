@@ -13,9 +13,8 @@ from napari_emmil.mil.weights import balanced_shares
 from napari_emmil.model.record import Model, TrainingSlide
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.model.run import Run, SlideRounds
-from napari_emmil.prediction.kept_results import cached_result_path
-from napari_emmil.store.cache import Cache
-from napari_emmil.study.corrections import corrections_of
+from napari_emmil.prediction.kept_results import find_result
+from napari_emmil.study.study import NO_STUDY, Study
 
 Pair = tuple[float, float]
 """Before and after."""
@@ -49,7 +48,7 @@ class Comparison:
     """Of the `marked` patches, how many each run judges as the reviewer did."""
 
 
-def compare_runs(old: Run, new: Run) -> Comparison:
+def compare_runs(old: Run, new: Run, study: Study = NO_STUDY) -> Comparison:
     """Both must hold their training record."""
     assert old.training
     assert new.training
@@ -71,7 +70,7 @@ def compare_runs(old: Run, new: Run) -> Comparison:
                 _likeliest(old.model, one.probabilities[rows])
                 != _likeliest(new.model, other.probabilities[others])
             )
-            agreed.append(_agreement(old, one, new, other, slide))
+            agreed.append(_agreement(old, one, new, other, slide, study))
     moved, agreement = np.concatenate(changed), np.hstack(agreed)
     slides.sort(key=lambda each: (len(set(each.predictions)) == 1, -abs(each.of_label[1] - each.of_label[0])))
     was_set, is_set = (run.model.settings.model_dump() | vars(run.model.selection) for run in (old, new))
@@ -110,19 +109,22 @@ def _likeliest(model: Model, probabilities: Floats) -> NDArray[np.str_]:
     return names
 
 
-def _agreement(old: Run, before: SlideRounds, new: Run, after: SlideRounds, slide: TrainingSlide) -> Mask:
+def _agreement(
+    old: Run, before: SlideRounds, new: Run, after: SlideRounds, slide: TrainingSlide, study: Study
+) -> Mask:
     """(2, marked cells) whether each run's call is the reviewer's. Classes of patches alone are left out."""
     assert new.training
     model, label = new.model, new.model.classes.index(slide.label)
-    marks = corrections_of(slide.slide_id).merged(new.training.table_options.get("merge", {}), slide.label)
+    marks = study.marks(slide.slide_id).merged(new.training.table_options.get("merge", {}), slide.label)
     marked = marks.instance_marks(slide.grid, after.cells, model.patch_classes, label, model.background_index)
     if marked is None:
         return np.empty((2, 0), bool)
     # Most marks lie outside the old run's sample, but within the result on which they were made.
     seen: SlideRounds | SlideResult = before
     with suppress(StoreError):
-        result = read_result(cached_result_path(Cache(), old, slide.slide_id))
-        seen = result if result.grid == slide.grid else before
+        if kept := find_result(old, slide.ref, study, slide.covariates)[1]:
+            result = read_result(kept)
+            seen = result if result.grid == slide.grid else before
     rows, others = _shared_cells(seen.cells, after.cells)
     calls = np.array(
         [_likeliest(old.model, seen.probabilities[rows]), _likeliest(model, after.probabilities[others])]

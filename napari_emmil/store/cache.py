@@ -3,13 +3,14 @@
 import os
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.store.files import PARTIAL_SUFFIX, writing
-from napari_emmil.store.folders import cache_folder
+from napari_emmil.store.folders import cache_folder, make_private
 
 DEFAULT_LIMIT_GB = 50.0
 _ABANDONED_SECONDS = 3600
@@ -45,8 +46,11 @@ class Cache:
         with suppress(OSError):
             os.utime(path)
 
-    def added(self, path: Path) -> None:
+    @contextmanager
+    def adding(self, path: Path) -> Iterator[Path]:
         """Keep to the limit. Listing a large cache is slow, so a process looks after each 1% it adds."""
+        make_private(self._slides)
+        yield path
         with suppress(FileNotFoundError):
             unchecked = _unchecked_bytes.get(self.folder, self.limit) + path.stat().st_size
             if unchecked > self.limit / 100:

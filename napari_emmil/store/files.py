@@ -15,9 +15,10 @@ from safetensors.numpy import save
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import StoreError
-from napari_emmil.store.folders import cache_folder
+from napari_emmil.store.folders import cache_folder, data_folder
 
 PARTIAL_SUFFIX = ".partial"
+_CRCS = "crc32"
 
 
 @contextmanager
@@ -38,12 +39,14 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yield a temporary path to write; it becomes `path` only when the block ends without an error."""
     temporary = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if private or any(map(path.is_relative_to, (cache_folder(), data_folder()))):
+                temporary.touch(0o600)
             yield temporary
             with temporary.open("r+b") as written:
                 os.fsync(written.fileno())
@@ -53,8 +56,8 @@ def replacing(path: Path) -> Iterator[Path]:
                 temporary.unlink()
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as temporary:
+def write_bytes(path: Path, content: bytes, *, private: bool = False) -> None:
+    with replacing(path, private=private) as temporary:
         temporary.write_bytes(content)
 
 
@@ -69,14 +72,25 @@ def arrays_to_bytes(arrays: Arrays, header: str = "") -> bytes:
     return save({name: np.asarray(array, order="C") for name, array in arrays.items()}, {"header": header})
 
 
+def write_arrays(path: Path, arrays: Arrays, header: str) -> None:
+    """With checksums, which `read_arrays` checks: safetensors does not notice a changed value."""
+    crcs = np.array([crc_of(header, {}), crc_of("", arrays)], np.uint32)
+    write_bytes(path, arrays_to_bytes(arrays | {_CRCS: crcs}, header))
+
+
 def read_arrays(path: Path, prefix: str | None = "") -> tuple[Arrays, str]:
     """The arrays whose names start with `prefix`, less that prefix, and the header. None reads no array."""
     try:
         with safe_open(path, "np") as file:
-            names = [] if prefix is None else [name for name in list(file.keys()) if name.startswith(prefix)]
+            stored, header = set(file.keys()), (file.metadata() or {}).get("header", "")
+            names = [] if prefix is None else [n for n in sorted(stored - {_CRCS}) if n.startswith(prefix)]
             arrays = {name.removeprefix(prefix or ""): file.get_tensor(name) for name in names}
-            return arrays, (file.metadata() or {}).get("header", "")
-    except (OSError, SafetensorError, TypeError) as error:
+            if _CRCS in stored:
+                of_header, of_arrays = file.get_tensor(_CRCS).tolist()
+                if of_header != crc_of(header, {}) or (prefix == "" and of_arrays != crc_of("", arrays)):
+                    raise ValueError("it does not match its checksum")
+            return arrays, header
+    except (OSError, ValueError, SafetensorError, TypeError) as error:
         raise StoreError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
 
 

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from napari_emmil.errors import StoreError
 from napari_emmil.store.files import digest, write_bytes
-from napari_emmil.store.folders import data_folder
+from napari_emmil.store.folders import data_folder, make_private
 
 
 def note_output(folder: Path) -> None:
+    make_private(data_folder() / "outputs")
+    note = data_folder() / "outputs" / digest(str(folder))
     with suppress(StoreError):  # a cluster's home may be read-only; `forget --search` still finds the folder
-        write_bytes(data_folder() / "outputs" / digest(str(folder)), os.fsencode(folder))
+        if not os.path.lexists(note):
+            write_bytes(note, os.fsencode(folder))
 
 
 def noted_outputs() -> list[Path]:

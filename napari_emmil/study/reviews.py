@@ -17,6 +17,7 @@ from napari_emmil.errors import StoreError
 from napari_emmil.store.folders import data_folder
 
 FORMAT_VERSION = 1
+REVIEWS_FILE = "reviews.sqlite"
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS actions (
@@ -104,7 +105,8 @@ class SlideReview:
 class Reviews:
     """Each call is one transaction, on disk when it returns. Threads and processes may share the record."""
 
-    path: Path = field(default_factory=lambda: data_folder() / "reviews.sqlite")
+    path: Path | None = field(default_factory=lambda: data_folder() / REVIEWS_FILE)
+    """None outside a study, where there are no reviews."""
 
     def add(self, notes: Iterable[Note], reviewer: str, run_id: str = "", *, blinded: bool = False) -> int:
         """Save the notes as one action, and return its number."""
@@ -163,12 +165,26 @@ class Reviews:
 
     def forget(self, slide_id: str) -> int:
         """Erase a slide's notes, undone ones too, leaving no trace in the file. Returns how many."""
-        if not self.path.exists():
+        if not (self.path and self.path.exists()):
             return 0
         with self._open() as database:
             erased = database.execute("DELETE FROM notes WHERE slide_id = ?", (slide_id,)).rowcount
             database.execute("DELETE FROM actions WHERE id NOT IN (SELECT action FROM notes)")
         return erased
+
+    def adopt(self, other: "Reviews") -> None:
+        """Copy in another record, undone entries too. They count as older than all of this record's own."""
+        # Negative numbers sort first, and the same entry always gets the same one.
+        number = "strftime('%s', time) * (1 << 24) + {}.id % (1 << 24) - (1 << 62)".format
+        actions = other._rows(
+            f"SELECT {number('actions')}, reviewer, time, run_id, blinded, undone FROM actions", []
+        )
+        notes = other._rows(
+            f"SELECT {number('notes')}, {number('actions')}, slide_id, kind, text, shape FROM {_JOINED}", []
+        )
+        with self._open() as database:
+            database.executemany("INSERT OR IGNORE INTO actions VALUES (?, ?, ?, ?, ?, ?)", actions)
+            database.executemany("INSERT OR IGNORE INTO notes VALUES (?, ?, ?, ?, ?, ?)", notes)
 
     def _entries(self, where: str, *values: object) -> list[Entry]:
         rows = self._rows(f"{_ENTRIES} AND {where} ORDER BY notes.id", values)
@@ -176,15 +192,18 @@ class Reviews:
             return [_entry(*row) for row in rows]
 
     def _rows(self, query: str, values: Sequence[object]) -> list[Any]:
-        if not self.path.exists():
+        if not (self.path and self.path.exists()):
             return []
         with self._open() as database:
             return database.execute(query, values).fetchall()
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
+        if self.path is None:
+            raise StoreError("Marks, verdicts and comments belong to a study. Open one, or start a new one.")
         with self._explaining():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.path.exists():
+                self.path.touch(0o600)
             with closing(sqlite3.connect(self.path, timeout=10)) as database, database:
                 (version,) = database.execute("PRAGMA user_version").fetchone()
                 if version > FORMAT_VERSION:

@@ -22,8 +22,8 @@ from napari_emmil.model.target import Classification, Target, background_class, 
 from napari_emmil.nets.device import Device
 from napari_emmil.progress import Event, Progress, Reporter
 from napari_emmil.settings import Settings
+from napari_emmil.training.check import LEAST_PATIENTS
 from napari_emmil.training.method import Method, method_for
-from napari_emmil.training.prepare import LEAST_PATIENTS
 from napari_emmil.training.samples import Sample
 
 _PROJECTION_ROWS = 16_000

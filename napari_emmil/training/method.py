@@ -19,7 +19,6 @@ from napari_emmil.nets.training.pixel_learner import PixelLearner
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.slides.patches import PatchReader
-from napari_emmil.slides.slide import open_slide
 from napari_emmil.store.files import prefixed
 from napari_emmil.training.samples import Sample
 
@@ -102,7 +101,7 @@ class Paper:
         @contextmanager
         def reader(key: str) -> Iterator[PatchReader]:
             task = tasks[key]
-            with open_slide(task.path, mpp=task.mpp, plane=task.plane) as slide:
+            with task.slide.open() as slide:
                 yield PatchReader(slide, task.geometry)
 
         return lambda: PixelLearner(

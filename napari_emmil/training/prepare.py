@@ -1,70 +1,70 @@
-"""Looking at a slide or a cohort without running a network."""
+"""What a training and a cross-validation settle before any slide is read."""
 
-import math
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
-from napari_emmil.arrays import PathLike
-from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.cohort import Cohort
-from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.probe import SLIDE_FILES
-from napari_emmil.features.sources import source_for, with_recipes_checked
-from napari_emmil.progress import Reporter, silent
-from napari_emmil.settings import Settings, split_options
-from napari_emmil.slides.files import slide_id
-from napari_emmil.slides.slide import open_slide
-from napari_emmil.study.choices import recall
+from napari_emmil.features.cohorts import has_pixels, recipe_of
+from napari_emmil.features.encoders import EncoderRef
+from napari_emmil.features.pinning import pin_encoder
+from napari_emmil.features.sources.choose import source_of
+from napari_emmil.model.target import background_class
+from napari_emmil.nets.device import Device, choose_device
+from napari_emmil.progress import Notice, Reporter
+from napari_emmil.settings import Settings
+from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.store.files import digest
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.old_record import name_ignored_marks
+from napari_emmil.study.study import Study
 
-LEAST_PATIENTS = 2
-"""Of each class, to train: one to learn from and one to hold out."""
-
-
-def info(slide: PathLike) -> dict[str, Any]:
-    """A slide's size in pixels, its µm/px (None if unknown), and its numbers of levels and focal planes."""
-    path = Path(slide)
-    choices = recall(slide_id(path))
-    with open_slide(path, mpp=choices.mpp) as opened:
-        spacing = opened.spacing
-        return {
-            "width": opened.width,
-            "height": opened.height,
-            "mpp": spacing and spacing.x,
-            "mpp_y": spacing and spacing.y,
-            "levels": len(opened.levels),
-            "planes": opened.planes,
-            "plane": choices.plane,
-            "scenes": opened.scenes,
-            "scanner": opened.scanner,
-        }
+CohortMarks = Mapping[str, Corrections]
+"""By slide id."""
 
 
-def check(labels: PathLike, slides: PathLike, *, report: Reporter = silent, **options: Any) -> Cohort:
-    """The cohort that `train` would use with these options, and every problem that it has."""
-    settings, table = split_options(options, Settings, TableOptions)
-    return checked_cohort(Path(labels), Path(slides), settings, table, report)
+def cohort_marks(cohort: Cohort, settings: Settings, study: Study, report: Reporter) -> CohortMarks:
+    """As they stand now, so that a mark made during the work changes none of it."""
+    if not settings.corrections:
+        return {entry.slide_id: Corrections() for entry in cohort.entries}
+    name_ignored_marks(study, cohort.entries, report)
+    reviewed = study.reviews.overview()
+    return {
+        entry.slide_id: study.marks(entry.slide_id).merged(cohort.merge, entry.label, entry.stated_label)
+        if entry.slide_id in reviewed
+        else Corrections()
+        for entry in cohort.entries
+    }
 
 
-def checked_cohort(
-    labels: Path,
-    slides: Path,
-    settings: Settings,
-    table: TableOptions,
-    report: Reporter,
-    least_patients: int | None = LEAST_PATIENTS,
-) -> Cohort:
-    """`least_patients` of each class are needed; None is for a cohort that nothing is trained on."""
-    source = source_for(slides)
-    cohort = check_cohort(
-        labels,
-        slides,
-        table,
-        known_mpp=lambda identity: recall(identity).mpp,
-        needed_mpp=settings.mpp[0] if source is SLIDE_FILES else math.inf,  # features bring their own
-        covariates=settings.covariates,
-        folds=least_patients,
-        training=least_patients is not None,
-        source=source,
-        report=report,
-    )
-    return with_recipes_checked(cohort, source, settings)
+def begin(
+    cohort: Cohort, settings: Settings, study: Study, device: str, report: Reporter, scheduler: str | None
+) -> tuple[Device, EncoderRef | None]:
+    """Refuse what cannot work, and say what was chosen."""
+    cohort.require_valid()
+    for problem in cohort.problems:
+        report(Notice(str(problem)))
+    if background := background_class(cohort.classes, settings.background_class):
+        report(Notice(f"'{background}' is the background class: all of its tissue is kept."))
+    first = cohort.entries[0].path
+    source = source_of(first)
+    for entry in cohort.entries:
+        if entry.file_mpp is None:
+            source.resolve(entry, study)  # remembers the table's scale
+    on_workers = scheduler is not None and settings.preset != "paper"  # this computer then needs no GPU
+    hardware = choose_device("cpu" if on_workers else device)
+    report(Notice(f"Device{' of this computer' * on_workers}: {hardware.description}."))
+    if not has_pixels(cohort):
+        recipe = recipe_of(cohort, settings)
+        return hardware, EncoderRef(recipe.encoder, recipe.checksum, source.encoder_folder(first))
+    if settings.preset == "paper":
+        return hardware, None
+    return hardware, pin_encoder(settings.encoder, PatchGeometry(settings.patch_size, settings.mpp), hardware)
+
+
+def request_digest(cohort: Cohort, marks: CohortMarks, settings: Settings, encoder: EncoderRef | None) -> str:
+    slides = [
+        ((e.name, e.slide_id, e.label, e.patient, e.mpp, e.plane), marks[e.slide_id].digest)
+        for e in cohort.entries
+    ]
+    covariates = [cohort.column(name) for name in settings.covariates]
+    options = settings.model_dump(exclude={"encoder"})  # a folder may move
+    return digest(slides, covariates, options, encoder and encoder.checksum)

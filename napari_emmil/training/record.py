@@ -16,6 +16,7 @@ def training_slides(data: TrainingData, fitted: Fitted) -> tuple[TrainingSlide, 
     answers = zip(validation.examples.folds.tolist(), validation.probabilities.tolist(), strict=True)
     validated = dict(zip(ensemble.held, answers, strict=True)) if validation.by_fold else {}
     lenders = {bag.patient for member in ensemble.members for bag in ensemble.lenders(member)}
+    cells = {name: data.cohort.column(name) for name in data.settings.covariates}
     return tuple(
         TrainingSlide(
             name=sample.entry.name,
@@ -29,6 +30,9 @@ def training_slides(data: TrainingData, fitted: Fitted) -> tuple[TrainingSlide, 
             regression_fold=validated[row][0] if row in validated else None,
             probabilities=validated[row][1] if row in validated else None,
             lent=sample.entry.patient in lenders,
+            plane=sample.entry.plane,
+            covariates={name: column[row] for name, column in cells.items()},
+            marks=sample.corrections.digest,
         )
         for row, (sample, fold) in enumerate(zip(data.samples, ensemble.folds.tolist(), strict=True))
     )

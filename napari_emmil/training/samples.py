@@ -1,5 +1,6 @@
 """The locations of each training slide: sampled, screened, embedded, and with the reviewer's corrections."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,21 +10,16 @@ from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import CohortError, NoDiagnosisError, SlideError
 from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.encoders import EncoderRef, NetworkRef
-from napari_emmil.features.extract import (
-    SlideTask,
-    cache_embeddings,
-    embed_slide,
-    require_cells,
-    without_exclusions,
-)
-from napari_emmil.features.sources import is_stored
+from napari_emmil.features.extract import embed_slide, require_cells, without_exclusions
+from napari_emmil.features.sources.choose import source_of
+from napari_emmil.features.sources.pixels import cache_embeddings, cache_path
+from napari_emmil.features.task import SlideTask
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.study.choices import recall
-from napari_emmil.study.corrections import Corrections, corrections_of
+from napari_emmil.study.corrections import Corrections
 from napari_emmil.workers.map_slides import map_slides
 
 
@@ -50,6 +46,7 @@ class Sample:
 
 def sample_slides(
     cohort: Cohort,
+    marks: Mapping[str, Corrections],
     settings: Settings,
     encoder: EncoderRef | None,
     device: str,
@@ -58,14 +55,8 @@ def sample_slides(
 ) -> list[Sample]:
     """Slides with nothing to judge are left out, with a notice. Unreadable ones stop the training."""
     entries = cohort.entries
-    jobs = [
-        (
-            entry,
-            sample_task(entry, settings, encoder, device),
-            corrections_for(entry, cohort, settings),
-        )
-        for entry in entries
-    ]
+    tasks = (replace(SlideTask.of(entry, settings, encoder, device), whole=False) for entry in entries)
+    jobs = [(entry, task, marks[entry.slide_id]) for entry, task in zip(entries, tasks, strict=True)]
     samples, faults = {}, []
     for index, outcome in map_slides(_sample, jobs, "Reading slides", scheduler, report):
         if isinstance(outcome, NoDiagnosisError):
@@ -79,23 +70,10 @@ def sample_slides(
     return [samples[index] for index in sorted(samples)]
 
 
-def corrections_for(entry: Entry, cohort: Cohort, settings: Settings) -> Corrections:
-    if not settings.corrections:
-        return Corrections()
-    return corrections_of(entry.slide_id).merged(cohort.merge, entry.label, entry.stated_label)
-
-
-def sample_task(entry: Entry, settings: Settings, network: NetworkRef | None, device: str) -> SlideTask:
-    plane = recall(entry.slide_id).plane
-    return replace(
-        SlideTask.of(entry.path, entry.slide_id, entry.mpp, plane, settings, network, device), whole=False
-    )
-
-
 def _sample(job: tuple[Entry, SlideTask, Corrections], report: Reporter) -> Sample:
     entry, task, corrections = job
     embeddings, added = _select(task, corrections, report)
-    held = None if is_stored(task.path) else embeddings
+    held = embeddings if source_of(entry.path).has_pixels else None
     return Sample(entry, task, corrections, embeddings.header.grid, embeddings.cells, added, held)
 
 
@@ -103,9 +81,9 @@ def _shelved(sample: Sample, remote: bool) -> Sample:
     """Let go of embeddings that can be read from disk. A worker's cache need not be ours."""
     if remote and sample.corrections.marks:
         return sample
-    if remote and sample.held and not sample.task.cache_path.exists():
+    if remote and sample.held and not cache_path(sample.task).exists():
         cache_embeddings(sample.task, sample.held)
-    return replace(sample, held=None) if sample.task.cache_path.exists() else sample
+    return replace(sample, held=None) if cache_path(sample.task).exists() else sample
 
 
 def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> tuple[Embeddings, Mask]:
@@ -127,5 +105,5 @@ def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> tupl
         )
         rows = np.union1d(even, corrections.taught(grid, whole.cells, task.sample))
         chosen, added = replace(whole.only(rows), stain_shifts=usual.stain_shifts), ~np.isin(rows, even)
-    require_cells(chosen, task.path.name)
+    require_cells(chosen, task.slide.path.name)
     return chosen, added

@@ -1,46 +1,44 @@
 """From a label table and a folder of slides to a run."""
 
-import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from platform import python_version
 from typing import Any
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.cohort import Cohort
-from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, StoreError
-from napari_emmil.features.encoders import ENCODER_FOLDER, EncoderRef
-from napari_emmil.features.pinning import pin_encoder
-from napari_emmil.features.sources import encoder_beside, is_stored, recipe_of, settings_for
+from napari_emmil.features.cohorts import settings_for
+from napari_emmil.features.encoders import ENCODER_FOLDER, copy_encoder
 from napari_emmil.model.record import Training
-from napari_emmil.model.run import Run, write_run
-from napari_emmil.model.run_folder import tidy, workshop
-from napari_emmil.model.target import background_class
-from napari_emmil.nets.device import Device, choose_device
+from napari_emmil.model.run import INDEX, Run, write_run
+from napari_emmil.model.run_folder import tidy, writing_run
 from napari_emmil.progress import Notice, Reporter, silent
-from napari_emmil.settings import Settings, split_options
-from napari_emmil.slides.geometry import PatchGeometry
-from napari_emmil.store.files import digest, replacing
-from napari_emmil.study.choices import recall
+from napari_emmil.store.files import digest
 from napari_emmil.study.ledger import note_output
-from napari_emmil.study.scales import scale_for
+from napari_emmil.study.setup import Setup
+from napari_emmil.study.study import Study
+from napari_emmil.training.check import Slides, checked_cohort
 from napari_emmil.training.checkpoints import load_history, save_history
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import fit
-from napari_emmil.training.prepare import checked_cohort
+from napari_emmil.training.prepare import begin, cohort_marks, request_digest
 from napari_emmil.training.record import slide_rounds, training_slides
-from napari_emmil.training.samples import corrections_for, sample_slides
+from napari_emmil.training.samples import sample_slides
 
-_ENCODER_FILES = ("config.json", "preprocessor_config.json", "model.safetensors", "pytorch_model.bin")
+_SOFTWARE = ("napari-emmil", "torch", "timm", "numpy", "scipy", "scikit-learn")
 
 
 def train(
-    labels: PathLike,
-    slides: PathLike,
-    out: PathLike,
+    labels: PathLike | None = None,
+    slides: Slides = None,
+    out: PathLike | None = None,
     *,
+    study: Study | PathLike | None = None,
     device: str = "auto",
     scheduler: str | None = None,
     overwrite: bool = False,
@@ -49,103 +47,112 @@ def train(
 ) -> Run:
     """Train a model and store it in `out`. `options` are the fields of `Settings` and `TableOptions`.
 
-    The same call resumes a training that was interrupted, and returns one that has finished.
+    A `study` supplies whatever is not given, and its marks. The same call resumes a training that was
+    interrupted, and returns one that has finished.
     """
-    labels, slides, out = (Path(path).absolute() for path in (labels, slides, out))
-    settings, table = split_options(options, Settings, TableOptions)
-    cohort = checked_cohort(labels, slides, settings, table, report)
-    settings = settings_for(cohort, settings)
-    hardware, encoder = begin(cohort, settings, device, report, scheduler)
-    request = request_digest(cohort, settings, encoder)
-    with suppress(StoreError):
-        if not overwrite and (finished := Run(out)).training and finished.training.request == request:
-            tidy(out)
-            report(Notice(f"{out} already holds this very training, so it is left as it is."))
-            return finished
-
-    with workshop(out, overwrite) as shop:
-        samples = sample_slides(cohort, settings, encoder, device, scheduler, report)
-        data = TrainingData.of(samples, cohort.classes, settings, encoder, hardware, report)
-        if corrected := data.corrected_locations:
-            report(Notice(f"Reviewers' corrections fix {corrected} locations."))
-        if not data.method.checkpoints:
-            fitted = fit(data)
-        else:
-            checkpoint = shop.checkpoint(digest(request, [bag.coords.tolist() for bag in data.bags]))
-            fitted = fit(data, load_history(checkpoint), partial(save_history, checkpoint))
-        training = Training(
-            labels=labels,
-            slides_folder=slides,
-            table_options=_absolute(table).model_dump(mode="json", exclude_defaults=True),
-            request=request,
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            device=hardware.description,
-            corrected_locations=corrected,
-            slides=training_slides(data, fitted),
-            fold_regressions=fitted.slide_model.validation.by_fold,
-        )
-        write_run(shop.staging, fitted.model, fitted.weights, (training, slide_rounds(data, fitted)))
-        if encoder and encoder.folder:
-            copy_encoder(encoder.folder, shop.staging / ENCODER_FOLDER)
-        note_output(out)
-        shop.publish()
-    return Run(out)
+    study = Study.open(study)
+    setup, cohort = checked_cohort(study.setup, study, report, labels, slides, options)
+    return _train(setup, cohort, study, out, device, scheduler, overwrite, report, {})
 
 
 def retrain(
-    run: Run | PathLike, out: PathLike, *, device: str = "auto", report: Reporter = silent, **changed: Any
+    run: Run | PathLike,
+    out: PathLike | None = None,
+    *,
+    study: Study | PathLike | None = None,
+    labels: PathLike | None = None,
+    slides: Slides = None,
+    device: str = "auto",
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    report: Reporter = silent,
+    **changed: Any,
 ) -> Run:
-    """A new run from the same table, slides, P1 and P2, with today's corrections and `changed` options."""
-    run = run if isinstance(run, Run) else Run(run)
-    if run.training is None:
+    """A new run with the same P1, P2 and folds, from today's table and marks, and with `changed` options.
+
+    The study is the one in which the run lies, unless another is given. `labels` and `slides` say where the
+    table and the slides have moved to.
+    """
+    run = Run.open(run)
+    if (training := run.training) is None:
         raise EmmilError(f"{run.folder} is a shared copy, which does not name its slides. Train a new run.")
-    options = run.model.settings.model_dump() | run.training.table_options | vars(run.model.selection)
-    options |= {"corrections": True} | ({"encoder": str(run.encoder_folder)} if run.encoder_folder else {})
-    labels, slides = run.training.labels, run.training.slides_folder
-    return train(labels, slides, out, device=device, report=report, **(options | changed))
+    study = Study.around(run.folder) if study is None else Study.open(study)
+    options = run.model.settings.model_dump() | vars(run.model.selection) | {"corrections": True}
+    options |= {"encoder": str(run.encoder_folder)} if run.encoder_folder else {}
+    if (stored := study.setup).labels is None:
+        stored = Setup().updated(training.labels, training.slide_folders, **training.table_options)
+    if training.corrected_locations and study.folder is None:
+        report(Notice(f"{run.folder.name} was trained with marks. Without a study, this training has none."))
+    known = {slide.slide_id: slide.name for slide in training.slides}
+    setup, cohort = checked_cohort(stored, study, report, labels, slides, options | changed, known=known)
+    held_out = {slide.slide_id: slide.held_out_by for slide in training.slides}
+    folds = {e.patient: fold for e in cohort.entries if (fold := held_out.get(e.slide_id)) is not None}
+    reshuffled = any(
+        getattr(setup.settings, name) != getattr(run.model.settings, name) for name in ("seed", "inner_folds")
+    )
+    return _train(
+        setup, cohort, study, out, device, scheduler, overwrite, report, {} if reshuffled else folds
+    )
 
 
-def begin(
-    cohort: Cohort, settings: Settings, device: str, report: Reporter, scheduler: str | None = None
-) -> tuple[Device, EncoderRef | None]:
-    """Refuse what cannot work before any slide is read, and say what was chosen."""
-    cohort.require_valid()
-    for problem in cohort.problems:
-        report(Notice(str(problem)))
-    if background := background_class(cohort.classes, settings.background_class):
-        report(Notice(f"'{background}' is the background class: all of its tissue is kept."))
-    for entry in cohort.entries:
-        if entry.file_mpp is None and not is_stored(entry.path):
-            scale_for(entry.path, entry.slide_id, entry.mpp)
-    on_workers = scheduler is not None and settings.preset != "paper"  # this computer then needs no GPU
-    hardware = choose_device("cpu" if on_workers else device)
-    report(Notice(f"Device{' of this computer' * on_workers}: {hardware.description}."))
-    if is_stored(first := cohort.entries[0].path):
-        recipe = recipe_of(cohort, settings)
-        return hardware, EncoderRef(recipe.encoder, recipe.checksum, encoder_beside(first))
-    if settings.preset == "paper":
-        return hardware, None
-    return hardware, pin_encoder(settings.encoder, PatchGeometry(settings.patch_size, settings.mpp), hardware)
+def _train(
+    setup: Setup,
+    cohort: Cohort,
+    study: Study,
+    place: PathLike | None,
+    device: str,
+    scheduler: str | None,
+    overwrite: bool,
+    report: Reporter,
+    earlier_folds: Mapping[str, int],
+) -> Run:
+    assert setup.labels
+    settings = settings_for(cohort, setup.settings)
+    hardware, encoder = begin(cohort, settings, study, device, report, scheduler)
+    marks = cohort_marks(cohort, settings, study, report)
+    request = digest(request_digest(cohort, marks, settings, encoder), earlier_folds)
+    if place is None:
+        out = study.output_for("run", lambda last: not (last / INDEX).exists() or _holds(last, request))
+    else:
+        out = Path(place).absolute()
+    if not overwrite and _holds(out, request):
+        tidy(out)
+        report(Notice(f"{out} already holds this very training, so it is left as it is."))
+        return Run(out)
 
-
-def copy_encoder(source: Path, target: Path) -> None:
-    for name in _ENCODER_FILES:
-        if (source / name).is_file():
-            with replacing(target / name) as copy:
-                shutil.copyfile(source / name, copy)
-
-
-def request_digest(cohort: Cohort, settings: Settings, encoder: EncoderRef | None) -> str:
-    slides = [
-        (
-            (entry.name, entry.slide_id, entry.label, entry.patient, entry.mpp, recall(entry.slide_id).plane),
-            settings.corrections and corrections_for(entry, cohort, settings).digest,
+    with writing_run(out, overwrite) as folder:
+        samples = sample_slides(cohort, marks, settings, encoder, device, scheduler, report)
+        data = TrainingData.of(samples, cohort.classes, settings, encoder, hardware, report, earlier_folds)
+        if marked := data.corrected_locations:
+            report(Notice(f"Reviewers' marks fix {marked} locations."))
+        if not data.method.checkpoints:
+            fitted = fit(data)
+        else:
+            checkpoint = folder.checkpoint(digest(request, [bag.coords.tolist() for bag in data.bags]))
+            fitted = fit(data, load_history(checkpoint), partial(save_history, checkpoint))
+        training = Training(
+            labels=setup.labels,
+            slides_folder=setup.slides[0],
+            other_folders=setup.slides[1:],
+            table_options=setup.table.model_dump(mode="json", exclude_defaults=True),
+            request=request,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            software={"python": python_version()} | {name: version(name) for name in _SOFTWARE},
+            device=hardware.description,
+            corrected_locations=marked,
+            slides=training_slides(data, fitted),
+            fold_regressions=fitted.slide_model.validation.by_fold,
         )
-        for entry in cohort.entries
-    ]
-    covariates = [cohort.column(name) for name in settings.covariates]
-    return digest(slides, covariates, settings.model_dump(), encoder and encoder.checksum)
+        write_run(folder.staging, fitted.model, fitted.weights, (training, slide_rounds(data, fitted)))
+        if encoder and encoder.folder:
+            copy_encoder(encoder.folder, folder.staging / ENCODER_FOLDER)
+        note_output(out)
+        folder.publish()
+    return Run(out)
 
 
-def _absolute(table: TableOptions) -> TableOptions:
-    return table.model_copy(update={"patient_table": table.patient_table and table.patient_table.absolute()})
+def _holds(folder: Path, request: str) -> bool:
+    with suppress(StoreError):
+        training = Run(folder).training
+        return training is not None and training.request == request
+    return False

@@ -46,10 +46,11 @@ def test_a_scan_too_coarse_for_the_model_is_named(tmp_path, slides):
     assert saying(napari_emmil.check(table, slides, mpp=(1, 4)), "too coarse") == []
 
 
-def test_the_scale_is_the_tables_then_the_remembered_then_the_files(tmp_path, slides):
+def test_the_scale_is_the_tables_then_the_remembered_then_the_files(tmp_path, slides, study):
     table = write_text(tmp_path / "t.csv", "slide,patient,label,mpp\na,p,x,0.25\nb,p,y,NA\nbare,q,y,\n")
-    remembered = {slide_id(slides / "a.tiff"): 2.0, slide_id(slides / "bare.tiff"): 1.0}
-    cohort = check_cohort(table, slides, known_mpp=remembered.get)
+    for name, mpp in (("a.tiff", 2.0), ("bare.tiff", 1.0)):
+        study.typed.update(slide_id(slides / name), mpp=mpp)
+    cohort = check_cohort(table, slides, resolve=study.resolve)
     assert [entry.mpp for entry in cohort.entries] == [0.25, None, 1.0]
     assert saying(cohort, "not its own 0.5") == [("warning", 2)]
     assert pickle.loads(pickle.dumps(cohort)) == cohort

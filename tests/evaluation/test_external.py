@@ -6,7 +6,7 @@ import shapely
 from napari_emmil import evaluate, predict, share, train
 from napari_emmil.errors import EmmilError
 from napari_emmil.slides.files import slide_id
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 from tests.cohorts import rows_of
 from tests.evaluation.cohorts import QUICK, figure, write_rows
 
@@ -62,14 +62,14 @@ def test_a_table_may_know_one_class_and_only_by_a_merged_name(cohort, run, teste
     assert "auroc" not in figures
 
 
-def test_a_run_can_be_tested_without_the_reviewers_exclusions(cohort, tested, tmp_path, fresh_folders):
+def test_a_run_can_be_tested_without_the_reviewers_exclusions(cohort, tested, tmp_path, study):
     def probabilities(**options):
-        tested(cohort.rows[6:], overwrite=True, **options)
+        tested(cohort.rows[6:], overwrite=True, study=study, **options)
         return [row["p_mixed"] for row in rows_of(tmp_path / "out" / "slides.csv")]
 
     unmarked = probabilities()
     marked = slide_id(cohort.slides / cohort.rows[6]["slide"])
-    Reviews().add([Note(marked, Kind.ARTEFACT, "", shapely.box(0, 0, 10_000, 250))], "reader")
+    study.reviews.add([Note(marked, Kind.ARTEFACT, "", shapely.box(0, 0, 10_000, 250))], "reader")
     assert probabilities() != unmarked
     assert probabilities(corrections=False) == unmarked
 

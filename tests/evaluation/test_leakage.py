@@ -7,25 +7,25 @@ import shapely
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.synthetic.cohort import draw_demo_cohort, draw_demo_slide
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 from tests.cohorts import rows_of
 
 FROM_THE_DATA = {"p1": None, "p2": None, "evidence": ()}
 
 
-def teach(slide):
+def teach(study, slide):
     marks = [(Kind.CLASS, "necrosis", (0, 0, 250, 200)), (Kind.ARTEFACT, "", (250, 0, 330, 130))]
-    Reviews().add(
+    study.reviews.add(
         [Note(slide_id(slide), kind, text, shapely.box(*box)) for kind, text, box in marks], "reviewer"
     )
 
 
-def test_nothing_about_a_tested_patient_changes_the_folds_model(cohort, evaluated, tmp_path, fresh_folders):
+def test_nothing_about_a_tested_patient_changes_the_folds_model(cohort, evaluated, tmp_path, study):
     slides = shutil.copytree(cohort.slides, tmp_path / "slides")
 
     def north_fold(name, rows):
         options = {"fold_column": "site", "test_folds": 1, "covariates": ["age"], **FROM_THE_DATA}
-        evaluated(rows, slides, tmp_path / name, **options)
+        evaluated(rows, slides, tmp_path / name, study=study, **options)
         (path,) = (tmp_path / name).glob("*/*-1.json")
         return FoldResult.model_validate_json(path.read_bytes())
 
@@ -35,12 +35,12 @@ def test_nothing_about_a_tested_patient_changes_the_folds_model(cohort, evaluate
     for number, row in enumerate(changed[:6]):
         row |= {"label": "mixed", "age": f"word {number}"}
         draw_demo_slide(slides / row["slide"], "round-cell", seed=100 + number, side=7)
-        teach(slides / row["slide"])
+        teach(study, slides / row["slide"])
     after = north_fold("after", changed)
     assert after.model == before.model  # its id is a checksum of every weight
     assert after.predictions.keys().isdisjoint(before.predictions)
 
-    teach(slides / changed[6]["slide"])
+    teach(study, slides / changed[6]["slide"])
     assert north_fold("trained", changed).model.patch_classes == (*before.model.classes, "necrosis")
 
 

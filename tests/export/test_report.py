@@ -12,7 +12,7 @@ from napari_emmil.export.html.model_card import write_model_card
 from napari_emmil.export.html.pages import percent
 from napari_emmil.export.html.report import CaseSection, Section, write_report
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 from tests.browser import Page, browse
 from tests.export.planted import AWKWARD, LESION_COLOUR, make_result, make_run, plant
 
@@ -23,18 +23,20 @@ def decoded(uri):
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))).astype(int)
 
 
-def section_of(case, name="a.svs", result=None):
+def section_of(case, name="a.svs", result=None, marks=None):
     with open_slide(case.path) as slide:
-        return Section.of(name, case.run.model, result or case.result, slide)
+        return Section.of(name, case.run.model, result or case.result, slide, marks=marks)
 
 
-def test_a_browser_shows_text_as_text_on_one_page_and_fetches_nothing(tmp_path):
+def test_a_browser_shows_text_as_text_on_one_page_and_fetches_nothing(tmp_path, study):
     case = plant(tmp_path, AWKWARD)
     key = case.result.summary.slide_id
     notes = [Note(key, Kind.VERDICT, "a:b"), Note(key, Kind.COMMENT, "<script>{{ 6 * 7 }}</script>")]
-    Reviews().add(notes, "<i>reader</i>", blinded=True)
+    study.reviews.add(notes, "<i>reader</i>", blinded=True)
     with open_slide(case.path) as slide:
-        path = export_slide("html", tmp_path, "x5bd", case.run, case.result, slide)
+        path = export_slide(
+            "html", tmp_path, "x5bd", case.run, case.result, slide, study.reviews.of_slide(key)
+        )
     pdf = tmp_path / "report.pdf"
     page = browse(path, tmp_path / "profile", f"--print-to-pdf={pdf}")
     for text in (*AWKWARD, notes[1].text, "a:b (<i>reader</i>", "blinded", "Research use only", "90%"):
@@ -60,13 +62,17 @@ def test_top_patches_pins_and_areas_match_the_lesion(tmp_path):
     assert section.left_out_mm2 == pytest.approx({"Pen": 3 * 0.032**2})
 
 
-def test_a_top_patch_that_a_reviewer_rejected_says_so(tmp_path, fresh_folders):
+def test_a_top_patch_that_a_reviewer_rejected_says_so(tmp_path, study):
     case = plant(tmp_path)
     everywhere = shapely.box(0, 0, *case.pixels.shape[1::-1])
-    Reviews().add(
+    study.reviews.add(
         [Note(case.result.summary.slide_id, Kind.NOT_DISCRIMINATIVE, "tumour", everywhere)], "reader"
     )
-    write_report(tmp_path / "a.html", case.run.model, [section_of(case)])
+    write_report(
+        tmp_path / "a.html",
+        case.run.model,
+        [section_of(case, marks=study.marks(case.result.summary.slide_id))],
+    )
     assert "Marked: not tumour" in Page((tmp_path / "a.html").read_text(encoding="utf-8")).text
 
 

@@ -16,10 +16,10 @@ from napari_emmil.export.placement import as_drawn
 from napari_emmil.features.hdf5 import read_layout, read_vectors
 from napari_emmil.features.imported import complete
 from napari_emmil.model.result import read_result
-from napari_emmil.prediction.kept_results import RESULTS_FOLDER, kept_path
-from napari_emmil.slides.files import slide_id
+from napari_emmil.prediction.kept_results import RESULTS_FOLDER
 from napari_emmil.slides.geometry import Grid, Spacing
 from tests.cohorts import rows_of
+from tests.outputs import kept_path
 from tests.slide_files import write_slide
 
 pytestmark = pytest.mark.usefixtures("fresh_folders")
@@ -112,7 +112,7 @@ def test_slides_matched_by_name_give_the_scale_and_get_the_result(tmp_path, layo
         napari_emmil.analyse(run, slide)
     napari_emmil.predict(run, [tmp_path / "features", slide.parent], tmp_path / "out")
 
-    result = read_result(kept_path(run, slide_id(slide), folders=[tmp_path / "out" / RESULTS_FOLDER]))
+    result = read_result(kept_path(run, slide, folders=[tmp_path / "out" / RESULTS_FOLDER]))
     assert (result.answer.role, result.answer.out_of_fold) == ("trained on", True)
     image = np.full(result.grid.shape, np.nan)
     image[*result.cells.T] = result.probabilities[:, 1]

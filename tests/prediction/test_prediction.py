@@ -12,15 +12,14 @@ import napari_emmil
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.features.block_order import block_order, glimpses, unfocused
 from napari_emmil.features.events import CellsScored, TissueFound
-from napari_emmil.prediction.kept_results import kept_path
 from napari_emmil.progress import READING_PATCHES, Progress
-from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box, Grid, Spacing
 from napari_emmil.slides.patches import split_blocks
 from napari_emmil.slides.synthetic.cohort import draw_demo_slide
 from napari_emmil.slides.tissue.quality import Quality, screen_patches
 from napari_emmil.store.cache import Cache
 from tests.cohorts import PRETRAINED, contents, rows_of
+from tests.outputs import kept_path
 from tests.slide_files import spoil_tile, write_slide
 
 
@@ -236,7 +235,7 @@ def test_a_stopped_batch_resumes_without_reading_finished_slides(
 
     with pytest.raises(StoppedError):
         napari_emmil.predict(pretrained_run, tiny.unseen, tmp_path / "broken", report=stop)
-    assert [bool(kept_path(pretrained_run, slide_id(slide))) for slide in tiny.unseen] == [True, True, False]
+    assert [bool(kept_path(pretrained_run, slide)) for slide in tiny.unseen] == [True, True, False]
     events = []
     napari_emmil.predict(pretrained_run, tiny.unseen, tmp_path / "broken", report=events.append)
     assert min(e.done for e in events if isinstance(e, Progress) and e.done % 1) > 2

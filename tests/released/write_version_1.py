@@ -22,11 +22,8 @@ out = Path(sys.argv[1])
 os.environ.update(EMMIL_CACHE=str(out / "cache"), EMMIL_DATA=str(out / "data"), EMMIL_PRECISION="float32")
 drawn = draw_demo_cohort(out, per_class=3, side=6, unseen_side=7)
 encoder = str(write_tiny_encoder(out / "encoder"))
-unseen, marked, bare = (
-    drawn.unseen[0],
-    sorted(drawn.slides.iterdir())[0],
-    drawn.unseen[0].with_name("bare.tiff"),
-)
+unseen, marked = drawn.unseen[0], min(drawn.slides.iterdir())
+bare = unseen.with_name("bare.tiff")
 tifffile.imwrite(bare, tifffile.imread(unseen), tile=(256, 256), compression="jpeg")
 
 reviews, identity = Reviews(), slide_id(marked)

@@ -5,14 +5,13 @@ import pytest
 from napari_emmil.errors import EmmilError
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.files import replacing, write_bytes
-from napari_emmil.study.choices import recall, remember
+from napari_emmil.study.study import NO_STUDY
 
 
 def add(cache, slide, age):
-    path = cache.path(slide, "entry")
-    write_bytes(path, bytes(1000))
-    os.utime(path, (1e9 - age,) * 2)
-    cache.added(path)
+    with cache.adding(cache.path(slide, "entry")) as path:
+        write_bytes(path, bytes(1000))
+        os.utime(path, (1e9 - age,) * 2)
     return path
 
 
@@ -27,10 +26,10 @@ def test_the_entries_unused_for_longest_make_room(tmp_path):
 
 def test_clearing_keeps_typed_scales_and_other_peoples_files(fresh_folders):
     add(Cache(), "a", 0)
-    remember("a", mpp=0.25)
+    NO_STUDY.typed.update("a", mpp=0.25)
     (Cache().folder / "mine.txt").write_text("mine")
     Cache().clear()
-    assert (Cache().usage().size, recall("a").mpp) == (0, 0.25)
+    assert (Cache().usage().size, NO_STUDY.typed["a"].mpp) == (0, 0.25)
     assert (Cache().folder / "mine.txt").exists()
 
 

@@ -9,14 +9,14 @@ import napari_emmil
 from napari_emmil.errors import CohortError, EmmilError, StoppedError, StoreError
 from napari_emmil.mil import em
 from napari_emmil.mil.smoothing import Smoother
-from napari_emmil.model.run_folder import workshop
+from napari_emmil.model.run_folder import writing_run
 from napari_emmil.model.target import background_class
 from napari_emmil.progress import Notice, Progress
 from napari_emmil.review.compare_runs import compare_runs
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.synthetic.cohort import draw_demo_slide
 from napari_emmil.study.corrections import patch_shape
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.training import slide_head as slide_model
 from napari_emmil.training import threshold_search as search
 from napari_emmil.training.events import RoundFinished
@@ -142,30 +142,32 @@ def test_the_background_class_is_found_by_name_or_chosen():
         background_class(["GBM", "OD"], "cortex")
 
 
-def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, fresh_folders):
+def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, study):
     slides = shutil.copytree(tiny.slides, tmp_path / "slides")
     large = draw_demo_slide(slides / "synthetic-02.tiff", "round-cell", side=16)
     options = tiny.options(locations=32, evidence=["histogram"], **PRETRAINED)
     before = napari_emmil.train(tiny.labels, slides, tmp_path / "before", **options)
     result, sampled = napari_emmil.analyse(before, large), before.rounds(slide_id(large)).cells.tolist()
     cell = next(cell for cell in result.cells.tolist() if cell not in sampled)
-    Reviews().add([Note(slide_id(large), Kind.CLASS, "cortex", patch_shape(result.grid, cell))], "reader")
+    study.reviews.add([Note(slide_id(large), Kind.CLASS, "cortex", patch_shape(result.grid, cell))], "reader")
 
-    after = napari_emmil.retrain(before, tmp_path / "after")
+    after = napari_emmil.retrain(before, tmp_path / "after", study=study)
     replay = after.rounds(slide_id(large))
     assert replay.kept[:, replay.cells.tolist().index(cell)].all()
     assert after.model.patch_classes == (*before.model.classes, "cortex")
     assert len(napari_emmil.analyse(after, large).answer.probabilities) == 3
-    ignoring = napari_emmil.train(tiny.labels, slides, tmp_path / "ignoring", corrections=False, **options)
+    ignoring = napari_emmil.train(
+        tiny.labels, slides, tmp_path / "ignoring", study=study, corrections=False, **options
+    )
     assert ignoring.model.regression == before.model.regression
     # The fold that holds the slide out learns the class too, so that mark is no test of it.
     assert replay.probabilities[replay.cells.tolist().index(cell)].argmax() == 3
     assert not napari_emmil.analyse(after, large).answer.out_of_fold
-    comparison = compare_runs(before, after)
+    comparison = compare_runs(before, after, study)
     assert (comparison.marked, comparison.agreeing, comparison.corrected) == (0, (0, 0), (0, 1))
 
 
-def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path, fresh_folders, monkeypatch):
+def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path, study, monkeypatch):
     slides = shutil.copytree(tiny.slides, tmp_path / "slides")
     large = draw_demo_slide(slides / "synthetic-02.tiff", "round-cell", side=16)
     evidence = ["histogram", "tails", "pooled", "attention"]
@@ -180,26 +182,28 @@ def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path,
     result, sampled = napari_emmil.analyse(before, large), before.rounds(slide_id(large)).cells.tolist()
     cells = [cell for cell in result.cells.tolist() if cell not in sampled][:20]
     shapes = [patch_shape(result.grid, cell) for cell in cells]
-    Reviews().add(
+    study.reviews.add(
         [Note(slide_id(large), Kind.DISCRIMINATIVE, "round-cell", each) for each in shapes], "reader"
     )
 
-    after = napari_emmil.retrain(before, tmp_path / "after")
+    after = napari_emmil.retrain(before, tmp_path / "after", study=study)
     assert len(after.rounds(slide_id(large)).cells) == len(sampled) + 20
-    assert compare_runs(before, after).marked == 20
+    assert compare_runs(before, after, study).marked == 20
     np.testing.assert_allclose(after.model.regression.centre, before.model.regression.centre, atol=1e-4)
     for name in ("class_scores", "novelty", "0/heads", "1/heads"):
         np.testing.assert_allclose(after.weights()[name], before.weights()[name], rtol=1e-3, atol=1e-4)
 
 
-def test_marks_follow_their_label_into_a_merged_class(tiny, pretrained_run, tmp_path, fresh_folders):
+def test_marks_follow_their_label_into_a_merged_class(tiny, pretrained_run, tmp_path, study):
     slide = next(each for each in pretrained_run.training.slides if each.label == "round-cell")
     shapes = [patch_shape(slide.grid, cell) for cell in pretrained_run.rounds(slide.slide_id).cells[:2]]
     kinds = Kind.NOT_DISCRIMINATIVE, Kind.CLASS
-    Reviews().add(
+    study.reviews.add(
         [Note(slide.slide_id, k, "Round-cell", s) for k, s in zip(kinds, shapes, strict=True)], "reader"
     )
-    run = tiny.train(tmp_path / "run", merge={"round-cell": "pure", "spindle-cell": "pure"}, **PRETRAINED)
+    run = tiny.train(
+        tmp_path / "run", study=study, merge={"round-cell": "pure", "spindle-cell": "pure"}, **PRETRAINED
+    )
     assert run.model.patch_classes == ("mixed", "pure")
     assert (run.rounds(slide.slide_id).kept[:, :2] == [False, True]).all()
 
@@ -239,7 +243,7 @@ def test_a_folder_of_other_files_is_refused_even_when_asked_to_overwrite(tiny, t
 
 
 def test_two_trainings_cannot_write_one_run(tiny, tmp_path):
-    with workshop(tmp_path / "run", False), pytest.raises(StoreError, match="Another training"):
+    with writing_run(tmp_path / "run", False), pytest.raises(StoreError, match="Another training"):
         tiny.train(tmp_path / "run", **PRETRAINED)
 
 

@@ -17,14 +17,13 @@ from napari_emmil.errors import EmmilError, SlideError, StoppedError
 from napari_emmil.features import from_pixels as inference
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.nets import gpus
-from napari_emmil.prediction.kept_results import RESULTS_FOLDER, kept_path
+from napari_emmil.prediction.kept_results import RESULTS_FOLDER
 from napari_emmil.progress import Notice, Progress, silent
-from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.synthetic.cohort import draw_demo_slide
 from napari_emmil.workers import dask_client
 from napari_emmil.workers.map_slides import map_slides, require_shared
 from tests.cohorts import rows_of
-from tests.outputs import assert_same_tables, assert_same_weights
+from tests.outputs import assert_same_tables, assert_same_weights, kept_path
 from tests.workers.dask_processes import running_cluster, wait_until
 
 pytestmark = pytest.mark.usefixtures("fresh_folders")
@@ -124,8 +123,8 @@ def test_killing_a_worker_loses_nothing_and_the_results_open_elsewhere(cluster, 
     run = napari_emmil.Run(shutil.copytree(local.run.folder, tmp_path / "desktop-run"))
     out = (tmp_path / "out").rename(tmp_path / "desktop-out")
     slide = shutil.copy(local.cohort.unseen[0], tmp_path / "mounted-elsewhere.tiff")
-    assert kept_path(run, slide_id(slide)) is None
-    result = read_result(kept_path(run, slide_id(slide), folders=[out / RESULTS_FOLDER]))
+    assert kept_path(run, slide) is None
+    result = read_result(kept_path(run, slide, folders=[out / RESULTS_FOLDER]))
     expected = rows_of(local.predicted / "patches" / f"{local.cohort.unseen[0].name}.csv")
     np.testing.assert_allclose(result.probabilities[:, 0], [float(r["p_mixed"]) for r in expected], atol=1e-4)
     # The batch also resumes from its own output, with no cache at all.

@@ -23,8 +23,8 @@ from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult, Summary
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide
-from napari_emmil.study.corrections import corrections_of
-from napari_emmil.study.reviews import Reviews, SlideReview
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.reviews import SlideReview
 
 _OVERVIEW_PIXELS = 1100
 _PATCH_PIXELS = 400
@@ -47,6 +47,7 @@ class Section:
 
     name: str
     summary: Summary
+    note: str
     review: SlideReview
     shown: str
     """The class of the heatmap and the top patches."""
@@ -61,7 +62,15 @@ class Section:
     left_out_mm2: Mapping[str, float]
 
     @classmethod
-    def of(cls, name: str, model: Model, result: SlideResult, slide: Slide) -> Self:
+    def of(
+        cls,
+        name: str,
+        model: Model,
+        result: SlideResult,
+        slide: Slide,
+        review: SlideReview | None = None,
+        marks: Corrections | None = None,
+    ) -> Self:
         box, label = tissue_box(result, slide), class_of_interest(model, result.answer)
         picture = Picture.read(slide, result.grid, box, _OVERVIEW_PIXELS)
         smoothed = result.smoothed(model.selection.sigma)
@@ -69,7 +78,7 @@ class Section:
         def painted(shown: CellMap) -> str:
             return _jpeg(picture.paint(result, shown.image, shown.legend))
 
-        marks = corrections_of(result.summary.slide_id)
+        marks = marks or Corrections()
         latest = marks.latest(result.grid, result.cells)
         side, patches = min(model.settings.patch_size, _PATCH_PIXELS), []
         for index in _peaks(result.cells, smoothed[:, label] * result.probabilities[:, label]):
@@ -83,7 +92,8 @@ class Section:
         return cls(
             name=name,
             summary=result.summary,
-            review=Reviews().of_slide(result.summary.slide_id),
+            note=result.summary.full_note(model),
+            review=review or SlideReview(),
             shown=model.classes[label],
             overview=_jpeg(picture.pixels),
             heatmap=painted(smoothed_map(model, result, label)),

@@ -224,7 +224,7 @@ class Session(State):
         """What the label table adds to a slide, as the options of `analyse`."""
         assert self.run
         entry = self.entry(identity)
-        covariates = covariate_cells(self.run, entry.columns) if entry else None
+        covariates = covariate_cells(self.run.model, entry.columns) if entry else None
         return {"mpp": self._table_mpp(identity), "covariates": covariates}
 
     def _table_mpp(self, identity: str) -> float | None:

@@ -10,8 +10,10 @@ from napari_emmil.errors import CohortError
 from napari_emmil.model.target import background_class
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
+from napari_emmil.study.setup import Setup
+from napari_emmil.study.study import NO_STUDY
+from napari_emmil.training.check import checked_cohort
 from napari_emmil.training.cost import Estimate, estimate
-from napari_emmil.training.prepare import checked_cohort
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ def make_plan(setup: Setup, earlier: Plan | None, report: Reporter) -> Plan:
             and earlier.setup.settings.mpp == settings.mpp
         )
         cohort = earlier.cohort if earlier and earlier.estimate and same else None
-        cohort = cohort or checked_cohort(labels, slides, settings, table, report)
+        cohort = cohort or checked_cohort(Setup(labels, (slides,), table, settings), NO_STUDY, report)[1]
         plan = replace(plan, problems=cohort.problems, cohort=cohort)
         if cohort.errors:
             return plan

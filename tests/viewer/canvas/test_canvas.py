@@ -272,7 +272,15 @@ def test_a_slide_from_the_file_menu_asks_for_its_scale_and_remembers_it(panel, p
 
 
 def test_a_table_that_arrives_after_the_slide_brings_its_scale(panel, planted, submitted):
-    entry = Entry("a", planted.path, slide_id(planted.path), "normal", "p", mpp=0.25)
+    entry = Entry(
+        name="a",
+        path=planted.path,
+        slide_id=slide_id(planted.path),
+        label="normal",
+        patient="p",
+        stated_mpp=0.25,
+        mpp=0.25,
+    )
     panel.session.cohort = Cohort((entry,), ("normal",))
     assert panel.session.result is None
     assert submitted[0].options["mpp"] == panel.canvas.layer.scale[0] == 0.25

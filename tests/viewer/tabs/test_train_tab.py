@@ -6,10 +6,10 @@ import pytest
 from napari_emmil.cli.parser import build_parser
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import StoppedError
-from napari_emmil.features.sources import settings_for
+from napari_emmil.features.cohorts import settings_for
 from napari_emmil.settings import Settings, take_options
+from napari_emmil.training.check import check
 from napari_emmil.training.cost import estimate
-from napari_emmil.training.prepare import check
 from napari_emmil.viewer.session.outputs import free_folder, suggest_output
 from napari_emmil.viewer.tabs.train.command_line import training_command
 from tests.export.planted import make_run

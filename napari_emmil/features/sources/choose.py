@@ -1,0 +1,47 @@
+"""Which source a file belongs to, and which files a folder stands for."""
+
+import os
+from pathlib import Path
+
+from napari_emmil.features import emmil_files, hdf5
+from napari_emmil.features.sources.emmil import EmmilSource
+from napari_emmil.features.sources.imported import ImportedSource
+from napari_emmil.features.sources.pixels import PixelSource
+from napari_emmil.features.sources.source import FeatureSource
+from napari_emmil.slides.files import find_slides
+
+PIXELS, EMMIL, IMPORTED_FILES = PixelSource(), EmmilSource(), ImportedSource()
+PICTURES = (".png", ".jpg", ".jpeg")
+_BY_SUFFIX: dict[str, FeatureSource] = {emmil_files.SUFFIX: EMMIL} | dict.fromkeys(
+    hdf5.SUFFIXES, IMPORTED_FILES
+)
+_COORDINATES_FOLDER = "patches"  # where TRIDENT and CLAM keep HDF5 files that hold no features
+
+
+def source_of(path: Path) -> FeatureSource:
+    return _BY_SUFFIX.get(path.suffix.lower(), PIXELS)
+
+
+def slide_path(path: Path) -> Path:
+    return source_of(path).slide_path(path)
+
+
+def find_features(folder: Path, source: FeatureSource) -> list[Path]:
+    """That source's files in a folder and its subfolders, sorted."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if source is EMMIL or Path(parent) == folder or Path(parent).name != _COORDINATES_FOLDER:
+            found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if source_of(path) is source)
+
+
+def find_files(folder: Path) -> list[Path]:
+    """A folder's slides or, if it has none, its features. Their thumbnails are no slides."""
+    slides = find_slides(folder)
+    if any(path.suffix.lower() not in PICTURES for path in slides):
+        return slides
+    imported = find_features(folder, IMPORTED_FILES)
+    if slides and not {path.stem for path in imported} & {path.stem for path in slides}:
+        return slides
+    return find_features(folder, EMMIL) or imported

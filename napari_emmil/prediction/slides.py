@@ -1,0 +1,81 @@
+"""What a run is asked about: slides, embedded slides, or feature files and the slides behind them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from napari_emmil.cohort.names import SlideNames
+from napari_emmil.errors import EmmilError, SlideError
+from napari_emmil.features.hdf5 import read_layout
+from napari_emmil.features.recipe import IMPORTED
+from napari_emmil.features.sources.choose import (
+    IMPORTED_FILES,
+    PICTURES,
+    PIXELS,
+    find_features,
+    find_files,
+    source_of,
+)
+from napari_emmil.model.run import Run
+from napari_emmil.slides.files import expand_slides
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.study.study import Study
+from napari_emmil.text import listing
+
+
+def none_found(given: Sequence[Path]) -> EmmilError:
+    where = listing(given) or "an empty list"
+    return EmmilError(f"No slides were found in {where}. Give slide files, or a folder that holds some.")
+
+
+def files_to_predict(run: Run, given: Sequence[Path]) -> dict[Path, Sequence[Path]]:
+    """Each with the given slides of its name, if it holds another program's features."""
+    if not _is_imported(run):
+        files = [each for path in given for each in (find_files(path) if path.is_dir() else [path])]
+        return dict.fromkeys(expand_slides(files), ())
+    features = [
+        each for path in given for each in (find_features(path, IMPORTED_FILES) if path.is_dir() else [path])
+    ]
+    slides = expand_slides(path for path in given if source_of(path) is not IMPORTED_FILES)
+    # A picture in a folder is the thumbnail that those programs leave beside their features.
+    slides = [path for path in slides if path in given or path.suffix.lower() not in PICTURES]
+    if not (features := expand_slides(path for path in features if source_of(path) is IMPORTED_FILES)):
+        return dict.fromkeys(slides, ())
+    names, by_file = SlideNames(features), defaultdict(list)
+    for slide in slides:
+        found = names.find(f"{slide.parent.name}/{slide.name}") or names.find(slide.name)
+        if len(found) == 1:
+            by_file[found[0]].append(slide)
+    return {path: by_file[path] for path in features}
+
+
+def resolve_for(
+    run: Run, slide: SlideRef, study: Study, fallback: float | None = None, images: Sequence[Path] = ()
+) -> SlideRef:
+    """As the run is to read it. Features take the id of their slide in `images`, so the viewer finds them."""
+    source, trained = source_of(slide.path), run.trained_mpp(slide.slide_id)
+    if source.has_pixels and _is_imported(run):
+        raise SlideError(
+            f"The run was trained on another program's features ({run.model.settings.encoder}), and cannot "
+            f"read {slide.path} itself. Give both to `emmil predict RUN FEATURES SLIDES`; then it opens here."
+        )
+    if not images:
+        return source.resolve(slide, study, recorded=trained, fallback=fallback)
+    if len(images) > 1:
+        raise SlideError(f"{slide.path} could be of any of {len(images)} slides of its name. Give only one.")
+    image = PIXELS.resolve(PIXELS.ref(images[0], slide.name, slide.mpp), study, fallback=fallback or trained)
+    file = read_layout(slide.path)
+    with image.open() as opened:
+        mpp = opened.require_spacing().x
+        reach = file.corners.max(axis=0, initial=0) / (mpp if file.program == "STAMP" else 1)
+        # STAMP cuts several tiles at once, so a few may start just past the edge.
+        if (reach > (1.1 * opened.width + 1024, 1.1 * opened.height + 1024)).any():
+            raise SlideError(
+                f"{slide.path} has patches outside the slide of its name. Give the one that it is of."
+            )
+    return replace(image, path=slide.path, mpp=mpp)
+
+
+def _is_imported(run: Run) -> bool:
+    return run.model.settings.encoder.startswith(IMPORTED)

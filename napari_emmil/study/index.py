@@ -1,0 +1,72 @@
+"""The content and the last place of each slide of a study's table, by which a moved one is found again."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from napari_emmil.errors import StoreError
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.store.files import write_bytes
+from napari_emmil.store.records import HexId, Record
+from napari_emmil.study.setup import portable_path
+
+_FILE = "slides.json"
+
+
+class _Seen(Record):
+    name: str
+    patient: str
+    path: str
+
+
+_SLIDES = TypeAdapter(dict[HexId, _Seen])
+
+
+@dataclass(frozen=True)
+class SlideIndex:
+    """Checking the table makes it again, so it is no loss if it cannot be read or written."""
+
+    folder: Path | None
+
+    def names(self) -> dict[str, str]:
+        """By slide id."""
+        return {slide_id: seen.name for slide_id, seen in self._read().items()}
+
+    def patients(self) -> dict[str, str]:
+        return {slide_id: seen.patient for slide_id, seen in self._read().items()}
+
+    def path(self, slide_id: str) -> Path | None:
+        seen = self._read().get(slide_id)
+        return self.folder / seen.path if seen and self.folder else None
+
+    def update(self, slides: Iterable[tuple[SlideRef, str]]) -> None:
+        """With these slides and their patients. One that has lost its name to another is dropped."""
+        if self.folder:
+            found = {
+                slide.slide_id: _Seen(
+                    name=slide.name, patient=patient, path=portable_path(slide.path, self.folder)
+                )
+                for slide, patient in slides
+            }
+            known, names = self._read(), {seen.name for seen in found.values()}
+            slides_now = {key: seen for key, seen in known.items() if seen.name not in names} | found
+            if slides_now != known:
+                with suppress(StoreError, ValueError):
+                    self._write(slides_now)
+
+    def forget(self, slide_ids: Collection[str]) -> None:
+        if (known := self._read()).keys() & slide_ids:
+            self._write({key: seen for key, seen in known.items() if key not in slide_ids})
+
+    def _read(self) -> dict[str, _Seen]:
+        with suppress(OSError, ValueError):
+            if self.folder:
+                return _SLIDES.validate_json((self.folder / _FILE).read_bytes())
+        return {}
+
+    def _write(self, slides: dict[str, _Seen]) -> None:
+        assert self.folder
+        write_bytes(self.folder / _FILE, _SLIDES.dump_json(slides, indent=1), private=True)

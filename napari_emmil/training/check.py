@@ -1,0 +1,139 @@
+"""From a set-up to the cohort that a training would use, without running a network."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from napari_emmil.arrays import PathLike
+from napari_emmil.cohort.check import check_cohort
+from napari_emmil.cohort.cohort import Cohort, Problem
+from napari_emmil.cohort.labelling import read_label_table, unknown_labels
+from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.probe import Source
+from napari_emmil.errors import CohortError, EmmilError, SlideError
+from napari_emmil.features.cohorts import with_recipes_checked
+from napari_emmil.features.sources.choose import PIXELS, find_files, slide_path, source_of
+from napari_emmil.progress import Reporter, silent
+from napari_emmil.study.setup import Setup
+from napari_emmil.study.study import Study
+from napari_emmil.text import listing
+
+LEAST_PATIENTS = 2
+"""Of each class, to train: one to learn from and one to hold out."""
+
+Slides = PathLike | Sequence[PathLike] | None
+
+
+def check(
+    labels: PathLike | None = None,
+    slides: Slides = None,
+    *,
+    study: Study | PathLike | None = None,
+    report: Reporter = silent,
+    **options: Any,
+) -> Cohort:
+    """The cohort that `train` would use with these options, and every problem that it has."""
+    study = Study.open(study)
+    return checked_cohort(study.setup, study, report, labels, slides, options)[1]
+
+
+def checked_cohort(
+    stored: Setup,
+    study: Study,
+    report: Reporter,
+    labels: PathLike | None = None,
+    slides: Slides = None,
+    options: Mapping[str, Any] | None = None,
+    *,
+    least_patients: int | None = LEAST_PATIENTS,
+    known: Mapping[str, str] | None = None,
+) -> tuple[Setup, Cohort]:
+    """The set-up of a study or a run, with what was given now in its place; and its cohort.
+
+    `least_patients` of each class are needed; None is for a cohort that nothing is trained on. `known` has
+    the earlier names of slides by their ids, beside those that the study knows.
+    """
+    setup = stored.updated(labels, slides, **options or {})
+    if setup.labels is None or not setup.slides:
+        raise EmmilError("Give a label table and its folder of slides (--slides), or a study (--study).")
+    study.follow_move(setup)
+    for path, what in [(setup.labels, "labels"), *((folder, "slides") for folder in setup.slides)]:
+        if path in (stored.labels, *stored.slides) and not path.exists():
+            raise CohortError(
+                f"{path} is no longer there. Connect its drive, or give the new place of the {what}."
+            )
+    table, notes = _without_stale_labels(setup.labels, setup.table, stored.table)
+    setup, files = replace(setup, table=table), _listed_files(setup.slides)
+    cohort = _check(setup, files, study, report, least_patients)
+    if renamed := _renamed(files, cohort, {**(known or {}), **study.index.names()}):
+        files = {listed: path for listed, path in files.items() if path not in renamed.values()}
+        files |= {setup.slides[0] / name: path for name, path in renamed.items()}
+        cohort = _check(setup, files, study, report, least_patients)
+        notes.append(Problem("note", None, f"Found by content, under other names: {listing(renamed)}."))
+    study.index.update((entry, entry.patient) for entry in cohort.entries)
+    return setup, replace(cohort, problems=(*cohort.problems, *notes))
+
+
+def _check(
+    setup: Setup, files: Mapping[Path, Path], study: Study, report: Reporter, least_patients: int | None
+) -> Cohort:
+    assert setup.labels
+    source = next(map(source_of, files.values()), PIXELS)
+    cohort = check_cohort(
+        setup.labels,
+        Path(os.path.commonpath(setup.slides)),
+        setup.table,
+        resolve=lambda entry: study.resolve(replace(entry, path=files[entry.path])),
+        needed_mpp=setup.settings.mpp[0] if source.has_pixels else math.inf,  # features bring their own
+        covariates=setup.settings.covariates,
+        folds=least_patients,
+        training=least_patients is not None,
+        source=Source(lambda _: list(files), lambda path: source.probe(files[path]), source.needs_scale),
+        report=report,
+    )
+    return with_recipes_checked(cohort, setup.settings, study)
+
+
+def _listed_files(folders: Sequence[Path]) -> dict[Path, Path]:
+    """Each file, by the path that a table knows it by."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
+    files = {slide_path(path): path for folder in folders for path in find_files(folder)}
+    if len(set(map(source_of, files.values()))) > 1:
+        raise CohortError(
+            f"{listing(folders)} hold different kinds of file. Give only slides, or only features."
+        )
+    return files
+
+
+def _renamed(files: Mapping[Path, Path], cohort: Cohort, known: Mapping[str, str]) -> dict[str, Path]:
+    """By earlier name, the files of slides that the table no longer finds."""
+    used, names = {entry.path for entry in cohort.entries}, {listed.name for listed in files}
+    lost = known.keys() - {entry.slide_id for entry in cohort.entries}
+    lost = {each for each in lost if Path(known[each]).name not in names}
+    found = {}
+    if lost and any(problem.row for problem in cohort.problems):
+        for path in sorted(set(files.values()) - used):
+            with suppress(SlideError):
+                if (slide_id := source_of(path).slide_id(path)) in lost:
+                    found[known[slide_id]] = path
+    return found
+
+
+def _without_stale_labels(
+    labels: Path, table: TableOptions, stored: TableOptions
+) -> tuple[TableOptions, list[Problem]]:
+    """A label to merge or leave out that was stored, and has since gone from the sheet, is no typing slip."""
+    if not (stored.merge or stored.leave_out):
+        return table, []
+    gone = set(unknown_labels(read_label_table(labels, table))) & {*stored.merge, *stored.leave_out}
+    merge = {label: name for label, name in table.merge.items() if label not in gone}
+    leave_out = tuple(label for label in table.leave_out if label not in gone)
+    message = f"No row has these labels to merge or leave out any more: {listing(sorted(gone), repr)}."
+    notes = [Problem("warning", None, message)] if gone else []
+    return table.model_copy(update={"merge": merge, "leave_out": leave_out}), notes
