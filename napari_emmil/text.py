@@ -10,6 +10,7 @@ from typing import TypeVar
 _T = TypeVar("_T")
 _LISTED = 8
 _FORMULA = re.compile(r"(?!-[0-9]+\Z)'*[=+\-@\t\r]")  # the label -1 is only a number
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]00?")  # 7.000 may be seven thousand
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _AUTOCORRECTED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
 
@@ -19,23 +20,29 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
-def text_key(text: str) -> str:
+def folded(text: str) -> str:
     """Equal for texts that differ only in letter case, spacing, Unicode form or autocorrected punctuation."""
     if text.isascii():  # the same answer, several times sooner
         return " ".join(text.lower().split())
     return tidy(unicodedata.normalize("NFKC", text)).casefold().translate(_AUTOCORRECTED)
 
 
+def text_key(text: str) -> str:
+    """Equal for one id or label: `folded`, and 7.0 is 7, as pandas writes it in a column with a gap."""
+    key = folded(text)
+    return whole[1] if key.endswith("0") and (whole := _WHOLE_NUMBER.fullmatch(key)) else key
+
+
 def column_key(heading: str) -> str:
     """Equal for `Slide ID`, `slide_id` and `SlideID`."""
-    return re.sub(r"[\s_.:*-]", "", text_key(heading))
+    return re.sub(r"[\s_.:*-]", "", folded(heading))
 
 
 def spellings(texts: Iterable[str]) -> dict[str, str]:
-    """For each `text_key`, its commonest spelling. Ties go by alphabet, so row order does not matter."""
+    """For each `text_key`, its commonest spelling, and 7 before 7.0. Ties go by alphabet, not by row."""
     counts = Counter(map(tidy, texts))
     chosen: dict[str, str] = {}
-    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+    for text in sorted(counts, key=lambda text: (bool(_WHOLE_NUMBER.fullmatch(text)), -counts[text], text)):
         chosen.setdefault(text_key(text), text)
     return chosen
 

@@ -1,6 +1,7 @@
 """The entry point: a user's mistake ends in one message, never a traceback."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,9 @@ def run() -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # redirected on Windows, it has no σ, ≥ or Cyrillic
+            stream.reconfigure(errors="backslashreplace")
     arguments = parse(argv)
     try:
         from napari_emmil.cli import commands  # only now, so that --help is quick

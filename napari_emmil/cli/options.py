@@ -9,15 +9,16 @@ from pydantic import BaseModel
 
 from napari_emmil.settings import DeviceName
 
-_REPEATED = {"leave_out": "LABEL", "merge": "LABEL=CLASS", "score_as": "NAME=A,B"}
+_PAIRS = {"merge": "LABEL=CLASS", "contains": "TEXT=CLASS", "relabel": "SLIDE=LABEL"}
+_REPEATED = {"leave_out": "LABEL", "score_as": "NAME=A,B", **_PAIRS}
 """Labels may hold commas, so these options are given once for each."""
 
 
-class _Merge(argparse.Action):
+class _Pair(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, option: Any = None) -> None:
         label, equals, merged = text.rpartition("=")
         if not equals:
-            raise argparse.ArgumentError(self, f"write LABEL=CLASS, not {text!r}")
+            raise argparse.ArgumentError(self, f"write {self.metavar}, not {text!r}")
         setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | {label: merged})
 
 
@@ -30,7 +31,7 @@ class _ScoreAs(argparse.Action):
         vars(namespace).setdefault(self.dest, {}).setdefault(name, []).extend(filter(None, classes))
 
 
-_ACTIONS = {"merge": _Merge, "score_as": _ScoreAs}
+_ACTIONS = {"score_as": _ScoreAs, **dict.fromkeys(_PAIRS, _Pair)}
 
 
 def add_fields(

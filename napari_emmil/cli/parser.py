@@ -89,7 +89,13 @@ def build_parser() -> argparse.ArgumentParser:
     add_study(predict)
     add_device(predict)
     add_fields(predict, "slides and exports", PredictOptions)
-    about_rows = set(TableOptions.model_fields) - {"label_column", "merge", "leave_out"}
+    about_rows = set(TableOptions.model_fields) - {
+        "label_column",
+        "merge",
+        "contains",
+        "relabel",
+        "leave_out",
+    }
     add_fields(predict, "how to read --table", TableOptions, only=about_rows)
 
     evaluate = command("evaluate", "cross-validate on a cohort, or test a trained run on it")

@@ -1,22 +1,23 @@
 """From a label table and a folder to a cohort, with every problem found on the way."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from napari_emmil.cohort.cohort import Cohort, Entry, Problem, in_row_order
+from napari_emmil.cohort.cohort import Cohort, Entry, Fault, Problem, in_row_order
 from napari_emmil.cohort.covariates import Covariate
-from napari_emmil.cohort.labelling import LabelledSlide, label_slides, read_label_table, unknown_labels
+from napari_emmil.cohort.labelling import LabelledSlide, label_slides, read_label_table
+from napari_emmil.cohort.labels import distinct_labels, merges, unknown_labels
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.probe import SLIDE_FILES, Probe, Source
+from napari_emmil.cohort.probe import SLIDE_FILES, Folders, Probe, Source, as_folders
 from napari_emmil.cohort.shortcuts import best_revealed_class
 from napari_emmil.cohort.splits import patients_per_class, require_enough_patients
 from napari_emmil.errors import CohortError
 from napari_emmil.progress import Reporter, silent
+from napari_emmil.slides.copies import Picture, find_copies
 from napari_emmil.slides.patches import too_coarse
-from napari_emmil.text import listing, text_key
+from napari_emmil.text import column_key, listing, text_key
 
 RARE_BELOW = 5
 """Patients in a class."""
@@ -27,7 +28,7 @@ _SCALE_TOLERANCE = 0.1
 
 def check_cohort(
     labels: Path,
-    slides: Path,
+    slides: Folders,
     options: TableOptions = TableOptions(),  # noqa: B008 (frozen)
     *,
     resolve: Callable[[Entry], Entry] = lambda entry: entry,
@@ -45,29 +46,44 @@ def check_cohort(
     a single class.
     """
     table = read_label_table(labels, options)
-    labelled, problems = label_slides(table, slides, source.list_files(slides))
+    found = label_slides(table, folders := as_folders(slides), source.list_files(folders))
+    labelled, problems = found.slides, found.problems
     if unknown := unknown_labels(table):
         message = f"No row has the label to merge or leave out: {listing(unknown, repr)}. Check its spelling."
         problems.append(Problem("error" if training else "warning", None, message))
 
-    entries = []
+    entries, sizes = [], {}
     for slide, probe in zip(
         labelled, source.probe_all([s.match.path for s in labelled], report), strict=True
     ):
         if isinstance(probe, Probe):
             entries.append(resolve(_entry(slide, probe)))
+            sizes[entries[-1].path] = probe.size
         else:
-            problems.append(Problem("error", slide.match.row, probe))
-    problems += [*_scale_problems(entries if source.needs_scale else (), needed_mpp), *_copies(entries)]
+            fault = Fault("files cannot be used", slide.name, probe.replace(str(slide.match.path), ""))
+            problems.append(Problem("error", slide.match.row, probe, fault))
+    problems += [
+        *_scale_problems(entries if source.needs_scale else (), needed_mpp),
+        *_copies(entries, sizes, report),
+    ]
 
     usable = tuple(entry for entry in entries if entry.label)
     cohort = Cohort(
-        usable, tuple(sorted({entry.label for entry in usable})), table=labels, merge=options.merge
+        usable,
+        tuple(sorted({entry.label for entry in usable})),
+        table=labels,
+        merge=merges(distinct_labels(table).values(), options),
+        unused=tuple((slide.patient, slide.match.path) for slide in found.unused),
     )
     problems += _class_problems(cohort, folds, training)
     if usable:
         problems += _confounders(cohort)
-        problems += (problem for name in covariates for problem in _covariate_problems(cohort, name))
+        for name in covariates:
+            if column_key(name) == column_key(table.require("label")):
+                message = f"The column '{name}' is the label, so it cannot be a covariate too. Omit it."
+                problems.append(Problem("error", None, message))
+            else:
+                problems += _covariate_problems(cohort, name)
     return replace(cohort, problems=in_row_order(problems))
 
 
@@ -92,28 +108,35 @@ def _scale_problems(entries: Sequence[Entry], needed_mpp: float) -> Iterator[Pro
     for entry in entries:
         if entry.effective_mpp is None:
             message = f"The scale of {entry.name} is unknown. Give its µm/px in a column named mpp."
-            yield Problem("error", entry.row, message)
+            yield Problem("error", entry.row, message, Fault("slides have no scale", entry.name))
         elif fault := too_coarse(entry.name, entry.effective_mpp, needed_mpp):
-            yield Problem("warning", entry.row, fault)  # the files are sound: another --mpp mends it
+            # The files are sound: another --mpp mends it.
+            yield Problem("warning", entry.row, fault, Fault("scans have too few pixels", entry.name))
         if (
             entry.mpp
             and entry.file_mpp
             and not math.isclose(entry.mpp, entry.file_mpp, rel_tol=_SCALE_TOLERANCE)
         ):
             message = f"{entry.name} is read at {entry.mpp:g} µm/px, not its own {entry.file_mpp:.4g}."
-            yield Problem("warning", entry.row, message)
+            yield Problem("warning", entry.row, message, Fault("slides are given another scale", entry.name))
 
 
-def _copies(entries: Sequence[Entry]) -> Iterator[Problem]:
-    by_content = defaultdict(list)
-    for entry in entries:
-        by_content[entry.slide_id].append(entry)
-    for first, *copies in by_content.values():
-        for copy in copies:
-            message = (
-                f"{copy.name} is the same image as {first.name} (row {first.row}). Keep only one of them."
-            )
-            yield Problem("error", copy.row, message)
+def _copies(
+    entries: Sequence[Entry], sizes: Mapping[Path, tuple[int, int] | None], report: Reporter
+) -> Iterator[Problem]:
+    firsts: dict[str, Entry] = {}
+    pairs = [(first, e, "") for e in entries if (first := firsts.setdefault(e.slide_id, e)) is not e]
+    pictured = [(entry, size) for entry in firsts.values() if (size := sizes[entry.path])]
+    for one, other in find_copies([Picture(e.path, e.slide_id, *size) for e, size in pictured], report):
+        pairs.append((pictured[one][0], pictured[other][0], ", saved in another way"))
+    for first, copy, how in pairs:
+        message = (
+            f"{copy.name} is the same image as {first.name} (row {first.row}){how}. Keep only one of them."
+        )
+        # Within one patient and class, a second file reaches no other fold and contradicts nothing.
+        is_harmless = how and (first.patient, first.label) == (copy.patient, copy.label)
+        fault = Fault("slides are copies", f"{copy.name} of {first.name}")
+        yield Problem("warning" if is_harmless else "error", copy.row, message, fault)
 
 
 def _class_problems(cohort: Cohort, folds: int | None, training: bool) -> Iterator[Problem]:
@@ -172,7 +195,7 @@ def _covariate_problems(cohort: Cohort, name: str) -> Iterator[Problem]:
         )
         yield Problem("warning", None, message)
     for index, fault in covariate.faults(cells).items():
-        yield Problem("error", cohort.entries[index].row, fault)
+        yield Problem("error", cohort.entries[index].row, fault, Fault(f"cells of '{name}' cannot be read"))
     accuracy, label = best_revealed_class(cohort, cells)
     if accuracy >= _DETERMINED:
         message = (

@@ -1,15 +1,30 @@
 """A label table after it has been matched to slides and checked."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from napari_emmil.errors import CohortError
 from napari_emmil.slides.ref import SlideRef
-from napari_emmil.text import column_key
+from napari_emmil.text import column_key, listing
 
 Severity = Literal["error", "warning", "note"]
+
+
+_MANY = 3
+_NAMED = {"error": 20, "warning": 5, "note": 5}
+
+
+class Fault(NamedTuple):
+    """What makes problems alike, so that many of them become one."""
+
+    plural: str
+    """It follows their count, as in "rows have no label"."""
+    subject: str = ""
+    """The slide or the cell. Without one, the row's number stands for it."""
+    cause: str = ""
 
 
 @dataclass(frozen=True)
@@ -19,6 +34,9 @@ class Problem:
     severity: Severity
     row: int | None
     message: str
+    fault: Fault | None = None
+    parts: tuple["Problem", ...] = ()
+    """The problems that this one stands for."""
 
     def __str__(self) -> str:
         return self.message if self.row is None else f"Row {self.row}: {self.message}"
@@ -55,6 +73,8 @@ class Cohort:
     table: Path | None = None
     merge: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The class that each merged or renamed label became."""
+    unused: tuple[tuple[str, Path], ...] = ()
+    """The patient and the file of each slide that has a row, but was left out or has no label."""
 
     @property
     def labels(self) -> list[str]:
@@ -91,7 +111,11 @@ class Cohort:
                 for e in self.entries
             ],
             "classes": list(self.classes),
-            "problems": [{"severity": p.severity, "row": p.row, "message": p.message} for p in self.problems],
+            "problems": [
+                {"severity": p.severity, "row": p.row, "message": p.message}
+                | ({"rows": sorted({part.row for part in p.parts if part.row})} if p.parts else {})
+                for p in self.problems
+            ],
         }
 
 
@@ -106,10 +130,30 @@ def find_heading(table: Path | None, headings: Sequence[str], name: str) -> str:
 
 
 def require_no_errors(table: Path | None, problems: Iterable[Problem]) -> None:
-    if lines := "".join(f"\n  {problem}" for problem in problems if problem.severity == "error"):
+    if lines := "".join(
+        f"\n  {problem}" for problem in in_row_order(problems) if problem.severity == "error"
+    ):
         raise CohortError(f"{table or 'The label table'} cannot be used yet:{lines}")
 
 
 def in_row_order(problems: Iterable[Problem]) -> tuple[Problem, ...]:
-    """Each problem once; those of the whole table come last."""
-    return tuple(sorted(dict.fromkeys(problems), key=lambda problem: (problem.row is None, problem.row or 0)))
+    """Each problem once, and one for a fault that hits many rows. Those of no single row come last."""
+
+    def place(problem: Problem) -> tuple[bool, int]:
+        return problem.row is None, problem.row or 0
+
+    alike: dict[object, list[Problem]] = defaultdict(list)
+    for each in sorted(dict.fromkeys(problems), key=place):
+        alike[(each.severity, each.fault._replace(subject="")) if each.fault else each].append(each)
+    return tuple(sorted((each for group in alike.values() for each in _as_one(group)), key=place))
+
+
+def _as_one(group: list[Problem]) -> list[Problem]:
+    subjects = {(each.fault and each.fault.subject) or f"row {each.row}": each for each in group}
+    first = group[0]
+    if len(subjects) < _MANY or first.fault is None:
+        return group
+    named = listing(subjects, most=_NAMED[first.severity])
+    example = f"In row {first.row}, for one: {first.message}" if first.row else first.message
+    message = f"{len(subjects):,} {first.fault.plural} ({named}). {example}"
+    return [Problem(first.severity, None, message, parts=tuple(group))]

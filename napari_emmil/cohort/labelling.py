@@ -1,27 +1,18 @@
 """Gives each matched file one class and one patient."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from napari_emmil.cohort.cohort import Problem
-from napari_emmil.cohort.matching import Match, match_rows, merge_repeats
+from napari_emmil.cohort.barcodes import is_normal_tissue
+from napari_emmil.cohort.cohort import Fault, Problem
+from napari_emmil.cohort.labels import Label, distinct_labels, doubtful_labels, unlabelled
+from napari_emmil.cohort.matching import Match, Matching, match_rows, merge_repeats
 from napari_emmil.cohort.names import SlideNames
-from napari_emmil.cohort.numbers import SPREADSHEET_ERRORS
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.table import Table, read_table
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.text import spellings, text_key
-
-
-@dataclass(frozen=True)
-class Label:
-    """One of the table's distinct labels. `becomes` is its class: None if left out, empty if it has none."""
-
-    text: str
-    rows: int
-    becomes: str | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +25,15 @@ class LabelledSlide:
     stated_label: str
 
 
+@dataclass(frozen=True)
+class Labelling:
+    slides: list[LabelledSlide]
+    """Sorted by name."""
+    unused: list[LabelledSlide]
+    """Slides that have a row, but are left out."""
+    problems: list[Problem]
+
+
 def read_label_table(path: Path, options: TableOptions) -> Table:
     def suits(table: Table) -> bool:
         return bool(table.candidates("label") and (table.candidates("slide") or table.candidates("patient")))
@@ -41,81 +41,120 @@ def read_label_table(path: Path, options: TableOptions) -> Table:
     return read_table(path, options, suits)
 
 
-def distinct_labels(table: Table) -> dict[str, Label]:
-    """By `text_key`, in alphabetical order."""
-    column, options = table.require("label"), table.options
-    cells = [row.cells[column] for row in table.rows]
-    typed = spellings(cells)
-    names = typed | spellings(options.merge.values())
-    merged = {text_key(label): text_key(name) for label, name in options.merge.items()}
-    left_out = set(map(text_key, options.leave_out))
-    labels = {}
-    for key, rows in sorted(Counter(map(text_key, cells)).items()):
-        name = merged.get(key, key)
-        becomes = None if {key, name} & left_out else "" if name in SPREADSHEET_ERRORS else names[name]
-        labels[key] = Label(typed[key], rows, becomes)
-    return labels
-
-
-def unknown_labels(table: Table) -> list[str]:
-    """Labels that the user wants merged or left out, but that no row has: typing slips, most likely."""
-    options, known = table.options, set(distinct_labels(table))
-    classes = known | set(map(text_key, options.merge.values()))
-    return [label for label in options.merge if text_key(label) not in known] + [
-        label for label in options.leave_out if text_key(label) not in classes
-    ]
-
-
-def label_slides(
-    table: Table, folder: Path, files: Sequence[Path]
-) -> tuple[list[LabelledSlide], list[Problem]]:
-    """The files that the table uses, sorted by name, and what is wrong with its rows."""
+def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -> Labelling:
+    """The files that the table speaks of, and what is wrong with its rows."""
     labels, column = distinct_labels(table), table.require("label")
-    stated = {row.number: row.cells[column] for row in table.rows}
-    class_of = {number: labels[text_key(cell)].becomes for number, cell in stated.items()}
-    names = SlideNames(files, folder)
+    label_of = {row.number: labels[text_key(row.cells[column])] for row in table.rows}
+    names = SlideNames(files, folders)
     matching = match_rows(table, names)
-    left_out = {row.number for row in table.rows if class_of[row.number] is None and not row.overflows}
-    problems = [problem for problem in matching.problems + matching.unmatched if problem.row not in left_out]
-    unused = {problem.row for problem in matching.unmatched if problem.severity == "warning"}
-    problems += [
-        Problem("error", row.number, _no_label(row.cells[column]))
-        for row in table.rows
-        if class_of[row.number] == "" and row.number not in unused
+    corrected, problems = _corrections(table.options, labels, names, matching)
+    inherited = _inherited_by_normal_tissue(matching, corrected)
+
+    groups = {path: group for path, group in matching.matches.items() if path not in inherited}
+    stated = {
+        path: {m.row: label for m in group if (label := corrected.get(path) or label_of[m.row]).is_stated}
+        for path, group in groups.items()
+    }
+    used = [path for path in groups if any(label.becomes is not None for label in stated[path].values())]
+    name_of = dict(zip(used, distinct_names(used), strict=True))
+    slides = []
+    for path in sorted(used, key=name_of.__getitem__):
+        match, found = merge_repeats(
+            name_of[path], groups[path], {r: x.becomes for r, x in stated[path].items()}
+        )
+        problems += found
+        classes = {label.becomes for label in stated[path].values()}
+        label = (classes.pop() or "") if len(classes) == 1 else ""
+        slides.append(LabelledSlide(name_of[path], label, match.patient, match, stated[path][match.row].text))
+    unused = [
+        LabelledSlide(path.name, "", group[0].patient, group[0], label_of[group[0].row].text)
+        for path, group in sorted(matching.matches.items())
+        if path not in name_of
     ]
+
+    # A row that gives no class needs no file, and one whose slides are labelled otherwise needs no label.
+    needed = {slide.match.row for slide in slides} | {row.number for row in table.rows if row.overflows}
+    needed |= {row for row, label in label_of.items() if label.becomes or label.is_oversight}
+    problems += (p for p in matching.problems + matching.unmatched if p.row is None or p.row in needed)
+    settled = {m.row for path, group in groups.items() if stated[path] or path in corrected for m in group}
+    settled |= {problem.row or 0 for problem in matching.unmatched if problem.severity == "warning"}
+    problems += unlabelled({r: x for r, x in label_of.items() if r not in settled and not x.is_stated})
+    problems += doubtful_labels(
+        [(slide.match.row, labels[text_key(slide.stated_label)]) for slide in slides], table.options
+    )
+    problems += _normal_tissue(inherited, slides)
+    problems += _unknown_patients(slides, matching.patient_column)
     if unlisted := [path for path in files if path not in matching.matches]:
         message = f"Files that no row uses ({len(unlisted):,} of {len(files):,}): {names.describe(unlisted)}."
         problems.append(Problem("note", None, message))
-
-    used = {
-        p: group for p, group in matching.matches.items() if any(class_of[m.row] is not None for m in group)
-    }
-    slides = []
-    for name, group in sorted(zip(distinct_names(list(used)), used.values(), strict=True)):
-        match, found = merge_repeats(name, group, {m.row: class_of[m.row] for m in group})
-        problems += found
-        classes = {class_of[m.row] for m in group}
-        label = (classes.pop() or "") if len(classes) == 1 else ""
-        slides.append(LabelledSlide(name, label, match.patient, match, stated[match.row]))
-    problems += _unknown_patients(slides, matching.patient_column)
+    if not table.has_header:
+        problems.append(Problem("note", None, "The table has no header, so its first row is used as data."))
     patients = spellings(slide.patient for slide in slides)
-    return [replace(s, patient=patients[text_key(s.patient)] or s.name) for s in slides], problems
+    slides = [replace(s, patient=patients[text_key(s.patient)] or s.name) for s in slides]
+    return Labelling(slides, unused, problems)
 
 
-def _no_label(cell: str) -> str:
-    cause = (
-        f"The label is the spreadsheet error {cell}"
-        if text_key(cell) in SPREADSHEET_ERRORS
-        else "The label is empty"
-    )
-    return f"{cause}. Fill it in or delete the row."
+def _corrections(
+    options: TableOptions, labels: Mapping[str, Label], names: SlideNames, matching: Matching
+) -> tuple[dict[Path, Label], list[Problem]]:
+    corrected, problems = {}, []
+    for name, text in options.relabel.items():
+        if len(found := names.find(name)) == 1 and found[0] in matching.matches:
+            corrected[found[0]] = labels[text_key(text)]
+            now = f"is labelled '{text}'" if text else "is left out"
+            message = f"{name} {now} by your correction, whatever the table says."
+            fault = Fault("slides have a corrected label", name)
+            problems.append(Problem("note", matching.matches[found[0]][0].row, message, fault))
+        elif len(found) == 1:
+            message = f"{name} has no row in the table, so the correction of its label does nothing."
+            problems.append(Problem("warning", None, message))
+        else:
+            message = f"'{name}' is not one slide of the table. Mend or remove its correction (--relabel)."
+            problems.append(Problem("error", None, message))
+    return corrected, problems
+
+
+def _inherited_by_normal_tissue(matching: Matching, corrected: Container[Path]) -> set[Path]:
+    """TCGA's slides of normal tissue whose rows are about the patient, and so about the tumour."""
+    return {
+        path
+        for path, group in matching.matches.items()
+        if is_normal_tissue(path.name)
+        and path not in corrected
+        and all(match.through and not is_normal_tissue(match.through) for match in group)
+    }
+
+
+def _normal_tissue(inherited: set[Path], slides: Sequence[LabelledSlide]) -> Iterator[Problem]:
+    if inherited:
+        message = (
+            f"Slides of normal tissue (TCGA sample types 10 to 19) do not take their patient's label, so "
+            f"{len(inherited):,} are left out: {', '.join(sorted(path.name for path in inherited))}. "
+            "To use them, give each slide a row of its own."
+        )
+        yield Problem("note", None, message)
+    tumours = {(s.patient, s.label) for s in slides if not is_normal_tissue(s.match.path.name)}
+    for slide in slides:
+        if (
+            is_normal_tissue(slide.match.path.name)
+            and slide.label
+            and (slide.patient, slide.label) in tumours
+        ):
+            message = (
+                f"{slide.name} is normal tissue by its barcode, yet is '{slide.label}' like the patient's "
+                "tumour. Unless you mean that, delete its row."
+            )
+            fault = Fault("slides of normal tissue have the tumour's label", slide.name)
+            yield Problem("warning", slide.match.row, message, fault)
 
 
 def _unknown_patients(slides: Sequence[LabelledSlide], column: str | None) -> list[Problem]:
     unknown = [slide for slide in slides if not slide.patient]
     if column:
         message = f"The patient ('{column}') is empty. Fill it in, so that their slides stay in one fold."
-        return [Problem("error", slide.match.row, message) for slide in unknown]
+        return [
+            Problem("error", slide.match.row, message, Fault("rows name no patient")) for slide in unknown
+        ]
     if unknown:
         which = "slide" if len(unknown) == len(slides) else "slide with no TCGA barcode"
         message = (
@@ -123,5 +162,5 @@ def _unknown_patients(slides: Sequence[LabelledSlide], column: str | None) -> li
             "slides, accuracy will look too good: add the column, or choose it with --patient-column."
         )
         return [Problem("warning", None, message)]
-    message = "There is no patient column, so patients are taken from TCGA barcodes or the matched prefixes."
+    message = "There is no patient column, so patients are taken from the file names or the matched prefixes."
     return [Problem("note", None, message)] if slides else []

@@ -3,19 +3,20 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_emmil.cohort.cohort import Problem
+from napari_emmil.cohort.barcodes import barcode_patient
+from napari_emmil.cohort.cohort import Fault, Problem, Severity, in_row_order
 from napari_emmil.cohort.names import SlideNames
-from napari_emmil.cohort.numbers import SPREADSHEET_ERRORS, parse_number
+from napari_emmil.cohort.numbers import equal_numbers, is_missing, parse_number
 from napari_emmil.cohort.table import Row, Table, read_table
 from napari_emmil.slides.slide import CREDIBLE_MPP
 from napari_emmil.text import listing, spellings, text_key
 
 _MPP_UNIT = re.compile(r"\s*([µμu]m|microns?)(\s*/\s*(px|pixel))?$", re.IGNORECASE)
-_TCGA_PATIENT = re.compile(r"TCGA-[A-Z0-9]{2}-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)
+_IS_PRIMARY = "diagnosis_is_primary_disease"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Match:
     patient: str
     mpp: float | None
     columns: Mapping[str, str]
+    through: str = ""
+    """The id by which the row reached the file, if the row does not name the file itself."""
 
 
 @dataclass
@@ -46,6 +49,7 @@ class _Claim:
     row: Row
     name: str
     where: str = ""
+    through: str = ""
 
 
 def match_rows(table: Table, names: SlideNames) -> Matching:
@@ -54,7 +58,9 @@ def match_rows(table: Table, names: SlideNames) -> Matching:
     patient_column = table.find("patient")
     if table.options.patient_table:
         second = _read_patient_table(table, table.options.patient_table)
-        result.problems += [Problem("error", None, f"In {second.path}: {p}") for p in _overflows(second)]
+        result.problems += [
+            Problem("error", None, f"In {second.path}: {p}") for p in in_row_order(_overflows(second))
+        ]
         claims = _join(table, second, result.unmatched, result.problems)
         mpp_column = (second if second.candidates("mpp") else table).find("mpp")
     else:
@@ -74,10 +80,11 @@ def match_rows(table: Table, names: SlideNames) -> Matching:
             barcode = barcode_patient(path.name)
             if result.patient_column:
                 patient = cells[result.patient_column]
-                patient = "" if text_key(patient) in SPREADSHEET_ERRORS else patient
+                patient = "" if is_missing(patient) else patient
             else:
                 patient = barcode or (claim.name if by_prefix else "")
-            result.matches.setdefault(path, []).append(Match(path, number, patient, mpp, cells))
+            through = claim.through or (claim.name if by_prefix else "")
+            result.matches.setdefault(path, []).append(Match(path, number, patient, mpp, cells, through))
             if by_prefix:
                 ids_of[path].setdefault(text_key(claim.name), claim)
     for path, ids in ids_of.items():
@@ -85,65 +92,103 @@ def match_rows(table: Table, names: SlideNames) -> Matching:
             del result.matches[path]
             rivals = listing(ids.values(), lambda claim: f"'{claim.name}' (row {claim.row.number})")
             message = f"{path.name} starts with more than one id: {rivals}. Use --patient-table instead."
-            result.problems += [Problem("error", claim.row.number, message) for claim in ids.values()]
+            fault = Fault("slides fit several ids", path.name)
+            result.problems += [Problem("error", claim.row.number, message, fault) for claim in ids.values()]
+    result.matches = {path: _of_primary_disease(group) for path, group in result.matches.items()}
+    result.problems += _respelt_patients(m.patient for group in result.matches.values() for m in group)
     return result
-
-
-def barcode_patient(file_name: str) -> str:
-    """The patient in a TCGA barcode; empty for any other name."""
-    return match[0] if (match := _TCGA_PATIENT.match(file_name)) else ""
 
 
 def merge_repeats(
     name: str, group: Sequence[Match], classes: Mapping[int, str | None]
 ) -> tuple[Match, list[Problem]]:
-    """One match for a file that several rows may name. `classes` has each row's class, by row number."""
-    first = group[0]
+    """One match for a file that several rows may name. A missing value yields to the other rows' cells.
+
+    `classes` has the class of each row that states one, by row number.
+    """
+    first = next((match for match in group if match.row in classes), group[0])
     if len(group) == 1:
         return first, []
     scales = {match.mpp for match in group} - {None}
-    patients = spellings(match.patient for match in group)
-    clashes = [
-        f"{what} ({listing(sorted(values))})"
+    patients = spellings(match.patient for match in group if match.patient)
+    clashes = {
+        what: values
         for what, values in (
             ("labels", {"left out" if label is None else f"'{label}'" for label in classes.values()}),
             ("patients", {f"'{patient}'" for patient in patients.values()}),
             ("scales", set(map(str, scales))),
         )
         if len(values) > 1
-    ]
+    }
     rows = sorted({match.row for match in group})
     where = f"{name} is listed more than once (rows {listing(rows)})"
     if clashes:
-        message = f"{where}, with conflicting {' and '.join(clashes)}. Keep the right row only."
-        problems = [Problem("error", row, message) for row in rows]
+        told = " and ".join(f"{what} ({listing(sorted(values))})" for what, values in clashes.items())
+        message = f"{where}, with conflicting {told}. Keep the right row only."
+        fault = Fault(f"slides have rows that disagree about their {' and '.join(clashes)}", name)
+        problems = [Problem("error", row, message, fault) for row in rows]
     else:
-        problems = [Problem("warning", rows[-1], f"{where}. It is used once, without any cells that differ.")]
-    agreed = {
-        heading: cell if all(text_key(match.columns[heading]) == text_key(cell) for match in group) else ""
-        for heading, cell in first.columns.items()
-    }
+        message = f"{where}. It is used once, without any cells that differ."
+        problems = [Problem("warning", rows[-1], message, Fault("slides have repeated rows", name))]
+    agreed = {heading: _agreed([match.columns[heading] for match in group]) for heading in first.columns}
     mpp = scales.pop() if len(scales) == 1 else None
-    return Match(first.path, first.row, min(patients.values()), mpp, agreed), problems
+    return replace(first, patient=min(patients.values(), default=""), mpp=mpp, columns=agreed), problems
+
+
+def _agreed(cells: Sequence[str]) -> str:
+    stated = [cell for cell in dict.fromkeys(cells) if not is_missing(cell)] or cells[:1]
+    return stated[0] if len(set(map(text_key, stated))) == 1 else ""
+
+
+def _of_primary_disease(group: list[Match]) -> list[Match]:
+    """The GDC gives a patient's earlier and later cancers rows too. Its slides are of the primary one."""
+    column = len(group) > 1 and next((h for h in group[0].columns if h.endswith(_IS_PRIMARY)), None)
+    return [match for match in group if not column or text_key(match.columns[column]) != "false"] or group
+
+
+def _respelt_patients(patients: Iterable[str]) -> list[Problem]:
+    return [
+        Problem(
+            "error",
+            None,
+            f"The patients {listing(ids, repr)} differ only in how a number is spelt. If they are one "
+            "person, spell the id alike everywhere; if not, add a letter to one.",
+            Fault("patient ids are spelt in several ways", "/".join(ids)),
+        )
+        for ids in equal_numbers(patients)
+    ]
 
 
 def _find_files(claim: _Claim, names: SlideNames, by_prefix: bool, result: Matching) -> Sequence[Path]:
-    row, unmatched = claim.row.number, result.unmatched
-    if not claim.name:
-        unmatched.append(
-            Problem("error", row, f"{claim.where}It names no slide. Fill it in or delete the row.")
-        )
+    def unmatched(severity: Severity, message: str, plural: str) -> Sequence[Path]:
+        problem = Problem(severity, claim.row.number, claim.where + message, Fault(plural, claim.name))
+        result.unmatched.append(problem)
         return []
+
+    name = claim.name
+    if not name:
+        return unmatched("error", "It names no slide. Fill it in or delete the row.", "rows name no slide")
     if by_prefix:
-        if not (found := names.starting_with(claim.name)):
-            message = f"{claim.where}No slide's name starts with '{claim.name}', so this row is not used."
-            unmatched.append(Problem("warning", row, message))
+        if found := names.starting_with(name):
+            return found
+        missing = f"No slide's name starts with '{name}'"
+        if alike := names.same_number(name):
+            message = (
+                f"{missing}. A spreadsheet may have made a number of the id in {names.describe(alike)}: type "
+                "it as text, or else delete the row."
+            )
+            return unmatched("error", message, "ids are spelt unlike their slides' names")
+        return unmatched("warning", f"{missing}, so this row is not used.", "ids have no slide")
+    if len(found := names.find(name)) == 1:
         return found
-    if len(found := names.find(claim.name)) == 1:
-        return found
-    problem = Problem("error", row, claim.where + names.explain(claim.name, found))
-    (result.problems if found else unmatched).append(problem)
-    return []
+    if found:
+        message, fault = claim.where + names.explain(name, found), Fault("names fit several files", name)
+        result.problems.append(Problem("error", claim.row.number, message, fault))
+        return []
+    if name.lower().endswith(".zip") and names.starting_with(name[:-4]):  # as in CAMELYON17's table
+        message = f"'{name}' is an archive of slides, so this row is not used."
+        return unmatched("warning", message, "rows are about archives")
+    return unmatched("error", names.explain(name, found), "names fit no slide file")
 
 
 def _read_patient_table(labels: Table, path: Path) -> Table:
@@ -165,20 +210,27 @@ def _join(labels: Table, second: Table, unmatched: list[Problem], problems: list
     labelled = set()
     for row in labels.rows:
         patient = row.cells[own_column]
-        if not patient:
-            unmatched.append(
-                Problem("error", row.number, "It names no patient. Fill it in or delete the row.")
-            )
+        if is_missing(patient):
+            message = "It names no patient. Fill it in or delete the row."
+            unmatched.append(Problem("error", row.number, message, Fault("rows name no patient")))
         elif slides := slides_of.get(text_key(patient)):
             labelled.add(text_key(patient))
             for slide in slides:
                 joined = row._replace(cells=slide.cells | row.cells)
                 claims.append(
-                    _Claim(joined, slide.cells[slide_column], f"{second.path.name}, row {slide.number}: ")
+                    _Claim(
+                        joined,
+                        slide.cells[slide_column],
+                        f"{second.path.name}, row {slide.number}: ",
+                        patient,
+                    )
                 )
         else:
             message = f"The patient '{patient}' has no slide in {second.path.name}, so this row is not used."
-            unmatched.append(Problem("warning", row.number, message))
+            unmatched.append(
+                Problem("warning", row.number, message, Fault("patients have no slide", patient))
+            )
+    problems += _respelt_patients([*slides_of, *(text_key(row.cells[own_column]) for row in labels.rows)])
     if rest := [
         row.cells[slide_column] for key in slides_of if key not in labelled for row in slides_of[key]
     ]:
@@ -193,7 +245,8 @@ def _overflows(table: Table) -> list[Problem]:
     message = (
         "It has more cells than the header. Put quotation marks around any cell that holds the separator."
     )
-    return [Problem("error", row.number, message) for row in table.rows if row.overflows]
+    fault = Fault("rows are too long")
+    return [Problem("error", row.number, message, fault) for row in table.rows if row.overflows]
 
 
 def _parse_mpp(cell: str, claim: _Claim, problems: list[Problem]) -> float | None:
@@ -206,5 +259,5 @@ def _parse_mpp(cell: str, claim: _Claim, problems: list[Problem]) -> float | Non
             f"{claim.where}The scale '{cell}' is not a number of µm/px from {low:g} to {high:g}. "
             "Most scanners give about 0.25 at 40X and 0.5 at 20X."
         )
-        problems.append(Problem("error", claim.row.number, message))
+        problems.append(Problem("error", claim.row.number, message, Fault("rows have an impossible scale")))
     return None

@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from napari_emmil.cohort.sheets import StoredNumber
-from napari_emmil.slides.files import SLIDE_SUFFIXES
-from napari_emmil.text import listing, text_key, tidy
+from napari_emmil.slides.files import SLIDE_SUFFIXES, distinct_names
+from napari_emmil.text import folded, listing, text_key, tidy
 
 _Parts = tuple[str, ...]
 _SLIDE_SUFFIX = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, SLIDE_SUFFIXES))})$", re.IGNORECASE)
+_FEATURE_SUFFIX = re.compile(r"\.(h5|hdf5|pt|pth|npy|emmil)$", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+(\.\d+)?(e[+-]?\d+)?")
 # P1 starts P1_HE and P1A, but not P10.
 _ID_END = re.compile(r"(?=[\W_]|$)|(?<=\d)(?=\D)")
@@ -21,15 +22,17 @@ _ID_END = re.compile(r"(?=[\W_]|$)|(?<=\d)(?=\D)")
 class SlideNames:
     """An index of files by every name that a table may give them: with or without folders and extension."""
 
-    def __init__(self, paths: Sequence[Path], folder: Path | None = None) -> None:
+    def __init__(self, paths: Sequence[Path], folders: Sequence[Path] = ()) -> None:
         self._paths = paths
-        self._folder = folder
-        self._by_path: dict[_Parts, list[Path]] = defaultdict(list)  # from the folder down
+        self._folders = dict(
+            zip(folders, distinct_names(folders) if len(folders) > 1 else [""], strict=False)
+        )
+        self._by_path: dict[_Parts, list[Path]] = defaultdict(list)  # from their folder down
         self._by_tail: dict[_Parts, list[Path]] = defaultdict(list)
-        depth = len(folder.absolute().parts) if folder else 0
         for path in paths:
-            whole = _parts(str(absolute := path.absolute()))
-            inside = len(absolute.parts) - depth if folder else 1
+            whole = _parts(str(path.absolute()))
+            folder = self._folder_of(path)
+            inside = len(path.parts) - len(folder.parts) if folder else 1
             for parts in _aliases(path, whole):
                 self._by_path[parts[len(whole) - inside :]].append(path)
                 for start in range(len(parts)):
@@ -43,12 +46,22 @@ class SlideNames:
         if isinstance(name, StoredNumber) and (same := self._by_number.get(float(name))):
             return same
         absolute = len(parts) > 1 and bool(PureWindowsPath(name).anchor)
-        found = self._lookup(parts, absolute) or [
-            # Features are named after a slide, with or without its extension.
-            path
-            for path in self._lookup((*parts[:-1], _SLIDE_SUFFIX.sub("", parts[-1])), absolute)
-            if not _SLIDE_SUFFIX.search(path.name) and not _SLIDE_SUFFIX.search(path.stem)
-        ]
+
+        def named(last: str) -> list[Path]:
+            return self._lookup((*parts[:-1], last), absolute)
+
+        # Features are named after a slide, with or without its extension, and tables name either.
+        slide = _FEATURE_SUFFIX.sub("", parts[-1])
+        found = (
+            named(parts[-1])
+            or named(slide)
+            or named(text_key(slide))
+            or [
+                path
+                for path in named(_SLIDE_SUFFIX.sub("", slide))
+                if not _SLIDE_SUFFIX.search(path.name) and not _SLIDE_SUFFIX.search(path.stem)
+            ]
+        )
         if len(found) > 1:
             typed = tidy(re.split(r"[/\\]", name)[-1])
             return [path for path in found if typed in (tidy(path.name), tidy(path.stem))] or found
@@ -56,14 +69,24 @@ class SlideNames:
 
     def starting_with(self, prefix: str) -> Sequence[Path]:
         """The files whose names start with that whole id."""
-        return self._by_prefix.get(text_key(prefix), [])
+        key = _FEATURE_SUFFIX.sub("", folded(prefix))
+        if found := self._by_prefix.get(key):
+            return found
+        whole = text_key(key)  # 7.0 is 7, but not 7.1
+        return [p for p in self._by_prefix.get(whole, []) if not re.match(r"\.\d", p.name[len(whole) :])]
+
+    def same_number(self, prefix: str) -> Sequence[Path]:
+        """The files that start with the id's number, spelt in any way."""
+        return self._by_first_number.get(float(prefix), []) if _NUMBER.fullmatch(prefix.lower()) else []
 
     def explain(self, name: str, found: Sequence[Path]) -> str:
         """Why `find` gave no file, or several, and what to do."""
         if found:
             return f"'{name}' could be any of {self.describe(found)}. Add its folder or extension."
-        stem = _SLIDE_SUFFIX.sub("", "".join(_parts(name)[-1:]))
-        missing = f"No slide file is named '{name}'" + (f" in {self._folder}." if self._folder else ".")
+        stem = _SLIDE_SUFFIX.sub("", _FEATURE_SUFFIX.sub("", "".join(_parts(name)[-1:])))
+        missing = f"No slide file is named '{name}'" + (
+            f" in {listing(self._folders)}." if self._folders else "."
+        )
         number = stem.replace(",", ".")
         if (stem,) not in self._by_tail and _NUMBER.fullmatch(number) and float(number) in self._by_number:
             alike = self.describe(self._by_number[float(number)])
@@ -75,15 +98,41 @@ class SlideNames:
         return f"{missing} Correct the name, add the file or delete the row."
 
     def describe(self, paths: Sequence[Path]) -> str:
-        return listing(paths, lambda path: os.path.relpath(path, self._folder) if self._folder else path)
+        def shown(path: Path) -> Path:
+            folder = self._folder_of(path)
+            return Path(self._folders[folder], os.path.relpath(path, folder)) if folder else path
+
+        return listing(paths, shown)
+
+    def _folder_of(self, path: Path) -> Path | None:
+        return next((f for f in self._folders if path.parts[: len(f.parts)] == f.parts), None)
 
     def _lookup(self, parts: _Parts, absolute: bool) -> list[Path]:
-        if found := self._by_path.get(parts) or self._by_tail.get(parts):
+        several = len(self._folders) > 1
+        if found := self._by_path.get(parts):
+            # No folder comes before another, however deep in it a namesake lies.
+            own = set(map(self._folder_of, found))
+            return found + [p for p in self._by_tail.get(parts, []) if self._folder_of(p) not in own]
+        if found := self._by_tail.get(parts):
             return found
-        # A path from another computer ends in the path inside the folder. With no folder to go by,
-        # site-b/a.svs must not be taken for site-a/a.svs.
-        ends = (self._by_path.get(parts[start:]) for start in range(1, len(parts)))
-        return next(filter(None, ends), []) if self._folder or absolute else []
+        # A path from another computer ends in the path inside the folder. With no folder to go by, or
+        # with both among the folders, site-b/a.svs must not be taken for site-a/a.svs.
+        if not (self._folders or absolute):
+            return []
+        for start in range(1, len(parts)):
+            if found := self._by_path.get(parts[start:]):
+                before = f"/{'/'.join(parts[:start])}"
+                meant = [f for f, name in self._folders.items() if before.endswith(f"/{folded(name)}")]
+                return [p for p in found if self._folder_of(p) in meant] if several and meant else found
+        return []
+
+    @cached_property
+    def _by_first_number(self) -> dict[float, list[Path]]:
+        index = defaultdict(list)
+        for path in self._paths:
+            if digits := re.match(r"[0-9]+", path.name):
+                index[float(digits[0])].append(path)
+        return index
 
     @cached_property
     def _by_number(self) -> dict[float, list[Path]]:
@@ -97,21 +146,26 @@ class SlideNames:
     def _by_prefix(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in self._paths:
-            name = text_key(path.name)
+            name = folded(path.name)
             for end in _ID_END.finditer(name, 1):
                 index[name[: end.start()]].append(path)
         return index
 
 
+def is_file_name(cell: str) -> bool:
+    """Whether it ends like a slide or like its features."""
+    return bool(_SLIDE_SUFFIX.search(cell) or _FEATURE_SUFFIX.search(cell))
+
+
 def _parts(name: str) -> _Parts:
-    parts = map(str.strip, re.split(r"[/\\]", text_key(name)))
+    parts = map(str.strip, re.split(r"[/\\]", folded(name)))
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
 def _aliases(path: Path, parts: _Parts) -> set[_Parts]:
     *folders, name = parts
     if not _SLIDE_SUFFIX.search(name) and path.is_dir():  # a DICOM slide, which each of its files names too
-        return {parts, *((*parts, text_key(file.name)) for file in path.glob("*"))}
+        return {parts, *((*parts, folded(file.name)) for file in path.glob("*"))}
     stem = name.rpartition(".")[0] or name
     return {
         (*folders, alias) for alias in (name, stem, _SLIDE_SUFFIX.sub("", name), _SLIDE_SUFFIX.sub("", stem))

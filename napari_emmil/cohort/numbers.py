@@ -2,14 +2,20 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
-from napari_emmil.text import text_key
+from napari_emmil.text import folded, spellings, text_key
 
-SPREADSHEET_ERRORS = frozenset(("#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"))
+SPREADSHEET_ERRORS = frozenset(
+    ("#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#nv", "#n/d", "#n/b", "#n/a n/a")
+)
+# Of people, R, pandas, databases, the GDC and, in square brackets, cBioPortal and TCGA.
 _MISSING = SPREADSHEET_ERRORS | {
-    *("", "na", "n/a", "n.a.", "nan", "null", "?", "--"),
-    *("unknown", "missing", "not available", "not reported", "not applicable"),
+    *("", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "null", "\\n", "?", "--", "'--", "---"),
+    *("unknown", "missing", "not available", "not reported", "not applicable", "not evaluated"),
+    *("not allowed to collect", "[discrepancy]", "[pending]"),
 }
 _NO_NUMBER = ("-", ".", "none")  # among categories, these can mean negative
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]{1,2})?")
@@ -20,7 +26,7 @@ _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def is_missing(cell: str) -> bool:
-    return text_key(cell).strip("[]") in _MISSING
+    return (key := folded(cell)) in _MISSING or key.strip("[]").replace("_", " ") in _MISSING
 
 
 def parse_number(cell: str) -> float | None:
@@ -31,6 +37,15 @@ def parse_number(cell: str) -> float | None:
     if grouped := _GROUPED.fullmatch(key):
         return float(key.replace(grouped["mark"], "").replace(",", "."))
     return math.nan if is_missing(key) or key in _NO_NUMBER else None
+
+
+def equal_numbers(texts: Iterable[str]) -> list[list[str]]:
+    """Groups such as 007 and 7, or 1.1 and 1.10: different ids, unless a spreadsheet rewrote one."""
+    groups = defaultdict(list)
+    for key, text in spellings(texts).items():
+        if _NUMBER.fullmatch(key):
+            groups[Decimal(key.replace(",", "."))].append(text)
+    return sorted(sorted(group) for group in groups.values() if len(group) > 1)
 
 
 def ambiguous_numbers(cells: Sequence[str]) -> set[str]:

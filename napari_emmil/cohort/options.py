@@ -1,6 +1,8 @@
 """The user's choices about how a label table is read."""
 
+from collections.abc import Container
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -20,6 +22,12 @@ class TableOptions(BaseModel):
     merge: dict[str, str] = Field(
         default_factory=dict, description="Labels to rename or merge, each as LABEL=CLASS."
     )
+    contains: dict[str, str] = Field(
+        default_factory=dict, description="Give a class to every label that contains a text, as TEXT=CLASS."
+    )
+    relabel: dict[str, str] = Field(
+        default_factory=dict, description="Correct the label of one slide, as SLIDE=LABEL."
+    )
     leave_out: tuple[str, ...] = Field(default=(), description="Labels whose rows are not used.")
     patient_table: Path | None = Field(
         default=None,
@@ -32,3 +40,18 @@ class TableOptions(BaseModel):
         default=None,
         description="The text encoding of a CSV file whose letters come out wrong, such as cp1251.",
     )
+
+    @property
+    def named_labels(self) -> set[str]:
+        """The labels, and the parts of labels, that the choices speak of."""
+        return {*self.merge, *self.contains, *self.leave_out}
+
+    def without(self, names: Container[str]) -> Self:
+        """With no choice about those labels or slides."""
+        pairs = {
+            option: {name: value for name, value in getattr(self, option).items() if name not in names}
+            for option in ("merge", "contains", "relabel")
+        }
+        return self.model_copy(
+            update=pairs | {"leave_out": tuple(x for x in self.leave_out if x not in names)}
+        )

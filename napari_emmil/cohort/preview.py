@@ -4,15 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_emmil.cohort.cohort import Problem, in_row_order
-from napari_emmil.cohort.labelling import (
-    Label,
-    LabelledSlide,
-    distinct_labels,
-    label_slides,
-    read_label_table,
-)
+from napari_emmil.cohort.labelling import LabelledSlide, label_slides, read_label_table
+from napari_emmil.cohort.labels import Label, distinct_labels
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.probe import SLIDE_FILES, Source
+from napari_emmil.cohort.probe import SLIDE_FILES, Folders, Source, as_folders
 from napari_emmil.cohort.sheets import list_sheets
 from napari_emmil.cohort.table import ROLES, Role
 from napari_emmil.errors import EmmilError
@@ -29,11 +24,12 @@ class Preview:
     """The column in use for each role that has a clear one."""
     labels: list[Label] = field(default_factory=list)
     slides: list[LabelledSlide] = field(default_factory=list)
+    unused: list[LabelledSlide] = field(default_factory=list)
     problems: tuple[Problem, ...] = ()
 
 
 def preview_table(
-    labels: Path, slides: Path | None, options: TableOptions, source: Source = SLIDE_FILES
+    labels: Path, slides: Folders | None, options: TableOptions, source: Source = SLIDE_FILES
 ) -> Preview:
     """Lists the folder, if one is chosen yet, but opens no slide."""
     preview = Preview()
@@ -44,8 +40,9 @@ def preview_table(
         preview.roles = {role: found[0] for role in ROLES if len(found := table.candidates(role)) == 1}
         preview.labels = list(distinct_labels(table).values())
         if slides:
-            preview.slides, problems = label_slides(table, slides, source.list_files(slides))
-            preview.problems = in_row_order(problems)
+            found = label_slides(table, folders := as_folders(slides), source.list_files(folders))
+            preview.slides, preview.unused = found.slides, found.unused
+            preview.problems = in_row_order(found.problems)
     except EmmilError as error:
         preview.problems = (Problem("error", None, str(error)),)
     return preview

@@ -1,5 +1,6 @@
 """What a cohort needs to know about its files, be they slides or features computed from slides."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,12 +14,20 @@ from napari_emmil.slides.slide import open_slide
 
 _THREADS = 8  # the wait is for the drive, often a network one
 
+Folders = Path | Sequence[Path]
+
+
+def as_folders(slides: Folders) -> list[Path]:
+    return [slides] if isinstance(slides, Path) else list(dict.fromkeys(slides))
+
 
 @dataclass(frozen=True)
 class Probe:
     slide_id: str
     spacing: Spacing | None
     scanner: str
+    size: tuple[int, int] | None = None
+    """In pixels. Features have none."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +39,16 @@ class Source:
     needs_scale: bool = True
     """False where the caller judges whether each file's scale is known well enough."""
 
-    def list_files(self, folder: Path) -> Sequence[Path]:
-        if not folder.is_dir():
-            raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
-        return self.find(folder)
+    def list_files(self, folders: Sequence[Path]) -> Sequence[Path]:
+        """Each file once, even if one folder lies in another."""
+        files: dict[str, Path] = {}
+        for folder in folders:
+            if not folder.is_dir():
+                raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
+            real = folder.resolve()
+            for path in self.find(folder):
+                files.setdefault(str(real / os.path.relpath(path, folder)), path)
+        return list(files.values())
 
     def probe_all(self, paths: Sequence[Path], report: Reporter) -> list[Probe | str]:
         """For each file, what it holds or why it cannot be read."""
@@ -59,7 +74,7 @@ class Source:
 def _probe_slide(path: Path) -> Probe:
     with open_slide(path) as slide:
         slide.require_one_scene()
-        return Probe(slide_id(path), slide.spacing, slide.scanner)
+        return Probe(slide_id(path), slide.spacing, slide.scanner, (slide.width, slide.height))
 
 
 SLIDE_FILES = Source(find_slides, _probe_slide)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # A label table has too few accents to tell 8-bit encodings apart, so any other has to be named.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SNIFFED_CHARACTERS = 32_000
+_SPACED_BY_R = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # the header, as write.table has it by default
 _SAVE_AGAIN = "Open it in a spreadsheet program and save it as .xlsx or as CSV UTF-8."
 
 
@@ -108,7 +110,7 @@ def _text_rows(path: Path, data: bytes, encoding: str | None) -> Iterable[list[s
     if "\0" in text:
         raise CohortError(f"{path} is damaged or is not text: it holds NUL characters. {_SAVE_AGAIN}")
     dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], delimiters=list(",;\t|"))
-    delimiter = (dialect and dialect.delimiter) or ","
+    delimiter = " " if _SPACED_BY_R.match(text) else (dialect and dialect.delimiter) or ","
     # Strict, because an unclosed quotation mark would otherwise swallow the rows below it.
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True

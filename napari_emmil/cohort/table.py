@@ -1,16 +1,18 @@
 """Finds the tab, the header and the columns that matter in a table as people keep it."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from napari_emmil.cohort.header import ROW_NAMES, find_layout
+from napari_emmil.cohort.names import is_file_name
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.sheets import MAX_HEAD_ROWS, Line, list_sheets, read_lines, require_within_limit
+from napari_emmil.cohort.sheets import Line, list_sheets, read_lines, require_within_limit
 from napari_emmil.errors import CohortError
-from napari_emmil.text import column_key, text_key, tidy
+from napari_emmil.text import column_key, text_key
 
 Role = Literal["slide", "label", "patient", "mpp"]
 _OTHER_NAMES: dict[Role, str] = {
@@ -18,11 +20,13 @@ _OTHER_NAMES: dict[Role, str] = {
     "filename file path image image_id image_name wsi",
     "label": "labels diagnosis class category",
     "patient": "patients patient_id patient_no patient_number patient# pid mrn "
-    "case case_id case_no case_number case# subject subject_id submitter_id case_submitter_id",
+    "case case_id case_no case_number case# subject subject_id submitter_id case_submitter_id "
+    "cases.submitter_id bcr_patient_barcode",
     "mpp": "µm/px um/px µm/pixel um/pixel microns_per_pixel slide_mpp",
 }
 _OTHER_KEYS = {role: set(map(column_key, names.split())) for role, names in _OTHER_NAMES.items()}
 ROLES = tuple(_OTHER_NAMES)
+_SAMPLED_ROWS = 200
 
 
 class Row(NamedTuple):
@@ -39,29 +43,67 @@ class Table:
     headings: tuple[str, ...]
     rows: tuple[Row, ...]
     options: TableOptions
+    has_header: bool
 
     def candidates(self, role: Role) -> list[str]:
-        return _candidates(self.headings, role, self.options)
+        """No column is among those of two roles, unless it was chosen for both."""
+        if role == "slide":
+            return self._slide_columns
+        found = _candidates(self.headings, role, self.options)
+        # The name of a slide tells nothing about which slides share a patient.
+        return found if role != "patient" else [h for h in found if h not in self._slide_columns]
+
+    @cached_property
+    def _slide_columns(self) -> list[str]:
+        """By heading, or else by what the cells look like."""
+        options = self.options.model_copy(update={"patient_column": None})
+        if (found := _candidates(self.headings, "slide", options)) or options.slide_column:
+            return found
+        free, rows = _free(self.headings, self.options), self.rows[:_SAMPLED_ROWS]
+        files = [h for h in free if sum(is_file_name(row.cells[h]) for row in rows) > len(rows) / 2]
+        is_named = ROW_NAMES in free and not all(row.cells[ROW_NAMES].isdigit() for row in rows)
+        return files or [ROW_NAMES] * is_named
 
     def find(self, role: Role) -> str | None:
         """The column with that role, if there is one. Refuses a chosen one that is absent, or a tie."""
         found = self.candidates(role)
+        for other in ROLES:
+            if other != role and (shared := set(found) & set(self.candidates(other))):
+                raise CohortError(
+                    f"The column '{shared.pop()}' cannot be both the {role} and the {other}. "
+                    f"Choose another with --{role}-column or --{other}-column."
+                )
         if len(found) > 1 and any(row.cells[h] != row.cells[found[0]] for h in found for row in self.rows):
             raise CohortError(
                 f"In {self.path}, each of the columns {', '.join(found)} could be the {role}. "
                 f"Choose one with --{role}-column, or rename the others."
             )
-        if not found and (chosen := _chosen(role, self.options)):
+        if (
+            not found
+            and (chosen := _chosen(role, self.options))
+            and not _candidates(self.headings, role, self.options)
+        ):
             raise self.lacks(f"column '{chosen}'", f"Choose one of those with --{role}-column.")
         return found[0] if found else None
 
     def require(self, role: Role, or_else: str = "") -> str:
         if heading := self.find(role):
             return heading
+        if taken := _candidates(self.headings, role, TableOptions()):
+            raise CohortError(
+                f"The column '{taken[0]}' has another role already, so it cannot be the {role} too. "
+                f"Choose the {role} column with --{role}-column."
+            )
         raise self.lacks(f"column '{role}'", f"Choose the {role} column with --{role}-column{or_else}.")
 
     def lacks(self, what: str, remedy: str) -> CohortError:
         tab = f" in the tab '{self.sheet}'" if self.sheet else ""
+        if not self.has_header:
+            first = ", ".join(f"'{heading}' ({cell})" for heading, cell in self.rows[0].cells.items())
+            return CohortError(
+                f"{self.path} has no header{tab}: row {self.rows[0].number} already holds data. Add a row "
+                f"above it with headings such as slide and label, or go by these names: {first}. {remedy}"
+            )
         return CohortError(
             f"{self.path} has no {what}{tab}. Its columns are: {', '.join(self.headings)}. {remedy}"
         )
@@ -77,7 +119,7 @@ def read_table(path: Path, options: TableOptions, suits: Callable[[Table], bool]
         sheets = chosen
     tabs: Sequence[str | None] = sheets
     tables = [
-        _find_header(path, sheet, lines, options)
+        _table(path, sheet, lines, options)
         for sheet in tabs or [None]
         if (lines := read_lines(path, sheet, options.encoding))
     ]
@@ -90,38 +132,28 @@ def read_table(path: Path, options: TableOptions, suits: Callable[[Table], bool]
     return tables[0]
 
 
-def _find_header(path: Path, sheet: str | None, lines: list[Line], options: TableOptions) -> Table:
-    """The header is the row that names the most roles, or else the first that is wider than a title."""
-    head = [line.cells for line in lines[:MAX_HEAD_ROWS]]
-    roles = [sum(bool(_candidates(cells, role, options)) for role in ROLES) for cells in head]
-    widths = [sum(map(bool, cells)) for cells in head]
-    wide = next(index for index, width in enumerate(widths) if width > max(widths) / 2)
-    start = roles.index(max(roles)) if max(roles) > 1 else wide
+def _table(path: Path, sheet: str | None, lines: list[Line], options: TableOptions) -> Table:
+    def roles_in(cells: Sequence[str]) -> int:
+        return sum(bool(_candidates(cells, role, options)) for role in ROLES)
 
-    header = lines[start].cells
-    require_within_limit(path, len(lines) - start - 1)
-    places = _number_repeats(header)
-    rows = (
+    places, width, body, has_header = find_layout(lines, roles_in)
+    require_within_limit(path, len(body))
+    rows = tuple(
         Row(
             number,
             {heading: cells[place] if place < len(cells) else "" for heading, place in places.items()},
-            any(cells[len(header) :]),
+            any(cells[width:]),
         )
-        for number, cells in lines[start + 1 :]
-        if cells != header  # tables pasted one below the other
+        for number, cells in body
     )
-    return Table(path, sheet, tuple(places), tuple(rows), options)
-
-
-def _number_repeats(header: Sequence[str]) -> dict[str, int]:
-    """The place of each heading. A repeated one becomes `label (2)`, so that either can be chosen."""
-    seen: Counter[str] = Counter()
-    places = {}
-    for place, heading in enumerate(map(tidy, header)):
-        seen[key := column_key(heading)] += 1
-        if heading:
-            places[heading if seen[key] == 1 else f"{heading} ({seen[key]})"] = place
-    return places
+    if not has_header:  # a column then goes by its number too, or by its first cell
+        names = {column_key(cell): heading for heading, cell in reversed(rows[0].cells.items())}
+        names |= {str(place + 1): heading for heading, place in places.items()}
+        chosen = ((role, name) for role in ROLES if (name := _chosen(role, options)))
+        options = options.model_copy(
+            update={f"{role}_column": names.get(column_key(name), name) for role, name in chosen}
+        )
+    return Table(path, sheet, tuple(places), rows, options, has_header)
 
 
 def _chosen(role: Role, options: TableOptions) -> str | None:
@@ -133,12 +165,15 @@ def _candidates(headings: Sequence[str], role: Role, options: TableOptions) -> l
     if chosen := _chosen(role, options):
         return [heading for heading in headings if column_key(heading) == column_key(chosen)]
     # Without a closing remark, as in "mpp (µm/px)".
-    keys = {heading: re.sub(r"[(\[].*[)\]]$", "", column_key(heading)) for heading in headings}
+    keys = {h: re.sub(r"[(\[].*[)\]]$", "", column_key(h)) for h in _free(headings, options)}
     own = [heading for heading, key in keys.items() if key == role]
     others = [heading for heading, key in keys.items() if key in _OTHER_KEYS[role]]
-    return own or [heading for heading in others if heading not in _taken(headings, options)]
+    if any(keys[heading].endswith(("submitterid", "barcode")) for heading in others):
+        others = [heading for heading in others if keys[heading] != "caseid"]  # the GDC's is a UUID
+    return own or others
 
 
-def _taken(headings: Sequence[str], options: TableOptions) -> list[str]:
-    """A column chosen as the label, such as `case`, is not also the patient."""
-    return _candidates(headings, "label", options) if options.label_column else []
+def _free(headings: Sequence[str], options: TableOptions) -> list[str]:
+    """A column chosen as the label, such as `case`, is not also found as the patient."""
+    taken = {column_key(name) for role in ROLES if (name := _chosen(role, options))}
+    return [heading for heading in headings if column_key(heading) not in taken]

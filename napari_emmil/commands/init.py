@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from napari_emmil.arrays import PathLike
-from napari_emmil.cohort.labelling import read_label_table, unknown_labels
+from napari_emmil.cohort.labelling import read_label_table
+from napari_emmil.cohort.labels import unknown_labels
 from napari_emmil.errors import CohortError, EmmilError
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.study.old_record import adopt, unadopted
@@ -38,7 +39,7 @@ def init(
         if not path.is_dir():
             raise CohortError(f"{path} is not a folder. Choose the folder that holds the slides.")
     unknown = set(unknown_labels(read_label_table(setup.labels, setup.table)))
-    if slips := unknown - {*stored.table.merge, *stored.table.leave_out}:
+    if slips := unknown - stored.table.named_labels:
         raise CohortError(f"No row has the label {listing(sorted(slips), repr)}. Check its spelling.")
 
     if earlier:

@@ -1,7 +1,6 @@
 """From a set-up to the cohort that a training would use, without running a network."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,9 @@ from typing import Any
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.cohort import Cohort, Problem
-from napari_emmil.cohort.labelling import read_label_table, unknown_labels
+from napari_emmil.cohort.labelling import read_label_table
+from napari_emmil.cohort.labels import unknown_labels
+from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.probe import Source
 from napari_emmil.errors import CohortError, EmmilError, SlideError
@@ -66,8 +67,9 @@ def checked_cohort(
             raise CohortError(
                 f"{path} is no longer there. Connect its drive, or give the new place of the {what}."
             )
-    table, notes = _without_stale_labels(setup.labels, setup.table, stored.table)
-    setup, files = replace(setup, table=table), _listed_files(setup.slides)
+    files = _listed_files(setup.slides)
+    table, notes = _without_stale_choices(setup, stored.table, list(files))
+    setup = replace(setup, table=table)
     cohort = _check(setup, files, study, report, least_patients)
     if renamed := _renamed(files, cohort, {**(known or {}), **study.index.names()}):
         files = {listed: path for listed, path in files.items() if path not in renamed.values()}
@@ -85,14 +87,18 @@ def _check(
     source = next(map(source_of, files.values()), PIXELS)
     cohort = check_cohort(
         setup.labels,
-        Path(os.path.commonpath(setup.slides)),
+        setup.slides,
         setup.table,
         resolve=lambda entry: study.resolve(replace(entry, path=files[entry.path])),
         needed_mpp=setup.settings.mpp[0] if source.has_pixels else math.inf,  # features bring their own
         covariates=setup.settings.covariates,
         folds=least_patients,
         training=least_patients is not None,
-        source=Source(lambda _: list(files), lambda path: source.probe(files[path]), source.needs_scale),
+        source=Source(
+            lambda folder: [path for path in files if path.is_relative_to(folder)],
+            lambda path: source.probe(files[path]),
+            source.needs_scale,
+        ),
         report=report,
     )
     return with_recipes_checked(cohort, setup.settings, study)
@@ -117,7 +123,7 @@ def _renamed(files: Mapping[Path, Path], cohort: Cohort, known: Mapping[str, str
     lost = known.keys() - {entry.slide_id for entry in cohort.entries}
     lost = {each for each in lost if Path(known[each]).name not in names}
     found = {}
-    if lost and any(problem.row for problem in cohort.problems):
+    if lost and any(problem.row or problem.parts for problem in cohort.problems):
         for path in sorted(set(files.values()) - used):
             with suppress(SlideError):
                 if (slide_id := source_of(path).slide_id(path)) in lost:
@@ -125,15 +131,16 @@ def _renamed(files: Mapping[Path, Path], cohort: Cohort, known: Mapping[str, str
     return found
 
 
-def _without_stale_labels(
-    labels: Path, table: TableOptions, stored: TableOptions
+def _without_stale_choices(
+    setup: Setup, stored: TableOptions, files: Sequence[Path]
 ) -> tuple[TableOptions, list[Problem]]:
-    """A label to merge or leave out that was stored, and has since gone from the sheet, is no typing slip."""
-    if not (stored.merge or stored.leave_out):
-        return table, []
-    gone = set(unknown_labels(read_label_table(labels, table))) & {*stored.merge, *stored.leave_out}
-    merge = {label: name for label, name in table.merge.items() if label not in gone}
-    leave_out = tuple(label for label in table.leave_out if label not in gone)
-    message = f"No row has these labels to merge or leave out any more: {listing(sorted(gone), repr)}."
-    notes = [Problem("warning", None, message)] if gone else []
-    return table.model_copy(update={"merge": merge, "leave_out": leave_out}), notes
+    """A choice that was stored, about a label or a slide that has since gone, is no typing slip."""
+    assert setup.labels
+    table, gone = setup.table, set[str]()
+    if stored.named_labels:
+        gone = set(unknown_labels(read_label_table(setup.labels, table))) & stored.named_labels
+    if stored.relabel:
+        names = SlideNames(files, setup.slides)
+        gone |= {name for name in stored.relabel if not names.find(name)}
+    message = f"The table no longer has these labels or slides: {listing(sorted(gone), repr)}."
+    return table.without(gone), [Problem("warning", None, message)] if gone else []

@@ -30,7 +30,7 @@ def test_every_problem_is_reported_at_once_by_row(tmp_path, slides):
     rows = ["a,x,", "gone,x,", "broken,y,", "b,,", "c,x,", "c,y,", "copy,y,", "bare,y,", "d,#N/A,40"]
     cohort = check_cohort(write_text(tmp_path / "t.csv", "slide,label,mpp\n" + "\n".join(rows)), slides)
     causes = ["'gone'", "broken.svs", "label is empty", "conflicting", "conflicting", "same image as a.tiff"]
-    causes += ["scale of bare.tiff is unknown", "scale '40'", "spreadsheet error"]
+    causes += ["scale of bare.tiff is unknown", "spreadsheet error", "scale '40'"]
     assert [problem.row for problem in cohort.errors] == [3, 4, 5, 6, 7, 8, 9, 10, 10]
     for problem, cause in zip(cohort.errors, causes, strict=True):
         assert cause in problem.message

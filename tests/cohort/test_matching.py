@@ -171,3 +171,56 @@ def test_the_preview_grows_with_each_choice_and_opens_no_slide(tmp_path):
         ("P3.svs", "P3"),
     ]
     assert sorted(slide.label for slide in done.slides) == ["GBM", "GBM", "LGG"]
+
+
+def test_rules_turn_free_text_into_classes(tmp_path):
+    wordings = ["Invasive CARCINOMA", "no carcinoma seen", "carcinoma?", "Benign", "not available"]
+    table = "slide,label\n" + "".join(
+        f"{name},{text}\n" for name, text in zip("abcde", wordings, strict=True)
+    )
+    files = [f"{name}.svs" for name in "abcde"]
+    rules = {"carcinoma": "tumour", "no carcinoma": "normal", "benign": "Normal", "avail": "normal"}
+    cohort = check(tmp_path, table, files, contains=rules, leave_out=["carcinoma?"])
+    assert labels_of(cohort) == {"a.svs": "tumour", "b.svs": "normal", "d.svs": "normal"}
+    assert cohort.merge["Invasive CARCINOMA"] == "tumour"  # so that marks follow
+    assert saying(cohort, "contain 'carcinoma' are 'tumour': 'Invasive CARCINOMA'.") == [("note", None)]
+
+    rules = {"carcinoma": "tumour", "invasive": "other"}
+    assert saying(check(tmp_path, table, files, contains=rules), "different classes") == [("error", 2)]
+    assert check(tmp_path, table, files, contains=rules, merge={wordings[0]: "x"}).labels[0] == "x"
+    assert saying(check(tmp_path, table, files, contains={"sarcoma": "x"}), "'sarcoma'") == [("error", None)]
+
+
+def test_one_slides_label_is_corrected(tmp_path):
+    table = "patient,label\nP1,x\nP2,\nP3,x\nP3,y\n"
+    files = ["P1_a.svs", "P1_b.svs", "P1_c.svs", "P2.svs", "P3.svs"]
+    corrections = {"P1_b": "Y", "P1_c.svs": "", "P2.svs": "new", "P3": "x"}
+    cohort = check(tmp_path, table, files, match_prefix=True, relabel=corrections)
+    assert labels_of(cohort) == {"P1_a.svs": "x", "P1_b.svs": "y", "P2.svs": "new", "P3.svs": "x"}
+    cohort = check(tmp_path, table, files, match_prefix=True, relabel={"P9": "x"})
+    assert saying(cohort, "'P9' is not one slide") == [("error", None)]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("only", "north/only.svs"),
+        ("south/twice", "south/twice.svs"),
+        (r"D:\scans\north\twice.svs", "north/twice.svs"),
+        ("/elsewhere/only.svs", "north/only.svs"),
+        ("twice", "could be any of north/twice.svs, south/twice.svs"),
+        ("deep", "could be any of north/deep.svs, south/2021/deep.svs"),
+        ("south/only", "No slide file is named"),
+    ],
+)
+def test_slides_in_several_folders(tmp_path, typed, meant):
+    for name in ("north/only", "north/twice", "north/deep", "south/twice", "south/2021/deep"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.svs").touch()
+    table = write_text(tmp_path / "t.csv", f"slide,label\n{typed},x\n")
+    folders = [tmp_path / "north", tmp_path / "south", tmp_path / "south/2021"]
+    preview = preview_table(table, folders, TableOptions())
+    if " " in meant:
+        assert meant in preview.problems[0].message.replace("\\", "/")
+    else:
+        assert [slide.match.path for slide in preview.slides] == [tmp_path / meant]

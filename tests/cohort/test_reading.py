@@ -74,11 +74,16 @@ def test_another_encoding_can_be_named(tmp_path):
 
 @pytest.mark.parametrize("workbook", [False, True])
 def test_ids_and_labels_stay_as_typed(tmp_path, workbook):
-    rows = [["slide", "patient", "label"], ["007", "007", "0"], ["1.10", "7", "None"], ["12E3", "12E3", "NA"]]
+    rows = [
+        ["slide", "patient", "label"],
+        ["007", "007", "0"],
+        ["1.10", "1.10", "None"],
+        ["12E3", "12E3", "NA"],
+    ]
     table = write_workbook(tmp_path / "t.xlsx", one=rows) if workbook else "\n".join(map(",".join, rows))
     cohort = check(tmp_path, table, ["007.svs", "7.svs", "1.10.svs", "1.1.svs", "12E3.svs", "12000.svs"])
     assert labels_of(cohort) == {"007.svs": "0", "1.10.svs": "None", "12E3.svs": "NA"}
-    assert cohort.patients == ["007", "7", "12E3"]
+    assert cohort.patients == ["007", "1.10", "12E3"]
 
 
 def test_a_workbook_number_means_the_only_slide_with_that_number(tmp_path):

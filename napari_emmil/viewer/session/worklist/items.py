@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from napari_emmil.cohort.barcodes import barcode_patient
 from napari_emmil.cohort.cohort import Cohort, Entry
-from napari_emmil.cohort.matching import barcode_patient
 from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import TrainingSlide
 from napari_emmil.slides.files import distinct_names
