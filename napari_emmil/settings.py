@@ -29,9 +29,14 @@ class Settings(BaseModel):
     encoder: str = Field(
         "resnet18.a1_in1k", description="the frozen encoder: a timm name, an hf-hub: name or a local folder"
     )
-    patch_size: int = Field(400, ge=32, le=2048, description="side of a patch, in pixels")
+    patch_size: int = Field(
+        400, ge=32, le=2048, description="side of a patch, in pixels; a known foundation model has its own"
+    )
     mpp: tuple[Scale, ...] = Field(
-        (0.5, 2.0), min_length=1, max_length=2, description="µm/px of the fine scale and of the coarse one"
+        (0.5, 2.0),
+        min_length=1,
+        max_length=2,
+        description="µm/px of the fine scale and of the coarse one; a known foundation model has its own",
     )
     p1: float | None = Field(
         None,

@@ -71,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
     check = command("check", "list every problem of a label table and its slides")
     add_cohort(check)
     check.add_argument("--json", action="store_true", help="print JSON")
-    add_fields(check, "model", Settings, only=["covariates", "patch_size", "mpp"])
+    add_fields(check, "model", Settings, only=["covariates", "encoder", "patch_size", "mpp"])
     add_fields(check, "label table", TableOptions)
 
     train = command("train", "train a model; repeat the command to resume it")

@@ -19,6 +19,12 @@ from napari_emmil.features.recipe import Recipe
 from napari_emmil.features.sources.choose import EMMIL, PIXELS, find_features
 from napari_emmil.features.task import SlideTask
 from napari_emmil.nets.device import choose_device
+from napari_emmil.nets.encoders.known import (
+    encoder_note,
+    model_of,
+    with_default_geometry,
+    with_encoder_defaults,
+)
 from napari_emmil.prediction.slides import none_found
 from napari_emmil.progress import Notice, Progress, Reporter, silent
 from napari_emmil.settings import PredictOptions, Settings, split_options, take_options
@@ -70,7 +76,7 @@ def embed(
     out, part = Path(out).absolute(), _parse_shard(shard)
     if unknown := set(options) - _OPTIONS - set(TableOptions.model_fields):
         raise EmmilError(f"embed has no option {', '.join(sorted(unknown))}. Give it when you train.")
-    settings = take_options(Settings, options)
+    settings = with_encoder_defaults(take_options(Settings, options))
     chosen, table_options = split_options(options, PredictOptions, TableOptions)
     paths = expand_slides(as_paths(slides))
     if not paths:
@@ -79,13 +85,20 @@ def embed(
     # Named and sorted before they are shared out, so that every shard agrees on both.
     ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
 
+    earlier = _recipe_in(out)
+    if earlier and model_of(settings):  # a folder keeps its recipe, whatever the model's defaults are now
+        settings = with_default_geometry(settings, earlier.patch_size, earlier.mpp)
+    if note := encoder_note(settings):
+        report(Notice(note))
     geometry = PatchGeometry(settings.patch_size, settings.mpp)
     hardware = choose_device("cpu" if scheduler else device)
     if scheduler is None:
         report(Notice(f"Device: {hardware.description}."))
-    encoder = pin_encoder(settings.encoder, geometry, hardware)
+    encoder = pin_encoder(settings.encoder, geometry, hardware, report, earlier.checksum if earlier else None)
     recipe = Recipe.of(settings, encoder.name, encoder.checksum)
-    _prepare(out, recipe, encoder)
+    if earlier and (differences := earlier.differences(recipe)):
+        raise EmmilError(f"{out} holds slides embedded with {differences}. Choose another --out.")
+    _prepare(out, encoder)
 
     outcomes: dict[str, str | SlideError] = {}
     jobs = []
@@ -121,12 +134,14 @@ def _parse_shard(shard: str | None) -> slice:
     return slice(number % count, None, count)
 
 
-def _prepare(out: Path, recipe: Recipe, encoder: EncoderRef) -> None:
+def _recipe_in(out: Path) -> Recipe | None:
     for path in find_features(out, EMMIL):
         with suppress(SlideError):
-            if differences := read_origin(path).recipe.differences(recipe):
-                raise EmmilError(f"{out} holds slides embedded with {differences}. Choose another --out.")
-            break
+            return read_origin(path).recipe
+    return None
+
+
+def _prepare(out: Path, encoder: EncoderRef) -> None:
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
     note_output(out)
@@ -149,6 +164,7 @@ def _embed(job: _Job, report: Reporter) -> str:
             plane=task.slide.plane,
             recipe=job.recipe,
             locations=task.sample,
+            precision=task.precision,
         )
     try:
         if not _is_done(target, origin):

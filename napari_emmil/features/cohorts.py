@@ -11,6 +11,7 @@ from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.features.recipe import IMPORTED, Recipe
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.sources.source import SAME_SCALE
+from napari_emmil.nets.encoders.known import encoder_note
 from napari_emmil.settings import Settings, take_options
 from napari_emmil.study.study import Study
 
@@ -22,7 +23,8 @@ def has_pixels(cohort: Cohort) -> bool:
 def with_recipes_checked(cohort: Cohort, settings: Settings, study: Study) -> Cohort:
     """Add to a cohort's problems every file that was not made like the rest, or not as the user says."""
     if has_pixels(cohort):
-        return cohort
+        notes = [Problem("note", None, note)] if (note := encoder_note(settings)) else []
+        return replace(cohort, problems=in_row_order([*cohort.problems, *notes])) if notes else cohort
     entries, problems, recipes = [], list(cohort.problems), {}
     for entry in cohort.entries:
         source = source_of(entry.path)
@@ -82,6 +84,9 @@ def _checksum_of(settings: Settings, made: Recipe) -> str:
     if made.encoder.startswith(IMPORTED) or not Path(name).expanduser().is_dir():
         return ""
     from napari_emmil.nets.device import choose_device
-    from napari_emmil.nets.encoders.load import load_encoder
+    from napari_emmil.nets.encoders.load import OtherVersionError, load_encoder
 
-    return load_encoder(name, made.patch_size, choose_device("cpu")).checksum
+    try:
+        return load_encoder(name, made.patch_size, choose_device("cpu"), checksum=made.checksum).checksum
+    except OtherVersionError:
+        return ""

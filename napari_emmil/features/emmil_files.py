@@ -8,6 +8,7 @@ from napari_emmil.arrays import Arrays
 from napari_emmil.errors import NoDiagnosisError, SlideError, StoreError
 from napari_emmil.features.embeddings import Embeddings, Header, from_arrays, to_arrays
 from napari_emmil.features.recipe import Recipe
+from napari_emmil.nets.precision import Precision
 from napari_emmil.slides.geometry import Spacing
 from napari_emmil.store.files import arrays_to_bytes, crc_of, read_arrays, write_bytes
 from napari_emmil.store.records import HexId, Record
@@ -31,6 +32,8 @@ class Origin(Record):
     recipe: Recipe
     locations: int
     """The size of the training sample whose patches were restained."""
+    precision: Precision = "auto"
+    """No part of the recipe, so that files from different computers mix."""
 
 
 class Label(Record):

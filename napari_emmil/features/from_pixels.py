@@ -55,7 +55,7 @@ class _Read:
 def compute(
     task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None] | None
 ) -> Embeddings:
-    device = choose_device(task.device)
+    device = choose_device(task.device, task.precision)
     open_it = partial(open_slide, task.slide.path, mpp=task.slide.mpp, plane=task.slide.plane)
     with open_it() as slide, ExitStack() as stack:
         reader = PatchReader(slide, task.geometry)

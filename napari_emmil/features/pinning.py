@@ -7,7 +7,7 @@ from pathlib import Path
 from napari_emmil.errors import StoreError
 from napari_emmil.features.encoders import LOCAL_ENCODER, EncoderRef, keep_networks
 from napari_emmil.nets.device import Device
-from napari_emmil.nets.encoders.known import KNOWN_MODELS, Preprocessing, known_model
+from napari_emmil.nets.encoders.known import KNOWN_MODELS, Preprocessing
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.files import digest, write_bytes
@@ -30,9 +30,9 @@ class _Pin(Record):
 def pin_encoder(
     name: str, geometry: PatchGeometry, device: Device, report: Reporter = silent, like: str | None = None
 ) -> EncoderRef:
-    """Find or download it, and say what it will see.
+    """Find or download it, and say if resizing changes what it sees.
 
-    `like` is the checksum of features to add to. If they are from these weights, their preprocessing stays.
+    `like` is the checksum of a run or folder to go on from. If it had these weights, its preprocessing stays.
     """
     encoder = _pinned(name, geometry, device)
     if like not in (None, encoder.checksum):
@@ -40,20 +40,12 @@ def pin_encoder(
 
         with suppress(OtherVersionError):
             encoder = _pinned(name, geometry, device, like)
-    if known := known_model(name):
-        own = PatchGeometry(known.patch_size, known.mpp)
-        used = "so those are used" if geometry == own else f"but gets {_patches(geometry)}"
-        report(Notice(f"The encoder is {known.title}. It is made for {_patches(own)}, {used}."))
     side = encoder.preprocessing.side if encoder.preprocessing else geometry.size
     if abs(side / geometry.size - 1) > _NOTICEABLE_RESIZING:
         seen = geometry.mpp[0] * geometry.size / side
         resized = f"The {geometry.size} px patches are resized to {side} px for the encoder"
-        report(Notice(f"{resized}, which so sees {seen:.2g} µm/px, not {geometry.mpp[0]:g}."))
+        report(Notice(f"{resized}, which then sees {seen:.2g} µm/px, not {geometry.mpp[0]:g}."))
     return encoder
-
-
-def _patches(geometry: PatchGeometry) -> str:
-    return f"{geometry.size} px patches at {' and '.join(f'{mpp:g}' for mpp in geometry.mpp)} µm/px"
 
 
 def _pinned(name: str, geometry: PatchGeometry, device: Device, checksum: str | None = None) -> EncoderRef:

@@ -1,6 +1,6 @@
 """The one unit of work: a slide, and what to make of its patches. It pickles, so any worker can do it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self, get_args
 
 import numpy as np
@@ -10,6 +10,7 @@ from napari_emmil.arrays import Floats, Ints
 from napari_emmil.errors import SlideError
 from napari_emmil.features.encoders import EncoderRef, NetworkRef
 from napari_emmil.features.recipe import Recipe
+from napari_emmil.nets.precision import Precision, asked_precision
 from napari_emmil.settings import Filter, Settings
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.ref import SlideRef
@@ -29,6 +30,7 @@ class SlideTask:
     device: str
     portable: bool = False
     """For `emmil embed`: whole, with the stain shifts of the sample too, and not cached."""
+    precision: Precision = field(default_factory=asked_precision)
 
     @classmethod
     def of(cls, slide: SlideRef, settings: Settings, network: NetworkRef | None, device: str) -> Self:

@@ -10,6 +10,7 @@ from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.target import Classification, Target
+from napari_emmil.nets.encoders.known import Preprocessing
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.ref import SlideRef
@@ -49,6 +50,8 @@ class Model(Record):
     search: tuple[Trial, ...]
     history: tuple[RoundSummary, ...]
     encoder_checksum: str | None
+    preprocessing: Preprocessing | None = None
+    """The encoder's. Without it, the checksum tells which it was."""
     members: int = Field(ge=1)
     """How many fold models the weights hold."""
     scale_weights: tuple[float, ...]

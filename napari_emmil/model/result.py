@@ -17,6 +17,7 @@ from napari_emmil.mil.thresholds import Selection, Thresholds, percentile
 from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import Model
 from napari_emmil.model.run import Run
+from napari_emmil.nets.precision import Precision
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.store.files import read_arrays, write_arrays
 from napari_emmil.store.records import HexId, Record
@@ -31,6 +32,7 @@ class Inputs(Record):
     exclusions: str = ""
     """A digest of the reviewer's artefacts and outlines."""
     covariates: dict[str, str] = Field(default_factory=dict)
+    precision: Precision = "auto"
 
 
 class Summary(Record):

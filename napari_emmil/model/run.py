@@ -162,7 +162,7 @@ def network_of(run: Run, encoder_folder: Path | None = None) -> NetworkRef:
             f"{model.encoder_checksum}). Get its folder from whoever made the run, and give it as --encoder "
             f"or copy it to {run.folder / ENCODER_FOLDER}."
         )
-    return EncoderRef(model.settings.encoder, model.encoder_checksum, folder)
+    return EncoderRef(model.settings.encoder, model.encoder_checksum, folder, model.preprocessing)
 
 
 def write_run(

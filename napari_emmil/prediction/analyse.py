@@ -18,6 +18,7 @@ from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.model.predictor import Predictor
 from napari_emmil.model.result import SlideResult, read_result, write_result
 from napari_emmil.model.run import Run, network_of
+from napari_emmil.nets.precision import Precision, asked_precision
 from napari_emmil.prediction.kept_results import ResultKey, portable_result_path
 from napari_emmil.prediction.slides import resolve_for
 from napari_emmil.progress import Reporter, silent
@@ -45,18 +46,20 @@ class Request:
     """The slide behind another program's features."""
     results: Path | None = None
     """The `results` folder of a batch, from which it resumes when its workers' caches are gone."""
+    precision: Precision = field(default_factory=asked_precision)
 
     def load(self) -> tuple[Run, Predictor, NetworkRef]:
         return load_run(self.run, self.run_id, self.encoder_folder)
 
     @property
     def key(self) -> ResultKey:
-        return ResultKey.of(self.load()[0].model, self.slide, self.marks, self.columns)
+        return ResultKey.of(self.load()[0].model, self.slide, self.marks, self.columns, self.precision)
 
     @property
     def task(self) -> SlideTask:
         run, _, network = self.load()
-        return SlideTask.of(self.slide, run.model.settings, network, self.device)
+        task = SlideTask.of(self.slide, run.model.settings, network, self.device)
+        return replace(task, precision=self.precision)
 
     @property
     def picture(self) -> SlideRef | None:

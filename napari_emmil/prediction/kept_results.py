@@ -11,6 +11,7 @@ from napari_emmil.features.sources.pixels import pixels_key
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Inputs, Summary, read_summary
 from napari_emmil.model.run import Run
+from napari_emmil.nets.precision import Precision, asked_precision
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.files import digest
@@ -31,10 +32,23 @@ class ResultKey:
     inputs: Inputs
 
     @classmethod
-    def of(cls, model: Model, slide: SlideRef, marks: Corrections, columns: Mapping[str, str]) -> Self:
-        """Of a resolved slide, and its row of a table."""
+    def of(
+        cls,
+        model: Model,
+        slide: SlideRef,
+        marks: Corrections,
+        columns: Mapping[str, str],
+        precision: Precision | None = None,
+    ) -> Self:
+        """Of a resolved slide, and its row of a table. The precision defaults to that asked for here."""
         cells = covariate_cells(model, columns)
-        inputs = Inputs(mpp=slide.mpp, plane=slide.plane, exclusions=marks.exclusions, covariates=cells)
+        inputs = Inputs(
+            mpp=slide.mpp,
+            plane=slide.plane,
+            exclusions=marks.exclusions,
+            covariates=cells,
+            precision=precision or asked_precision(),
+        )
         return cls(model.id, slide.slide_id, inputs)
 
     @property
@@ -67,7 +81,8 @@ def find_result(
     """The slide resolved, and its result if one is kept. `slide.mpp` is its table's scale, if it has one.
 
     The `results` folders of `predict` that the user opened come first. They stand in for the table that they
-    were made with, and outside a study for its marks and planes too. The cache never stands in for anything.
+    were made with, for the precision unless float32 is asked for, and outside a study for its marks and
+    planes too. The cache never stands in for anything.
     """
     marks = study.marks(slide.slide_id)
     for path in (portable_result_path(folder, slide.slide_id) for folder in folders):
@@ -76,7 +91,9 @@ def find_result(
             as_made = study.resolve(slide, made.mpp)
             if study.folder is None:
                 as_made = replace(as_made, plane=as_made.plane or made.plane)
-            key = ResultKey.of(run.model, as_made, marks, made.covariates if columns is None else columns)
+            cells = made.covariates if columns is None else columns
+            precision: Precision = "float32" if asked_precision() == "float32" else made.precision
+            key = ResultKey.of(run.model, as_made, marks, cells, precision)
             if study.folder is None:
                 key = replace(key, inputs=key.inputs.model_copy(update={"exclusions": made.exclusions}))
             if key.is_kept_at(path):

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from napari_emmil.arrays import PathLike, as_paths
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, StoreError
+from napari_emmil.nets.encoders.known import with_encoder_defaults
 from napari_emmil.settings import Settings, split_options
 from napari_emmil.store.files import write_bytes
 from napari_emmil.store.records import Record
@@ -43,6 +44,7 @@ class Setup:
     ) -> "Setup":
         """With whatever is given in place of what it had."""
         settings, table = split_options(self.options | options, Settings, TableOptions)
+        settings = with_encoder_defaults(settings)
         if table.patient_table:
             table = table.model_copy(update={"patient_table": _absolute(table.patient_table)})
         folders = tuple(map(_absolute, as_paths(slides)))

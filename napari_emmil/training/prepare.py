@@ -9,6 +9,7 @@ from napari_emmil.features.pinning import pin_encoder
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.model.target import background_class
 from napari_emmil.nets.device import Device, choose_device
+from napari_emmil.nets.precision import asked_precision
 from napari_emmil.progress import Notice, Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import PatchGeometry
@@ -36,9 +37,15 @@ def cohort_marks(cohort: Cohort, settings: Settings, study: Study, report: Repor
 
 
 def begin(
-    cohort: Cohort, settings: Settings, study: Study, device: str, report: Reporter, scheduler: str | None
+    cohort: Cohort,
+    settings: Settings,
+    study: Study,
+    device: str,
+    report: Reporter,
+    scheduler: str | None,
+    like: str | None = None,
 ) -> tuple[Device, EncoderRef | None]:
-    """Refuse what cannot work, and say what was chosen."""
+    """Refuse what cannot work, and say what was chosen. `like` is as for `pin_encoder`."""
     cohort.require_valid()
     for problem in cohort.problems:
         report(Notice(str(problem)))
@@ -57,7 +64,8 @@ def begin(
         return hardware, EncoderRef(recipe.encoder, recipe.checksum, source.encoder_folder(first))
     if settings.preset == "paper":
         return hardware, None
-    return hardware, pin_encoder(settings.encoder, PatchGeometry(settings.patch_size, settings.mpp), hardware)
+    geometry = PatchGeometry(settings.patch_size, settings.mpp)
+    return hardware, pin_encoder(settings.encoder, geometry, hardware, report, like)
 
 
 def request_digest(cohort: Cohort, marks: CohortMarks, settings: Settings, encoder: EncoderRef | None) -> str:
@@ -67,4 +75,4 @@ def request_digest(cohort: Cohort, marks: CohortMarks, settings: Settings, encod
     ]
     covariates = [cohort.column(name) for name in settings.covariates]
     options = settings.model_dump(exclude={"encoder"})  # a folder may move
-    return digest(slides, covariates, options, encoder and encoder.checksum)
+    return digest(slides, covariates, options, encoder and encoder.checksum, asked_precision())

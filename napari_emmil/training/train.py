@@ -17,7 +17,9 @@ from napari_emmil.features.encoders import ENCODER_FOLDER, copy_encoder
 from napari_emmil.model.record import Training
 from napari_emmil.model.run import INDEX, Run, write_run
 from napari_emmil.model.run_folder import tidy, writing_run
+from napari_emmil.nets.encoders.known import with_encoder_defaults
 from napari_emmil.progress import Notice, Reporter, silent
+from napari_emmil.settings import Settings
 from napari_emmil.store.files import digest
 from napari_emmil.study.ledger import note_output
 from napari_emmil.study.setup import Setup
@@ -79,6 +81,11 @@ def retrain(
     study = Study.around(run.folder) if study is None else Study.open(study)
     options = run.model.settings.model_dump() | vars(run.model.selection) | {"corrections": True}
     options |= {"encoder": str(run.encoder_folder)} if run.encoder_folder else {}
+    if "encoder" in changed:  # what was only the last encoder's default gives way to the new one's
+        usual = with_encoder_defaults(Settings(encoder=options["encoder"]))
+        for name in ("patch_size", "mpp"):
+            if options[name] == getattr(usual, name):
+                del options[name]
     if (stored := study.setup).labels is None:
         stored = Setup().updated(training.labels, training.slide_folders, **training.table_options)
     if training.corrected_locations and study.folder is None:
@@ -90,9 +97,8 @@ def retrain(
     reshuffled = any(
         getattr(setup.settings, name) != getattr(run.model.settings, name) for name in ("seed", "inner_folds")
     )
-    return _train(
-        setup, cohort, study, out, device, scheduler, overwrite, report, {} if reshuffled else folds
-    )
+    kept = {} if reshuffled else folds, run.model.encoder_checksum
+    return _train(setup, cohort, study, out, device, scheduler, overwrite, report, *kept)
 
 
 def _train(
@@ -105,10 +111,11 @@ def _train(
     overwrite: bool,
     report: Reporter,
     earlier_folds: Mapping[str, int],
+    earlier_encoder: str | None = None,
 ) -> Run:
     assert setup.labels
     settings = settings_for(cohort, setup.settings)
-    hardware, encoder = begin(cohort, settings, study, device, report, scheduler)
+    hardware, encoder = begin(cohort, settings, study, device, report, scheduler, earlier_encoder)
     marks = cohort_marks(cohort, settings, study, report)
     request = digest(request_digest(cohort, marks, settings, encoder), earlier_folds)
     if place is None:

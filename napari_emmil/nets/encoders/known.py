@@ -83,9 +83,25 @@ def known_model(name: str, config: dict[str, Any] | None = None) -> KnownModel |
     return next(by_repository, None) or next(by_signature, None)
 
 
+def model_of(settings: Settings) -> KnownModel | None:
+    return known_model(settings.encoder) if settings.preset == "pretrained" else None
+
+
+def encoder_note(settings: Settings) -> str:
+    """What a known encoder is made for, and what it gets. Empty for any other."""
+    if not (known := model_of(settings)):
+        return ""
+    own, given = (
+        f"{each.patch_size} px patches at {' and '.join(f'{mpp:g}' for mpp in each.mpp)} µm/px"
+        for each in (known, settings)
+    )
+    outcome = "and gets those" if given == own else f"but gets {given}"
+    return f"The encoder {known.title} is made for {own}, {outcome}."
+
+
 def with_encoder_defaults(settings: Settings) -> Settings:
     """With a known encoder's patch size and scales wherever the user gave none."""
-    known = known_model(settings.encoder) if settings.preset == "pretrained" else None
+    known = model_of(settings)
     return with_default_geometry(settings, known.patch_size, known.mpp) if known else settings
 
 

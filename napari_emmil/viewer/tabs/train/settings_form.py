@@ -8,6 +8,7 @@ from psygnal import Signal
 
 from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets.encoders.known import model_of, with_encoder_defaults
 from napari_emmil.settings import DeviceName, Filter, Settings, take_options
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.viewer.tabs.train.command_line import GEOMETRY
@@ -62,6 +63,9 @@ class SettingsForm:
         self._add(ComboBox(choices=get_args(DeviceName)), "device", "Device", "auto takes the fastest")
         keep_narrow(self["background_class"].native)
         self.native = form_of(self._fields.values())
+        self._defaults = defaults
+        for name in ("preset", "encoder"):
+            self[name].changed.connect(self._follow_encoder)
 
     def __getitem__(self, name: str) -> Any:
         return self._fields[name]
@@ -84,7 +88,7 @@ class SettingsForm:
             self[name].value = f"{given[name]:.12g}" if name in given else ""
         for name in _LISTS:
             self[name].value = ", ".join(given.get(name, ()))
-        self["two_scales"].value = len(settings.mpp) > 1
+        self["two_scales"].value = len(with_encoder_defaults(settings).mpp) > 1
         for name in get_args(Filter):
             self[name].value = name not in settings.keep
 
@@ -97,11 +101,23 @@ class SettingsForm:
         options["encoder"] = self["encoder"].value.strip() or None
         options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}
         typed = [self._number("fine"), self._number("coarse")][: 1 + self["two_scales"].value]
-        if typed != [None, None]:
-            pairs = zip(typed, Settings().mpp, strict=False)
+        if typed != [None] * len(self._defaults.mpp):
+            pairs = zip(typed, (self._defaults.mpp[0], Settings().mpp[1]), strict=False)
             options["mpp"] = tuple(default if mpp is None else mpp for mpp, default in pairs)
         options["keep"] = tuple(name for name in get_args(Filter) if not self[name].value) or None
-        return take_options(Settings, {name: value for name, value in options.items() if value is not None})
+        given = {name: value for name, value in options.items() if value is not None}
+        return with_encoder_defaults(take_options(Settings, given))
+
+    def _follow_encoder(self) -> None:
+        """A known foundation model has its own patch size and scales. What the user chose stays."""
+        chosen = Settings(preset=self["preset"].value, encoder=self["encoder"].value.strip())
+        before, self._defaults = self._defaults, with_encoder_defaults(chosen)
+        known = model_of(chosen)
+        whose = f", as for {known.title}" if known else ""
+        for name, default in {"patch_size": self._defaults.patch_size, "fine": self._defaults.mpp[0]}.items():
+            self[name].native.setPlaceholderText(f"{default}{whose}")
+        if self["two_scales"].value == (len(before.mpp) > 1) and not self["coarse"].value:
+            self["two_scales"].value = len(self._defaults.mpp) > 1
 
     def _number(self, name: str) -> float | None:
         if not (text := self[name].value.strip()):

@@ -1,0 +1,72 @@
+"""What was made in one precision does not serve another."""
+
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+import napari_emmil
+from napari_emmil.features import from_pixels
+from napari_emmil.features.sources.choose import PIXELS
+from napari_emmil.prediction.analyse import Request, serve
+from napari_emmil.prediction.kept_results import find_result
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.study import NO_STUDY
+
+
+@pytest.fixture
+def computed(monkeypatch, fresh_folders):
+    """The precision of each slide whose pixels are read."""
+    for variable in ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "EMMIL_PRECISION"):
+        monkeypatch.delenv(variable, raising=False)
+    asked, choose = [], from_pixels.choose_device
+    monkeypatch.setattr(from_pixels, "choose_device", lambda *how: asked.append(how[1]) or choose(*how))
+    return asked
+
+
+@pytest.mark.parametrize("command", ["analyse", "predict", "embed"])
+def test_each_precision_is_computed_once(pretrained_run, tiny, tmp_path, monkeypatch, computed, command):
+    slide, out = tiny.unseen[0], tmp_path / "out"
+    work = {
+        "analyse": lambda: napari_emmil.analyse(pretrained_run, slide, device="cpu"),
+        "predict": lambda: napari_emmil.predict(pretrained_run, slide, out, device="cpu"),
+        "embed": lambda: napari_emmil.embed(slide, out, **tiny.options()),
+    }[command]
+    for variable, value in [
+        ("EMMIL_PRECISION", ""),
+        ("ONEDNN_MAX_CPU_ISA", "AVX2"),
+        ("EMMIL_PRECISION", "float32"),
+    ]:
+        monkeypatch.setenv(variable, value)
+        work()
+        work()
+    assert computed == ["auto", "cpu-float32", "float32"]
+
+
+def test_a_worker_computes_in_the_clients_precision(pretrained_run, tiny, monkeypatch, computed):
+    with monkeypatch.context() as client:
+        client.setenv("EMMIL_PRECISION", "float32")
+        slide = PIXELS.ref(tiny.unseen[0])
+        sent = pickle.dumps(Request(pretrained_run.folder, pretrained_run.model.id, slide, Corrections()))
+    assert serve(pickle.loads(sent)).summary.inputs.precision == "float32"
+    assert computed == ["float32"]
+
+
+@pytest.mark.parametrize(("made", "asked", "shown"), [("float32", "auto", True), ("auto", "float32", False)])
+def test_opened_results_are_shown_unless_float32_is_asked_of_them(
+    pretrained_run, tiny, tmp_path, monkeypatch, computed, made, asked, shown
+):
+    monkeypatch.setenv("EMMIL_PRECISION", made)
+    napari_emmil.predict(pretrained_run, tiny.unseen[0], tmp_path / "out", device="cpu")
+    monkeypatch.setenv("EMMIL_PRECISION", asked)
+    slide, folders = PIXELS.ref(tiny.unseen[0]), [tmp_path / "out/results"]
+    assert find_result(pretrained_run, slide, NO_STUDY)[1] is None
+    assert bool(find_result(pretrained_run, slide, NO_STUDY, folders=folders)[1]) == shown
+
+
+def test_a_kept_result_is_found_without_torch(pretrained_run, tiny, monkeypatch, computed):
+    monkeypatch.setenv("EMMIL_PRECISION", "float32")
+    napari_emmil.analyse(pretrained_run, tiny.unseen[0], device="cpu")
+    script = "import sys, napari_emmil; napari_emmil.analyse(*sys.argv[1:]); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, pretrained_run.folder, tiny.unseen[0]], check=True)
