@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import simplejpeg
 from PIL import Image
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 
 from napari_emmil.arrays import Pixels
 from napari_emmil.slides.formats.colour import on_glass, to_bytes, white_point
@@ -25,6 +23,8 @@ from napari_emmil.slides.geometry import Spacing
 
 PICTURE_TYPES = {b"\x89PN": "PNG", b"\xff\xd8\xff": "JPEG"}
 """By a file's first three bytes."""
+
+_limit_lock = threading.Lock()
 
 
 class PictureSource:
@@ -55,8 +55,13 @@ class PictureSource:
             self._pixels = None
 
     def _open(self) -> Image.Image:
-        """Reads only the header. Ours is the size limit that counts: that of `Image.open` is lower."""
-        return JpegImageFile(self._path) if self._type == "JPEG" else PngImageFile(self._path)
+        """Reads only the header. Ours is the size limit that counts: Pillow's is lower, and global."""
+        with _limit_lock:
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                return Image.open(self._path, formats=[self._type])
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
 
     @cached_property
     def _pixels(self) -> Pixels | None:
