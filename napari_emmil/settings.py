@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.frames import TableFile
 
 Filter = Literal["pen", "blur", "blood", "edge"]
 EvidenceBlock = Literal["histogram", "tails", "pooled", "attention"]
@@ -95,7 +96,7 @@ class PredictOptions(BaseModel):
     plane: int | None = Field(
         default=None, ge=0, description="the focal plane of z-stacks, counted from 0; remembered"
     )
-    table: Path | None = Field(
+    table: TableFile | None = Field(
         default=None, description="a table with the slides' patients, µm/px or covariates"
     )
     export: tuple[ExportFormat, ...] = Field(default=(), description="further formats to write")

@@ -13,7 +13,7 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.probe import SLIDE_FILES, Folders, Probe, Source, as_folders
 from napari_emmil.cohort.shortcuts import best_revealed_class
 from napari_emmil.cohort.splits import patients_per_class, require_enough_patients
-from napari_emmil.errors import CohortError
+from napari_emmil.errors import CohortError, NoDiagnosisError
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.slides.copies import Picture, find_copies
 from napari_emmil.slides.patches import too_coarse
@@ -47,7 +47,7 @@ def check_cohort(
     """
     table = read_label_table(labels, options)
     found = label_slides(table, folders := as_folders(slides), source.list_files(folders))
-    labelled, problems = found.slides, found.problems
+    labelled, unused, problems = found.slides, found.unused, found.problems
     if unknown := unknown_labels(table):
         message = f"No row has the label to merge or leave out: {listing(unknown, repr)}. Check its spelling."
         problems.append(Problem("error" if training else "warning", None, message))
@@ -59,9 +59,13 @@ def check_cohort(
         if isinstance(probe, Probe):
             entries.append(resolve(_entry(slide, probe)))
             sizes[entries[-1].path] = probe.size
+        elif isinstance(probe, NoDiagnosisError):
+            unused.append(slide)
+            fault = Fault("files hold no patch", slide.name)
+            problems.append(Problem("warning", slide.match.row, f"{probe} It is left out.", fault))
         else:
-            fault = Fault("files cannot be used", slide.name, probe.replace(str(slide.match.path), ""))
-            problems.append(Problem("error", slide.match.row, probe, fault))
+            fault = Fault("files cannot be used", slide.name, str(probe).replace(str(slide.match.path), ""))
+            problems.append(Problem("error", slide.match.row, str(probe), fault))
     problems += [
         *_scale_problems(entries if source.needs_scale else (), needed_mpp),
         *_copies(entries, sizes, report),
@@ -73,7 +77,7 @@ def check_cohort(
         tuple(sorted({entry.label for entry in usable})),
         table=labels,
         merge=merges(distinct_labels(table).values(), options),
-        unused=tuple((slide.patient, slide.match.path) for slide in found.unused),
+        unused=tuple((slide.patient, slide.match.path) for slide in unused),
     )
     problems += _class_problems(cohort, folds, training)
     if usable:

@@ -64,8 +64,10 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
         )
         problems += found
         classes = {label.becomes for label in stated[path].values()}
-        label = (classes.pop() or "") if len(classes) == 1 else ""
-        slides.append(LabelledSlide(name_of[path], label, match.patient, match, stated[path][match.row].text))
+        agreed = (classes.pop() or "") if len(classes) == 1 else ""
+        slides.append(
+            LabelledSlide(name_of[path], agreed, match.patient, match, stated[path][match.row].text)
+        )
     unused = [
         LabelledSlide(path.name, "", group[0].patient, group[0], label_of[group[0].row].text)
         for path, group in sorted(matching.matches.items())

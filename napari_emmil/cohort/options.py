@@ -1,10 +1,11 @@
 """The user's choices about how a label table is read."""
 
 from collections.abc import Container
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from napari_emmil.frames import TableFile
 
 
 class TableOptions(BaseModel):
@@ -29,7 +30,7 @@ class TableOptions(BaseModel):
         default_factory=dict, description="Correct the label of one slide, as SLIDE=LABEL."
     )
     leave_out: tuple[str, ...] = Field(default=(), description="Labels whose rows are not used.")
-    patient_table: Path | None = Field(
+    patient_table: TableFile | None = Field(
         default=None,
         description="A second table of slides and their patients, for labels with one row per patient.",
     )

@@ -40,9 +40,9 @@ def preview_table(
         preview.roles = {role: found[0] for role in ROLES if len(found := table.candidates(role)) == 1}
         preview.labels = list(distinct_labels(table).values())
         if slides:
-            found = label_slides(table, folders := as_folders(slides), source.list_files(folders))
-            preview.slides, preview.unused = found.slides, found.unused
-            preview.problems = in_row_order(found.problems)
+            labelled = label_slides(table, folders := as_folders(slides), source.list_files(folders))
+            preview.slides, preview.unused = labelled.slides, labelled.unused
+            preview.problems = in_row_order(labelled.problems)
     except EmmilError as error:
         preview.problems = (Problem("error", None, str(error)),)
     return preview

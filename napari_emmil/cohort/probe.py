@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_emmil.errors import CohortError, EmmilError
+from napari_emmil.errors import CohortError, EmmilError, SlideError
 from napari_emmil.progress import Progress, Reporter
 from napari_emmil.slides.files import find_slides, slide_id
 from napari_emmil.slides.geometry import Spacing
@@ -50,9 +50,9 @@ class Source:
                 files.setdefault(str(real / os.path.relpath(path, folder)), path)
         return list(files.values())
 
-    def probe_all(self, paths: Sequence[Path], report: Reporter) -> list[Probe | str]:
+    def probe_all(self, paths: Sequence[Path], report: Reporter) -> list[Probe | EmmilError]:
         """For each file, what it holds or why it cannot be read."""
-        probes: list[Probe | str] = []
+        probes: list[Probe | EmmilError] = []
         pool = ThreadPoolExecutor(_THREADS)
         try:
             for probe in pool.map(self._try_probe, paths):
@@ -62,13 +62,15 @@ class Source:
             pool.shutdown(cancel_futures=True)
         return probes
 
-    def _try_probe(self, path: Path) -> Probe | str:
+    def _try_probe(self, path: Path) -> Probe | EmmilError:
         try:
             return self.probe(path)
         except EmmilError as error:
-            return str(error)
+            return error
         except OSError as error:
-            return f"{path} cannot be read: {error.strerror or error}. Check the file and its drive."
+            return SlideError(
+                f"{path} cannot be read: {error.strerror or error}. Check the file and its drive."
+            )
 
 
 def _probe_slide(path: Path) -> Probe:

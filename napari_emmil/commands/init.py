@@ -7,6 +7,7 @@ from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.labelling import read_label_table
 from napari_emmil.cohort.labels import unknown_labels
 from napari_emmil.errors import CohortError, EmmilError
+from napari_emmil.frames import TableLike
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.study.old_record import adopt, unadopted
 from napari_emmil.study.setup import SETUP_FILE, Setup
@@ -17,7 +18,7 @@ from napari_emmil.training.check import Slides, checked_cohort
 
 def init(
     study: Study | PathLike,
-    labels: PathLike | None = None,
+    labels: "TableLike | None" = None,
     slides: Slides = None,
     *,
     adopt_reviews: bool = False,
@@ -47,7 +48,7 @@ def init(
     study = earlier or Study.create(folder, setup)
     if adopt_reviews:
         report(Notice(f"Adopted the earlier reviews, labels and scales of {adopt(study)} slides."))
-    _, cohort = checked_cohort(setup, study, report)
+    _, cohort = checked_cohort(study.setup, study, report)
     for problem in cohort.problems:
         report(Notice(f"{problem.severity}: {problem}"))
     if offered := unadopted(study) & {entry.slide_id for entry in cohort.entries}:

@@ -18,6 +18,7 @@ from napari_emmil.evaluation.output_folder import Output, claim, resumes
 from napari_emmil.evaluation.record import Evaluation
 from napari_emmil.evaluation.summary import Results
 from napari_emmil.features.cohorts import has_pixels, settings_for
+from napari_emmil.frames import TableLike
 from napari_emmil.model.run import Run
 from napari_emmil.progress import Notice, Reporter, Writing, silent
 from napari_emmil.settings import EvaluateOptions, Settings, take_options
@@ -31,7 +32,7 @@ MOST_GROUPS = 100
 
 
 def evaluate(
-    labels: PathLike | None = None,
+    labels: "TableLike | None" = None,
     slides: Slides = None,
     out: PathLike | None = None,
     *,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_emmil.features.recipe import IMPORTED
+from napari_emmil.features.recipe import IMPORTED, has_map
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.tissue.quality import Quality
@@ -12,7 +12,8 @@ LEFT_OUT = tuple(reason for reason in Quality if reason not in (Quality.GLASS, Q
 
 def has_scale(model: Model, result: SlideResult) -> bool:
     """Another program's features state a nominal magnification at most, from which no area follows."""
-    return result.summary.inputs.mpp is not None or not model.settings.encoder.startswith(IMPORTED)
+    is_given = result.summary.inputs.mpp is not None and has_map(model.settings)
+    return is_given or not model.settings.encoder.startswith(IMPORTED)
 
 
 def analysed_mm2(result: SlideResult) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from napari_emmil.export.areas import LEFT_OUT, analysed_mm2, has_scale, left_out_mm2
 from napari_emmil.export.maps import Maps
+from napari_emmil.features.recipe import has_map
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult, Summary
 from napari_emmil.model.run import Run
@@ -53,10 +54,14 @@ def write_patches(path: Path, run: Run, result: SlideResult) -> None:
     """One row for each analysed location, with its cell in level-0 pixels."""
     scores = Maps.of(run, result).columns(run.model, result)
     boxes = result.grid.boxes_from_cells(result.cells) if result.boxes is None else result.boxes
-    columns = [*boxes.T, *scores.values()]
+    places = dict(zip(("x", "y", "width", "height"), boxes.T, strict=True))
+    if not has_map(run.model.settings):
+        places = {"patch": np.arange(len(boxes))}  # its row in the file of features
+        scores = {name: values for name, values in scores.items() if not name.startswith("smoothed")}
+    columns = [*places.values(), *scores.values()]
     # Eight digits keep apart the float32 values just below 1, which decide how confident patches rank.
-    line = "%d,%d,%d,%d" + ",%.8g" * len(scores) + "\r\n"
-    with _table(path, ["x", "y", "width", "height", *scores]) as file:
+    line = ",".join(["%d"] * len(places)) + ",%.8g" * len(scores) + "\r\n"
+    with _table(path, [*places, *scores]) as file:
         file.writelines(line % row for row in zip(*(column.tolist() for column in columns), strict=True))
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_emmil.cohort.cohort import Cohort, Problem, in_row_order
+from napari_emmil.cohort.cohort import Cohort, Fault, Problem, in_row_order
 from napari_emmil.errors import EmmilError, SlideError
-from napari_emmil.features.recipe import IMPORTED, Recipe
+from napari_emmil.features.foreign_files import twin_of
+from napari_emmil.features.recipe import IMPORTED, UNPLACED, Recipe
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.sources.source import SAME_SCALE
 from napari_emmil.nets.encoders.known import encoder_note
@@ -33,17 +34,30 @@ def with_recipes_checked(cohort: Cohort, settings: Settings, study: Study) -> Co
             if recipe := source.recipe(entry, settings):
                 recipes[entry] = recipe
         except SlideError as error:
-            problems.append(Problem("error", entry.row, str(error)))
+            problems.append(
+                Problem(
+                    "error",
+                    entry.row,
+                    str(error),
+                    Fault("files cannot be used", entry.name, str(error).replace(str(entry.path), "")),
+                )
+            )
         entries.append(entry)
     for usual, _ in Counter(recipes.values()).most_common(1):
-        scales = " and ".join(f"{mpp:g}" for mpp in usual.mpp)
-        about = f"Features from the encoder {usual.encoder}: {usual.patch_size} px at {scales} µm/px."
-        problems.append(Problem("note", None, about))
         for entry, recipe in recipes.items():
             if differences := recipe.differences(usual):
                 message = f"{entry.name} was made unlike most others ({differences}). Make all alike."
-                problems.append(Problem("error", entry.row, message))
+                fault = Fault("files are unlike the rest", entry.name, differences)
+                problems.append(Problem("error", entry.row, message, fault))
+        if set(recipes.values()) == {usual}:
+            problems.append(Problem("note", None, usual.description + _about_twins(cohort, usual)))
     return replace(cohort, entries=tuple(entries), problems=in_row_order(problems))
+
+
+def _about_twins(cohort: Cohort, recipe: Recipe) -> str:
+    if recipe.encoder.startswith(UNPLACED) and twin_of(cohort.entries[0].path):
+        return " The .h5 twins have the coordinates: to use them, give --patch-size and --mpp."
+    return ""
 
 
 def settings_for(cohort: Cohort, settings: Settings) -> Settings:
@@ -56,6 +70,9 @@ def settings_for(cohort: Cohort, settings: Settings) -> Settings:
         raise EmmilError(f"--preset paper learns from pixels, and {path.parent} holds features. Give slides.")
     made = recipe_of(cohort, settings)
     given = settings.model_dump(include={"encoder", "patch_size", "mpp", "keep"}, exclude_unset=True)
+    if made.encoder.startswith(UNPLACED):  # no patch has a size, a scale or a neighbour
+        given = {name: value for name, value in given.items() if name == "encoder"}
+        settings = settings.model_copy(update={"sigma": 0.0})
     if "encoder" in given:
         given["checksum"] = _checksum_of(settings, made)
     if "mpp" in given and np.shape(settings.mpp) == np.shape(made.mpp):

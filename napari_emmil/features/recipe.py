@@ -1,10 +1,20 @@
 """How stored features were made. Only those of one recipe can be trained on together, or judged by a run."""
 
+import re
+
 from napari_emmil.settings import Filter, Settings
 from napari_emmil.store.records import Record
 
 IMPORTED = "imported-"
 """Starts the name of an encoder that another program ran, and that we cannot run."""
+UNPLACED = IMPORTED + "no-coordinates-"
+"""Starts that name where the features say nothing of their patches' places, size or scale."""
+_UM_AT_1X = 10.0
+
+
+def has_map(settings: Settings) -> bool:
+    """If not, cells are no places and the geometry is a stand-in: no map, area or focus can be given."""
+    return not settings.encoder.startswith(UNPLACED)
 
 
 class Recipe(Record):
@@ -25,7 +35,11 @@ class Recipe(Record):
         """This recipe's values and then the other's, by option; empty where the two agree."""
         ours, theirs = self._options(), other._options()
         found = [f"{name} {ours[name]}, not {theirs[name]}" for name in ours if ours[name] != theirs[name]]
-        if self.checksum != other.checksum:
+        if self.encoder.startswith(UNPLACED) != other.encoder.startswith(UNPLACED):
+            return "no coordinates" if self.encoder.startswith(UNPLACED) else "with coordinates"
+        if self.encoder != other.encoder and self._overlap[0] == other._overlap[0]:
+            found.append(self._other_spacing(other))
+        elif self.checksum != other.checksum:
             alike = self.encoder == other.encoder
             found.append(
                 f"other weights for --encoder {self.encoder}"
@@ -33,6 +47,39 @@ class Recipe(Record):
                 else f"--encoder {self.encoder}, not {other.encoder}"
             )
         return "; ".join(found)
+
+    @property
+    def description(self) -> str:
+        encoder, overlap = self._overlap
+        if encoder.startswith(UNPLACED):
+            width = encoder.rpartition("-")[2]
+            return f"Features of {width} columns, with no coordinates: there is no smoothing, and no map."
+        scales = " and ".join(f"{mpp:g}" for mpp in self.mpp)
+        text = f"Features from the encoder {encoder}: {self.patch_size} px at {scales} µm/px."
+        doubt = f" If you set no overlap, they were cut at {self._power}." * self._is_clam
+        return f"{text} They overlap by {overlap:.0%}.{doubt}" if overlap else text
+
+    @property
+    def _overlap(self) -> tuple[str, float]:
+        """The name without the share by which imported patches overlap, and that share."""
+        found = re.fullmatch(rf"({IMPORTED}.*)-overlap(\d+)", self.encoder)
+        return (found[1], int(found[2]) / 100) if found else (self.encoder, 0)
+
+    @property
+    def _is_clam(self) -> bool:
+        """Its files do not say their magnification, so a higher one looks like overlap."""
+        return self.encoder.startswith(f"{IMPORTED}CLAM-")
+
+    @property
+    def _power(self) -> str:
+        """At which the patches would just touch."""
+        mpp = self.mpp[0] * (1 - self._overlap[1])
+        return f"{_UM_AT_1X / max(mpp, 1e-3):.2g}X ({mpp:.2g} µm/px)"
+
+    def _other_spacing(self, other: "Recipe") -> str:
+        if self._is_clam:
+            return f"by their spacing, patches cut at a magnification of {self._power}, not {other._power}"
+        return f"patches that overlap by {self._overlap[1]:.0%}, not {other._overlap[1]:.0%}"
 
     def _options(self) -> dict[str, str]:
         return {

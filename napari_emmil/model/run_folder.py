@@ -8,6 +8,7 @@ from pathlib import Path
 
 from napari_emmil.errors import StoreError
 from napari_emmil.features.encoders import ENCODER_FOLDER
+from napari_emmil.frames import is_frame
 from napari_emmil.model.run import INDEX, RUN_FILES
 from napari_emmil.store.files import writing
 from napari_emmil.store.locked_folder import locked
@@ -32,6 +33,8 @@ class RunFolder:
         with writing(self.out):
             for name in (INDEX, *RUN_FILES):
                 (self.out / name).unlink(missing_ok=True)
+            for table in filter(is_frame, list(self.out.iterdir())):
+                table.unlink()
             shutil.rmtree(self.out / ENCODER_FOLDER, ignore_errors=True)
             for path in sorted(self.staging.iterdir(), key=lambda path: path.name == INDEX):
                 path.replace(self.out / path.name)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.errors import EmmilError, SlideError
-from napari_emmil.features.hdf5 import read_layout
-from napari_emmil.features.recipe import IMPORTED
+from napari_emmil.features.recipe import IMPORTED, has_map
 from napari_emmil.features.sources.choose import (
     IMPORTED_FILES,
     PICTURES,
@@ -16,7 +17,9 @@ from napari_emmil.features.sources.choose import (
     find_features,
     find_files,
     source_of,
+    without_twins,
 )
+from napari_emmil.features.sources.imported import placed_layout
 from napari_emmil.model.run import Run
 from napari_emmil.slides.files import expand_slides
 from napari_emmil.slides.ref import SlideRef
@@ -40,8 +43,14 @@ def files_to_predict(run: Run, given: Sequence[Path]) -> dict[Path, Sequence[Pat
     slides = expand_slides(path for path in given if source_of(path) is not IMPORTED_FILES)
     # A picture in a folder is the thumbnail that those programs leave beside their features.
     slides = [path for path in slides if path in given or path.suffix.lower() not in PICTURES]
-    if not (features := expand_slides(path for path in features if source_of(path) is IMPORTED_FILES)):
+    if not (
+        features := expand_slides(
+            without_twins([path for path in features if source_of(path) is IMPORTED_FILES])
+        )
+    ):
         return dict.fromkeys(slides, ())
+    if not has_map(run.model.settings):  # a slide would have nothing to show
+        return dict.fromkeys(features, ())
     names, by_file = SlideNames(features), defaultdict(list)
     for slide in slides:
         found = names.find(f"{slide.parent.name}/{slide.name}") or names.find(slide.name)
@@ -55,6 +64,11 @@ def resolve_for(
 ) -> SlideRef:
     """As the run is to read it. Features take the id of their slide in `images`, so the viewer finds them."""
     source, trained = source_of(slide.path), run.trained_mpp(slide.slide_id)
+    if source.has_pixels and not has_map(run.model.settings):
+        raise SlideError(
+            f"The run was trained on features with no coordinates, so it cannot read or map {slide.path}. "
+            "Predict from the slide's features, with `emmil predict RUN FEATURES`."
+        )
     if source.has_pixels and _is_imported(run):
         raise SlideError(
             f"The run was trained on another program's features ({run.model.settings.encoder}), and cannot "
@@ -65,10 +79,11 @@ def resolve_for(
     if len(images) > 1:
         raise SlideError(f"{slide.path} could be of any of {len(images)} slides of its name. Give only one.")
     image = PIXELS.resolve(PIXELS.ref(images[0], slide.name, slide.mpp), study, fallback=fallback or trained)
-    file = read_layout(slide.path)
+    file = placed_layout(slide.path)
     with image.open() as opened:
         mpp = opened.require_spacing().x
-        reach = file.corners.max(axis=0, initial=0) / (mpp if file.program == "STAMP" else 1)
+        corners = np.zeros((0, 2)) if file.corners is None else file.corners
+        reach = corners.max(axis=0, initial=0) / (mpp if file.program == "STAMP" else 1)
         # STAMP cuts several tiles at once, so a few may start just past the edge.
         if (reach > (1.1 * opened.width + 1024, 1.1 * opened.height + 1024)).any():
             raise SlideError(

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from napari_emmil.arrays import PathLike, as_paths
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, StoreError
+from napari_emmil.frames import TableLike, is_frame, place_for, table_file
 from napari_emmil.nets.encoders.known import with_encoder_defaults
 from napari_emmil.settings import Settings, split_options
 from napari_emmil.store.files import write_bytes
@@ -38,7 +39,7 @@ class Setup:
 
     def updated(
         self,
-        labels: PathLike | None = None,
+        labels: "TableLike | None" = None,
         slides: PathLike | Sequence[PathLike] | None = None,
         **options: Any,
     ) -> "Setup":
@@ -49,7 +50,10 @@ class Setup:
             table = table.model_copy(update={"patient_table": _absolute(table.patient_table)})
         folders = tuple(map(_absolute, as_paths(slides)))
         return Setup(
-            self.labels if labels is None else _absolute(labels), folders or self.slides, table, settings
+            self.labels if labels is None else _absolute(table_file(labels)),
+            folders or self.slides,
+            table,
+            settings,
         )
 
 
@@ -99,12 +103,12 @@ def write_setup(folder: Path, setup: Setup) -> None:
     table = setup.table.model_dump(mode="json", exclude_defaults=True)
     training = setup.settings.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     if setup.table.patient_table:
-        table["patient_table"] = portable_path(setup.table.patient_table, folder)
+        table["patient_table"] = _kept_table(setup.table.patient_table, folder, "patients")
     if "encoder" in training and (encoder := Path(training["encoder"]).expanduser()).is_dir():
         text = portable_path(encoder, folder)
         training["encoder"] = text if Path(text).is_absolute() or text.startswith(".") else f"./{text}"
     stored = _File(
-        labels=portable_path(setup.labels, folder) if setup.labels else None,
+        labels=_kept_table(setup.labels, folder, "labels") if setup.labels else None,
         slides=[portable_path(each, folder) for each in setup.slides],
         saved_in=str(folder),
         table=table,
@@ -113,6 +117,14 @@ def write_setup(folder: Path, setup: Setup) -> None:
     document = _document(path) if path.exists() else tomlkit.parse(_HEAD)
     _fill(document, stored.model_dump(exclude_none=True))
     write_bytes(path, tomlkit.dumps(document).encode(errors="surrogateescape"))
+
+
+def _kept_table(path: Path, folder: Path, stem: str) -> str:
+    """A DataFrame has no file of its own, so the study gets one."""
+    if is_frame(path):
+        path, data = place_for(path, folder, stem), path.read_bytes()
+        write_bytes(path, data)
+    return portable_path(path, folder)
 
 
 def portable_path(path: Path, folder: Path) -> str:

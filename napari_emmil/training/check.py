@@ -18,6 +18,7 @@ from napari_emmil.cohort.probe import Source
 from napari_emmil.errors import CohortError, EmmilError, SlideError
 from napari_emmil.features.cohorts import with_recipes_checked
 from napari_emmil.features.sources.choose import PIXELS, find_files, slide_path, source_of
+from napari_emmil.frames import TableLike
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.study.setup import Setup
 from napari_emmil.study.study import Study
@@ -30,7 +31,7 @@ Slides = PathLike | Sequence[PathLike] | None
 
 
 def check(
-    labels: PathLike | None = None,
+    labels: "TableLike | None" = None,
     slides: Slides = None,
     *,
     study: Study | PathLike | None = None,
@@ -46,7 +47,7 @@ def checked_cohort(
     stored: Setup,
     study: Study,
     report: Reporter,
-    labels: PathLike | None = None,
+    labels: "TableLike | None" = None,
     slides: Slides = None,
     options: Mapping[str, Any] | None = None,
     *,

@@ -14,13 +14,14 @@ from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.errors import EmmilError, StoreError
 from napari_emmil.features.cohorts import settings_for
 from napari_emmil.features.encoders import ENCODER_FOLDER, copy_encoder
+from napari_emmil.frames import TableLike, is_frame
 from napari_emmil.model.record import Training
 from napari_emmil.model.run import INDEX, Run, write_run
 from napari_emmil.model.run_folder import tidy, writing_run
 from napari_emmil.nets.encoders.known import with_encoder_defaults
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings
-from napari_emmil.store.files import digest
+from napari_emmil.store.files import digest, write_bytes
 from napari_emmil.study.ledger import note_output
 from napari_emmil.study.setup import Setup
 from napari_emmil.study.study import Study
@@ -36,7 +37,7 @@ _SOFTWARE = ("napari-emmil", "torch", "timm", "numpy", "scipy", "scikit-learn")
 
 
 def train(
-    labels: PathLike | None = None,
+    labels: "TableLike | None" = None,
     slides: Slides = None,
     out: PathLike | None = None,
     *,
@@ -62,7 +63,7 @@ def retrain(
     out: PathLike | None = None,
     *,
     study: Study | PathLike | None = None,
-    labels: PathLike | None = None,
+    labels: "TableLike | None" = None,
     slides: Slides = None,
     device: str = "auto",
     scheduler: str | None = None,
@@ -87,7 +88,7 @@ def retrain(
             if options[name] == getattr(usual, name):
                 del options[name]
     if (stored := study.setup).labels is None:
-        stored = Setup().updated(training.labels, training.slide_folders, **training.table_options)
+        stored = run_setup(run.folder, training)
     if training.corrected_locations and study.folder is None:
         report(Notice(f"{run.folder.name} was trained with marks. Without a study, this training has none."))
     known = {slide.slide_id: slide.name for slide in training.slides}
@@ -137,11 +138,14 @@ def _train(
         else:
             checkpoint = folder.checkpoint(digest(request, [bag.coords.tolist() for bag in data.bags]))
             fitted = fit(data, load_history(checkpoint), partial(save_history, checkpoint))
+        table = setup.table.model_dump(mode="json", exclude_defaults=True)
+        if second := setup.table.patient_table:
+            table["patient_table"] = str(_kept_table(second, folder.staging))
         training = Training(
-            labels=setup.labels,
+            labels=_kept_table(setup.labels, folder.staging),
             slides_folder=setup.slides[0],
             other_folders=setup.slides[1:],
-            table_options=setup.table.model_dump(mode="json", exclude_defaults=True),
+            table_options=table,
             request=request,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             software={"python": python_version()} | {name: version(name) for name in _SOFTWARE},
@@ -156,6 +160,22 @@ def _train(
         note_output(out)
         folder.publish()
     return Run(out)
+
+
+def _kept_table(path: Path, run: Path) -> Path:
+    """A DataFrame has no file of its own, so the run keeps one, and names it by a relative path."""
+    if not is_frame(path):
+        return path
+    write_bytes(run / path.name, path.read_bytes())
+    return Path(path.name)
+
+
+def run_setup(run: Path, training: Training) -> Setup:
+    """The table and the slides that the run in that folder was trained from."""
+    options = dict(training.table_options)
+    if second := options.get("patient_table"):
+        options["patient_table"] = run / second
+    return Setup().updated(run / training.labels, training.slide_folders, **options)
 
 
 def _holds(folder: Path, request: str) -> bool:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import napari_emmil
 from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.export.placement import as_drawn
-from napari_emmil.features.hdf5 import read_layout, read_vectors
+from napari_emmil.features.foreign_files import read_layout, read_vectors
 from napari_emmil.features.imported import complete
 from napari_emmil.model.result import read_result
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER
@@ -174,12 +174,27 @@ def test_clam_patches_cut_at_another_power_are_noticed(tmp_path):
     write_features(features / "s3.h5", "CLAM", lattice(5, 5, 6, 6, step=64))
     [problem] = napari_emmil.check(labels, features, **CUT).errors
     assert problem.row == 5
-    assert "overlap50" in problem.message
+    assert "40X (0.25 µm/px), not 20X (0.5 µm/px)" in problem.message
+    assert "encoder" not in problem.message
+
+
+def test_trident_calls_a_third_of_a_micrometre_20x(tmp_path):
+    labels, features = write_cohort(tmp_path, "TRIDENT")
+    with h5py.File(features / "s0.h5", "r+") as file:
+        file["coords"].attrs["level0_magnification"] = 20
+    rows = labels.read_text()
+    for mpp, errors in ((0.3225, 0), (0.59, 0), (0.25, 1)):
+        labels.write_text(rows.replace("s0.svs,normal,", f"s0.svs,normal,{mpp}"))
+        assert len(napari_emmil.check(labels, features).errors) == errors
 
 
 def test_another_encoder_is_refused_and_a_file_with_no_patches_is_left_out(tmp_path):
     labels, features = write_cohort(tmp_path, "TRIDENT")
-    write_features(features / "s0.h5", "TRIDENT", np.empty((0, 2), int))
+    with h5py.File(write_features(features / "s0.h5", "TRIDENT", np.empty((0, 2), int)), "r+") as file:
+        del file["features"]
+        file["features"] = np.empty(0, np.float32)  # as TRIDENT saves it
+    cohort = napari_emmil.check(labels, features)
+    assert [(p.severity, p.row) for p in cohort.problems if "s0.h5 holds no" in p.message] == [("warning", 2)]
     (features / "patches").mkdir()
     shutil.copy(features / "s1.h5", features / "patches")
     run = napari_emmil.train(labels, features, tmp_path / "run", **QUICK)
@@ -232,7 +247,7 @@ def virtual(file, other):
     ("spoil", "words"),
     [
         *((each, "links are not followed") for each in (link, link_by_way_of_a_group, raw_storage, virtual)),
-        (lambda file, _: None, "needs the datasets"),
+        (lambda file, _: None, "needs an array named features"),
         (lambda file, _: file.create_group("features"), "not an array of numbers"),
         (lambda file, _: file.create_dataset("features", data=np.ones(45)), "not slide features"),
         (lambda file, _: file.create_dataset("features", data=np.ones((44, 3))), "one row for each patch"),
@@ -255,7 +270,7 @@ def test_damage_that_would_hang_the_hdf5_library(tmp_path, monkeypatch):
     texts = content.index(b"GCOL") + 16  # the heap of text attributes
     (tmp_path / "bad.h5").write_bytes(content[:texts] + bytes(64) + content[texts + 64 :])
     with monkeypatch.context() as patch:
-        patch.setattr("napari_emmil.features.hdf5._LAYOUT_SECONDS", 1)
+        patch.setattr("napari_emmil.features.foreign_files._LAYOUT_SECONDS", 1)
         with pytest.raises(SlideError, match="damaged"):
             read_layout(tmp_path / "bad.h5")
     assert read_layout(good).encoder == "uni_v1"

@@ -118,7 +118,8 @@ def test_a_class_of_one_patient_is_named_before_any_slide_is_read(tiny, tmp_path
     labels, events = table_of(tiny, tmp_path, lambda rows: rows[:5]), []
     with pytest.raises(CohortError, match="spindle-cell"):
         tiny.train(tmp_path / "run", labels, report=events.append)
-    assert {event.stage for event in events if isinstance(event, Progress)} == {"Checking slides"}
+    stages = {event.stage for event in events if isinstance(event, Progress)}
+    assert stages == {"Checking slides", "Looking for copies"}
     assert not (tmp_path / "run").exists()
 
 

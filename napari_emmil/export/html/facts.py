@@ -2,6 +2,7 @@
 
 import re
 
+from napari_emmil.features.recipe import has_map
 from napari_emmil.model.record import Model
 
 _PUBLIC_ENCODER = re.compile(r"(hf[-_]hub:[\w.-]+/)?[\w.@-]+")
@@ -17,7 +18,7 @@ def model_facts(model: Model) -> dict[str, str]:
         "Background class": model.background or "",
         "Classes for patches only": "; ".join(model.patch_classes[len(model.classes) :]),
         "Network": _network(model),
-        "Patches": f"{settings.patch_size} px at {scales} µm/px",
+        "Patches": f"{settings.patch_size} px at {scales} µm/px" if has_map(settings) else "no coordinates",
         "Discriminative patches": (
             f"P1 (slide-level percentile) {selection.p1:g}, P2 (class-level percentile) {selection.p2:g}, "
             f"smoothing σ {selection.sigma:g}"

@@ -1,9 +1,11 @@
 """Which source a file belongs to, and which files a folder stands for."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from napari_emmil.features import emmil_files, hdf5
+from napari_emmil.features import emmil_files, foreign_files
+from napari_emmil.features.foreign_files import is_hdf5, twin_of
 from napari_emmil.features.sources.emmil import EmmilSource
 from napari_emmil.features.sources.imported import ImportedSource
 from napari_emmil.features.sources.pixels import PixelSource
@@ -13,7 +15,7 @@ from napari_emmil.slides.files import find_slides
 PIXELS, EMMIL, IMPORTED_FILES = PixelSource(), EmmilSource(), ImportedSource()
 PICTURES = (".png", ".jpg", ".jpeg")
 _BY_SUFFIX: dict[str, FeatureSource] = {emmil_files.SUFFIX: EMMIL} | dict.fromkeys(
-    hdf5.SUFFIXES, IMPORTED_FILES
+    foreign_files.SUFFIXES, IMPORTED_FILES
 )
 _COORDINATES_FOLDER = "patches"  # where TRIDENT and CLAM keep HDF5 files that hold no features
 
@@ -33,7 +35,13 @@ def find_features(folder: Path, source: FeatureSource) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         if source is EMMIL or Path(parent) == folder or Path(parent).name != _COORDINATES_FOLDER:
             found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if source_of(path) is source)
+    return without_twins(sorted(path for path in found if source_of(path) is source))
+
+
+def without_twins(files: Sequence[Path]) -> list[Path]:
+    """Features that were saved twice count once, as the file that has the coordinates."""
+    placed = {path.absolute() for path in files if is_hdf5(path)}
+    return [path for path in files if path.suffix.lower() != ".pt" or twin_of(path) not in placed]
 
 
 def find_files(folder: Path) -> list[Path]:
@@ -42,6 +50,6 @@ def find_files(folder: Path) -> list[Path]:
     if any(path.suffix.lower() not in PICTURES for path in slides):
         return slides
     imported = find_features(folder, IMPORTED_FILES)
-    if slides and not {path.stem for path in imported} & {path.stem for path in slides}:
+    if slides and not {path.stem for path in imported if is_hdf5(path)} & {path.stem for path in slides}:
         return slides
     return find_features(folder, EMMIL) or imported

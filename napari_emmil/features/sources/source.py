@@ -55,7 +55,7 @@ class FeatureSource(ABC):
         """Refuse a slide whose maps cannot be given in its pixels or, if `to_scale`, in micrometres."""
 
     def recipe(self, slide: SlideRef, settings: Settings) -> Recipe | None:
-        """How stored features were made. None for pixels, and for a file with no patches."""
+        """How stored features were made. None for pixels."""
         return None
 
     def encoder_folder(self, path: Path) -> Path | None:

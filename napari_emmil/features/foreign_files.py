@@ -1,15 +1,17 @@
-"""Patch features in the HDF5 files of TRIDENT, CLAM and STAMP: what a file says, and nothing inferred.
+"""Patch features in the files of other programs: what a file says, and nothing inferred.
 
 | Program | Datasets             | `coords` (x, y of the top left) | Attributes                             |
 | TRIDENT | `features`, `coords` | level-0 pixels                  | sizes and magnifications on `coords`   |
 | CLAM    | `features`, `coords` | level-0 pixels                  | none; some forks copy the patch file's |
 | STAMP   | `feats`, `coords`    | µm                              | tile size and extractor on the file    |
+
+A `.pt` or `.npy` file, or an HDF5 file with no `coords`, says nothing about where its patches lay.
 """
 
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,12 +23,15 @@ from napari_emmil.arrays import Floats, Ints
 from napari_emmil.errors import SlideError
 from napari_emmil.workers.isolated import call_apart
 
-SUFFIXES = (".h5", ".hdf5")
+HDF5_SUFFIXES = (".h5", ".hdf5")
+SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".npy")
 MOST_PATCHES = 2_000_000
 MOST_WIDTH = 8192
 _MOST_VALUES = 2**30
 _UM_AT_1X = 10.0
 _LAYOUT_SECONDS, _VECTORS_SECONDS = 20, 600
+_DAMAGE = (OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError, OverflowError, MemoryError)
+_NAMES = ("feats", "features", "embeddings")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +39,16 @@ class FeatureFile:
     """A value is None where the file does not state it."""
 
     path: Path
-    program: Literal["TRIDENT", "CLAM", "STAMP"]
+    program: Literal["TRIDENT", "CLAM", "STAMP", ""]
+    """Empty for a file with no coordinates."""
     encoder: str
     width: int
-    corners: Floats
+    patches: int
+    corners: Floats | None = None
     """(n, 2) x, y, in the program's unit."""
-    side: float | None
+    side: float | None = None
     """Of a patch, in the unit of `corners`."""
-    patch_size: float | None
+    patch_size: float | None = None
     """Of a patch, in the pixels that were cut."""
     patch_mpp: float | None = None
     nominal_mpp: float | None = None
@@ -53,7 +60,21 @@ class _Fault(Exception):
 
 
 def read_layout(path: Path) -> FeatureFile:
-    return call_apart(partial(_read_layout, path.absolute()), _LAYOUT_SECONDS, _damaged(path))
+    """Files are read in another process, which may hang or crash, and may import PyTorch."""
+    seconds = _LAYOUT_SECONDS if is_hdf5(path) else _VECTORS_SECONDS
+    return call_apart(partial(_read_layout, path.absolute()), seconds, _damaged(path))
+
+
+def is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in HDF5_SUFFIXES
+
+
+def twin_of(path: Path) -> Path | None:
+    """CLAM saves each slide's features twice: in pt_files, and with their coordinates in h5_files."""
+    own, other = ("h5", "pt") if is_hdf5(path) else ("pt", "h5")
+    folder = path.absolute().parent
+    folders = [folder, *([folder.with_name(f"{other}_files")] if folder.name == f"{own}_files" else [])]
+    return next(filter(Path.is_file, (each / f"{path.stem}.{other}" for each in folders)), None)
 
 
 def read_vectors(path: Path, rows: Ints) -> Floats:
@@ -63,22 +84,24 @@ def read_vectors(path: Path, rows: Ints) -> Floats:
 
 def _damaged(path: Path) -> SlideError:
     return SlideError(
-        f"{path} cannot be read: it is damaged, incomplete or not HDF5, or its drive does not answer. "
-        "Copy or extract it again."
+        f"{path} cannot be read: it is damaged, incomplete or of another format, or its drive does not "
+        "answer. Copy or extract it again."
     )
 
 
 def _read_layout(path: Path) -> FeatureFile:
     with _opened(path) as (file, features, coords):
-        corners = np.asarray(coords[:], np.float64)
+        common = {"path": path, "patches": len(features), "width": features.shape[-1]}
+        if coords is None:
+            stated = file and (_text(features.attrs, "encoder") or _stamp_encoder(file.attrs))
+            return FeatureFile(program="", encoder=stated or "", **common)
+        corners = np.asarray(coords[:], np.float64).reshape(-1, 2)
         if not (np.abs(corners) < 2**31).all():
             raise _Fault("its coordinates are not all numbers of a possible size. Extract it again")
-        common = {"width": features.shape[1], "corners": corners, "path": path}
+        common["corners"] = corners
         if features.name == "/feats":
             side, size = _stamp_side(file.attrs), _number(file.attrs, "tile_size_px")
-            # Some versions append a hash of their own code, which says nothing about the encoder.
-            encoder = re.sub(r"-[0-9a-f]{8}$", "", _text(file.attrs, "extractor"))
-            mpp = size and side / size
+            encoder, mpp = _stamp_encoder(file.attrs), size and side / size
             return FeatureFile(
                 program="STAMP", encoder=encoder, side=side, patch_size=size, patch_mpp=mpp, **common
             )
@@ -97,7 +120,7 @@ def _read_layout(path: Path) -> FeatureFile:
 def _read_vectors(path: Path, rows: Ints) -> Floats:
     with _opened(path) as (_, features, _):
         vectors: Floats = features[:] if len(rows) == len(features) else features[rows]
-        vectors = vectors.astype(np.float16 if vectors.itemsize == 2 else np.float32, copy=False)
+        vectors = np.asarray(vectors, np.float16 if vectors.itemsize == 2 else np.float32)
         if not np.isfinite(vectors).all():
             raise _Fault("some of its features are NaN or infinite. Extract it again, in float32")
         return vectors
@@ -105,32 +128,67 @@ def _read_vectors(path: Path, rows: Ints) -> Floats:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any, Any]]:
-    import h5py
-
+    """The HDF5 file, the features and the coordinates. Only the features are never None."""
     try:
         if not path.is_file():
             raise _Fault("there is no such file. Check the name, and that its drive is connected")
-        with h5py.File(path, "r", locking=False) as file:  # network drives often cannot lock
-            names = list(file)
-            name = "feats" if "feats" in names else "features"
-            if name not in names or "coords" not in names:
-                raise _Fault("it needs the datasets coords and features (or feats). Choose patch features")
-            features, coords = _own_dataset(file, name), _own_dataset(file, "coords")
-            if features.ndim != 2 or coords.shape != (len(features), 2) or not features.shape[1]:
-                raise _Fault(
-                    f"its features {features.shape} and coords {coords.shape} are not one row for each "
-                    "patch. Choose patch features, not slide features, or extract them again"
-                )
-            if len(features) > MOST_PATCHES or features.shape[1] > MOST_WIDTH or features.size > _MOST_VALUES:
-                raise _Fault(
-                    f"its features {features.shape} pass the limit of {MOST_PATCHES:,} patches, "
-                    f"{MOST_WIDTH:,} columns or {_MOST_VALUES:,} values. Extract fewer"
-                )
+        with ExitStack() as stack:
+            file = coords = None
+            if is_hdf5(path):
+                import h5py
+
+                file = stack.enter_context(h5py.File(path, "r", locking=False))  # network drives cannot lock
+                names = list(file)
+                features = _own_dataset(file, _features_among(names))
+                coords = _own_dataset(file, "coords") if "coords" in names else None
+            else:
+                features = _array(path)
+            if coords is None and features.ndim == 3 and len(features) == 1:  # a batch of one slide
+                features = features[0]
+            _require_patches(features, coords)
             yield file, features, coords
     except _Fault as fault:
         raise SlideError(f"{path} cannot be used: {fault}.") from None
-    except (OSError, RuntimeError, KeyError, ValueError, TypeError, IndexError, OverflowError, MemoryError):
+    except _DAMAGE:
         raise _damaged(path) from None
+
+
+def _array(path: Path) -> Any:
+    if path.suffix.lower() == ".npy":
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    else:
+        from napari_emmil.nets.tensor_files import load_tensors
+
+        if not (tensors := load_tensors(path)):
+            raise _Fault(
+                "it is not a plain tensor, and other objects are never loaded. Save the tensor alone"
+            )
+        array = tensors[_features_among(tensors)]
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu":
+        raise _Fault("it is not an array of numbers. Extract it again")
+    return array
+
+
+def _features_among(names: Collection[str]) -> str:
+    found = [name for name in _NAMES if name in names][:1] or [name for name in names if name != "coords"]
+    if len(found) != 1:
+        raise _Fault("it needs an array named features (or feats). Choose patch features")
+    return found[0]
+
+
+def _require_patches(features: Any, coords: Any) -> None:
+    if features.shape[:1] == (0,) and (coords is None or not coords.size):  # no tissue: TRIDENT saves (0,)
+        return
+    if features.ndim != 2 or not features.shape[1] or (coords and coords.shape != (len(features), 2)):
+        raise _Fault(
+            f"its features {features.shape}{f' and coords {coords.shape}' if coords else ''} are not one row "
+            "for each patch. Choose patch features, not slide features, or extract them again"
+        )
+    if len(features) > MOST_PATCHES or features.shape[1] > MOST_WIDTH or features.size > _MOST_VALUES:
+        raise _Fault(
+            f"its features {features.shape} pass the limit of {MOST_PATCHES:,} patches, "
+            f"{MOST_WIDTH:,} columns or {_MOST_VALUES:,} values. Extract fewer"
+        )
 
 
 def _own_dataset(file: Any, name: str) -> Any:
@@ -146,6 +204,11 @@ def _own_dataset(file: Any, name: str) -> Any:
     if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "fiu":
         raise _Fault(f"'{name}' is not an array of numbers. Extract it again")
     return dataset
+
+
+def _stamp_encoder(attributes: Any) -> str:
+    """Some versions append a hash of their own code, which says nothing about the encoder."""
+    return re.sub(r"-[0-9a-f]{8}$", "", _text(attributes, "extractor"))
 
 
 def _stamp_side(attributes: Any) -> float:
