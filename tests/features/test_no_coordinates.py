@@ -39,6 +39,7 @@ def save(path, features):
 def cohort(tmp_path):
     for n in range(9):
         save(tmp_path / f"features/s{n}{('.pt', '.npy', '.h5')[n % 3]}", bag(n, n % 2, 40 * (n < 8)))
+    (tmp_path / "features/umap.png").write_bytes(b"a figure")
     rows = "".join(f"s{n}.svs,{('normal', 'tumour')[n % 2]}\n" for n in range(9))
     (tmp_path / "labels.csv").write_text("slide,label\n" + rows)
     return tmp_path / "labels.csv", tmp_path / "features"

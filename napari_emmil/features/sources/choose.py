@@ -50,6 +50,9 @@ def find_files(folder: Path) -> list[Path]:
     if any(path.suffix.lower() not in PICTURES for path in slides):
         return slides
     imported = find_features(folder, IMPORTED_FILES)
-    if slides and not {path.stem for path in imported if is_hdf5(path)} & {path.stem for path in slides}:
+    pictures = {path.stem for path in slides}
+    namesakes = {path.suffix.lower() for path in imported if path.stem in pictures}
+    # Beside a picture of its name, a .npy file is more likely its mask.
+    if namesakes == {".npy"} or (not namesakes and len(slides) > len(imported)):
         return slides
     return find_features(folder, EMMIL) or imported
