@@ -45,6 +45,8 @@ def equal_numbers(texts: Iterable[str]) -> list[list[str]]:
     for key, text in spellings(texts).items():
         if _NUMBER.fullmatch(key):
             groups[Decimal(key.replace(",", "."))].append(text)
+        if (grouped := _GROUPED.fullmatch(key)) and (digits := key.replace(grouped["mark"], "")).isdigit():
+            groups[Decimal(digits)].append(text)
     return sorted(sorted(group) for group in groups.values() if len(group) > 1)
 
 
