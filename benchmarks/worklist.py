@@ -101,7 +101,7 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
         return [lambda value=value: act(value) for value in values]
 
     phases = {
-        "open a folder": [lambda: tab.open_folder(folder / "slides")],
+        "open a folder": [lambda: tab.session.open_folder(folder / "slides")],
         "load a cohort": [lambda: setattr(session, "cohort", cohort)],
         "sort": each(tab.order.setCurrentIndex, [*range(tab.order.count()), 1]),
         "filter": each(tab.filter.setCurrentIndex, [*range(tab.filter.count()), 0]),

@@ -48,6 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     view = command("view", "open napari with the plugin's panel")
     view.add_argument("slides", nargs="*", metavar="SLIDE", help="slides, or a folder of them")
+    add_study(view, "open it as it was left; the default is the last one")
     view.add_argument("--run", metavar="RUN", help="a trained run")
     view.add_argument("--results", action="append", default=[], metavar="DIR", help="an output of predict")
 

@@ -1,5 +1,6 @@
 """What changed between a run and the one that it was retrained from. Needs no torch."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,6 +37,8 @@ class Comparison:
     settings: dict[str, tuple[object, object]]
     """Those that differ."""
     new_classes: tuple[str, ...]
+    relabelled: tuple[tuple[str, str | None, str | None], ...]
+    """A slide's name and its label before and after; None where it was not trained on."""
     corrected: tuple[int, int]
     slides: tuple[SlideChange, ...]
     """Those whose answer changed, then the others by how far they moved."""
@@ -78,12 +81,23 @@ def compare_runs(old: Run, new: Run, study: Study = NO_STUDY) -> Comparison:
     return Comparison(
         {name: (was_set[name], value) for name, value in is_set.items() if value != was_set[name]},
         tuple(name for name in new.model.patch_classes if name not in old.model.patch_classes),
+        _relabelled(old.training.slides, new.training.slides),
         (old.training.corrected_locations, new.training.corrected_locations),
         tuple(slides),
         (_accuracy(slides, 0), _accuracy(slides, 1)) if slides else None,
         float(moved.mean()) if len(moved) else None,
         agreement.shape[1],
         (int(agreement[0].sum()), int(agreement[1].sum())),
+    )
+
+
+def _relabelled(
+    old: Sequence[TrainingSlide], new: Sequence[TrainingSlide]
+) -> tuple[tuple[str, str | None, str | None], ...]:
+    was, now = ({slide.slide_id: slide.label for slide in slides} for slides in (old, new))
+    names = {slide.slide_id: slide.name for slide in (*old, *new)}
+    return tuple(
+        (name, was.get(key), now.get(key)) for key, name in names.items() if was.get(key) != now.get(key)
     )
 
 

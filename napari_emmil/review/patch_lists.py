@@ -1,9 +1,8 @@
-"""Patches put in order for a reviewer: by score, by what a ruling is worth, or by likeness. No torch."""
+"""Patches put in order for a reviewer: by score, by what a mark is worth, or by likeness. No torch."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,22 +14,26 @@ from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run, SlideRounds
 from napari_emmil.slides.geometry import Grid, PatchGeometry
-from napari_emmil.study.corrections import corrections_of, patch_shape
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.study.corrections import patch_shape
 from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.study.study import Study
 
 _SIMILAR_PER_SLIDE = 3  # or the list would be one patch's neighbours
 
 
-@dataclass(frozen=True)
-class Source:
+@dataclass(frozen=True, kw_only=True)
+class Source(SlideRef):
     """The slide that some patches come from."""
 
-    name: str
-    path: Path
-    slide_id: str
-    mpp: float | None
     grid: Grid
     label: str | None
+
+    @classmethod
+    def of(cls, slide: SlideRef, grid: Grid, label: str | None) -> Self:
+        return cls(
+            **{each.name: getattr(slide, each.name) for each in fields(SlideRef)}, grid=grid, label=label
+        )
 
 
 @dataclass(frozen=True)
@@ -72,12 +75,12 @@ class PatchList:
         found = np.flatnonzero(np.isin(self.rows[:, 0], sources) & (self.rows[:, 1:3] == cell).all(axis=1))
         return int(found[0]) if len(found) else None
 
-    def marks(self) -> dict[int, Note]:
+    def marks(self, study: Study) -> dict[int, Note]:
         """The standing mark of each patch that has one, by its place in the list."""
         marks: dict[int, Note] = {}
         for index in np.unique(self.rows[:, 0]):
             source, places = self.sources[index], np.flatnonzero(self.rows[:, 0] == index)
-            corrections = corrections_of(source.slide_id)
+            corrections = study.marks(source.slide_id)
             latest = corrections.latest(source.grid, self.rows[places, 1:3])
             marked = zip(places[latest >= 0].tolist(), latest[latest >= 0].tolist(), strict=True)
             marks |= {place: corrections.marks[mark] for place, mark in marked}
@@ -105,20 +108,27 @@ def by_score(
     return patches.take(np.argsort(smoothed if rising else -smoothed, kind="stable"))
 
 
-def proposed_on_slide(model: Model, source: Source, result: SlideResult, about: int) -> PatchList:
-    """One slide's unmarked patches, those most worth a ruling first."""
+def proposed_on_slide(
+    model: Model, source: Source, result: SlideResult, about: int, study: Study
+) -> PatchList:
+    """One slide's unmarked patches, those most worth a mark first."""
     part, doubt = _unmarked(
-        model, source, result.cells, result.probabilities, np.full(len(result.cells), about)
+        model, study, source, result.cells, result.probabilities, np.full(len(result.cells), about)
     )
     return _joined(model, [part]).take(review_order(doubt))
 
 
-def proposed_in_cohort(run: Run, count: int, hidden: Collection[str] = ()) -> PatchList:
-    """The unmarked training patches most worth a ruling, leaving out the slides whose ids are `hidden`."""
+def proposed_in_cohort(run: Run, study: Study, count: int, hidden: Collection[str] = ()) -> PatchList:
+    """The unmarked training patches most worth a mark, leaving out the slides whose ids are `hidden`."""
     model = run.model
     found = [
         _unmarked(
-            model, source, each.cells, each.probabilities, _in_question(model, source, each.probabilities)
+            model,
+            study,
+            source,
+            each.cells,
+            each.probabilities,
+            _in_question(model, source, each.probabilities),
         )
         for source, each in _training_slides(run, hidden)
         if len(each.kept)  # no patch model learns from a slide that all of them held out
@@ -161,7 +171,7 @@ def _rounds_of(run: Run) -> dict[str, SlideRounds]:
 def _training_slides(run: Run, hidden: Collection[str]) -> Iterator[tuple[Source, SlideRounds]]:
     for slide in run.training.slides if run.training else ():
         if slide.slide_id not in hidden:
-            source = Source(slide.name, slide.path, slide.slide_id, slide.mpp, slide.grid, slide.label)
+            source = Source.of(slide.ref, slide.grid, slide.label)
             yield source, _rounds_of(run)[slide.slide_id]
 
 
@@ -176,10 +186,10 @@ def _in_question(model: Model, source: Source, probabilities: Floats) -> Ints:
 
 
 def _unmarked(
-    model: Model, source: Source, cells: Ints, probabilities: Floats, about: Ints
+    model: Model, study: Study, source: Source, cells: Ints, probabilities: Floats, about: Ints
 ) -> tuple[_Part, Floats]:
-    """The patches that have had no ruling yet, and their doubts."""
-    rows = np.flatnonzero(corrections_of(source.slide_id).latest(source.grid, cells) < 0)
+    """The patches that have had no mark yet, and their doubts."""
+    rows = np.flatnonzero(study.marks(source.slide_id).latest(source.grid, cells) < 0)
     scores = probabilities[np.arange(len(cells)), about].astype(np.float32)
     smoothed = Smoother(cells, model.selection.sigma)(scores)
     background = model.background is not None and source.label == model.background

@@ -20,6 +20,8 @@ from napari_emmil.study.setup import SETUP_FILE, Setup, read_setup, write_setup
 from napari_emmil.study.slides import TypedSlides
 
 Ref = TypeVar("Ref", bound=SlideRef)
+BOOKMARK_FILE = "window.json"
+"""Where the user left off in the viewer. It names the last slide."""
 Output = Literal["run", "evaluation"]
 
 

@@ -1,6 +1,7 @@
 """`emmil view`: a napari window of our own. Only here do we change its keys and settings, until it closes."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,12 @@ from qtpy.QtWidgets import QDialog, QMainWindow
 from napari_emmil.arrays import PathLike
 from napari_emmil.model.run import Run
 from napari_emmil.slides.files import expand_slides
+from napari_emmil.study.study import Study
 from napari_emmil.viewer import host
-from napari_emmil.viewer.panel import PLUGIN, panel_of
+from napari_emmil.viewer.panel import PLUGIN, Panel, panel_of
 from napari_emmil.viewer.reader import SCANNER_SUFFIXES
+from napari_emmil.viewer.session.bookmark import recent_studies
+from napari_emmil.viewer.session.studies import is_study
 
 _COMFORTABLE = QSize(1366, 768)
 _TITLE_BAR = 40
@@ -22,6 +26,7 @@ _TITLE_BAR = 40
 def open_viewer(
     slides: Iterable[PathLike] = (),
     *,
+    study: Study | PathLike | None = None,
     run: Run | PathLike | None = None,
     labels: PathLike | None = None,
     slides_folder: PathLike | None = None,
@@ -29,32 +34,49 @@ def open_viewer(
 ) -> napari.Viewer:
     """Open a window on the first of `slides`; `napari.run()` then starts the event loop.
 
-    `labels` and `slides_folder` fill in the Train tab and the worklist. `results` are output folders of
-    `emmil predict`, whose slides are not analysed again.
+    With no arguments it opens the last study, as it was left. `labels` and `slides_folder` fill in the
+    Train tab and the worklist. `results` are output folders of `emmil predict`, whose slides are not
+    analysed again.
     """
+    slides, results = list(slides), list(results)
     paths = expand_slides([Path(slide).absolute() for slide in slides])
-    loaded = run if run is None or isinstance(run, Run) else Run(run)
+    loaded, wanted = None if run is None else Run.open(run), Study.open(study)
     viewer = napari.Viewer(title=PLUGIN, show=False)
     panel = panel_of(viewer)
     panel.on_close.enter_context(host.tuned_process())
     panel.on_close.enter_context(host.preferring_reader(PLUGIN, SCANNER_SUFFIXES))
     panel.keys.take_over()
     panel.on_close.callback(panel.keys.give_back)
-    panel.keys.add("Ctrl+S", "Say whether everything is saved", panel.save)
+    panel.keys.add("Ctrl+S", "Save the study", panel.save)
+    viewer.window.main_menu.insertMenu(viewer.window.view_menu.menuAction(), panel.study_menu)
+    for field in ("slide", "study"):
+        panel.session.events[field].connect(partial(_name_window, panel), max_args=0)
     panel.toolbar.toggle_layer_docks()  # the slide gets their room
     panel.dock_all()
     viewer.show()
     window = panel.window
     _make_room(window)
-    panel.show_tab("Prediction" if paths else "Train" if labels and not loaded else "Slides")
-    window.setFocus()  # not in a text box, where the keys would not work
-    panel.session.use_run(loaded)
-    panel.session.choose_table(*(Path(path).absolute() if path else None for path in (labels, slides_folder)))
-    with panel.session.reporting():
+    panel.show_tab("Slides")
+    session = panel.session
+    if not (study or slides or loaded or labels or slides_folder or results):
+        for last in filter(is_study, recent_studies()[:1]):
+            panel.study_menu.open(last)
+    with session.reporting():
+        if wanted.folder:
+            panel.studies.open(wanted, with_slide=not paths)
+        if loaded:
+            session.use_run(loaded)
+        if labels or slides_folder:
+            session.choose_table(
+                *(Path(path).absolute() if path else None for path in (labels, slides_folder))
+            )
         for folder in results:
-            panel.session.add_results(Path(folder))
-    with panel.session.reporting():
-        panel.session.open_slides(paths)
+            session.add_results(Path(folder))
+    if paths or (labels and not loaded):
+        panel.show_tab("Prediction" if paths else "Train")
+    window.setFocus()  # not in a text box, where the keys would not work
+    with session.reporting():
+        session.open_slides(paths)
     return viewer
 
 
@@ -62,6 +84,11 @@ def view(*arguments: Any, **options: Any) -> None:
     """`open_viewer`, and wait until the window is closed."""
     _viewer = open_viewer(*arguments, **options)  # napari closes a viewer that nothing refers to
     napari.run()
+
+
+def _name_window(panel: Panel) -> None:
+    slide, folder = panel.session.slide, panel.session.study.folder
+    panel.viewer.title = " – ".join([*(each.name for each in (slide, folder) if each), PLUGIN])
 
 
 def _make_room(window: QMainWindow) -> None:

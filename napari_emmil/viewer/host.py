@@ -28,6 +28,12 @@ def main_window(viewer: Any) -> Any:
     return getattr(viewer.window, "_qt_window", None) or viewer.window.main_menu.parentWidget()
 
 
+def is_closed_by_program(viewer: Any) -> bool:
+    """Whether `viewer.close()` is under way, which can no longer be stopped."""
+    canvas = getattr(viewer.window, "_qt_viewer", None)
+    return canvas is None or bool(canvas.isHidden())
+
+
 def insert_unselected(layers: Any, index: int, layer: Any) -> None:
     """napari would select it, and swapping its controls in and out again takes a third of the time."""
     if hasattr(layers, "_activate_on_insert"):

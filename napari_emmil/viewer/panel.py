@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import napari
 from napari.utils.notifications import show_info
 from npe2 import PluginManager
-from qtpy.QtCore import QEvent, QObject, Qt, Signal  # type: ignore[attr-defined]
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget, QWidget
 
 from napari_emmil.viewer import host, slide_guard
@@ -18,12 +18,17 @@ from napari_emmil.viewer.canvas.toolbar import Toolbar
 from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.jobs import Jobs
 from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.session.studies import Studies
+from napari_emmil.viewer.widgets.controls import confirm
 from napari_emmil.viewer.widgets.keys import Keys
+from napari_emmil.viewer.widgets.study_menu import StudyMenu
 
 PLUGIN = "napari-emmil"
 TABS = ("Slides", "Prediction", "Review", "Thresholds", "Train", "Evaluate")
 """Their order. Each is a widget in napari.yaml."""
 WIDTH = 420
+_TICK_MILLISECONDS = 1500
+_TAB = "tab"
 
 
 class Docked(QWidget):
@@ -42,10 +47,15 @@ class Panel(QObject):
     def __init__(self, viewer: napari.Viewer, window: QMainWindow) -> None:
         super().__init__(window)
         self.viewer, self.window = viewer, window
-        self._closing = self._closed = False
+        self._closing = self._closed = self._warned = False
         self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         self.on_close = ExitStack()
         self.session = Session(Jobs(self._post))
+        self.studies = Studies(self.session)
+        self.study_menu = StudyMenu(window, self.session, self.studies)
+        self._ticker = QTimer(self)
+        self._ticker.timeout.connect(self._tick)
+        self._ticker.start(_TICK_MILLISECONDS)
         self.keys = Keys(window)
         self.canvas = SlideCanvas(viewer, self.session)
         self.heatmaps = Heatmaps(self.session)
@@ -60,6 +70,7 @@ class Panel(QObject):
             application.focusChanged.connect(self._free_keys)
         for field in ("slide", "paths", "cohort"):
             self.session.events[field].connect(partial(self._protect_slides, field), max_args=0)
+        self.session.events.choices.connect(self._show_last_tab, max_args=0)
         slide_guard.protect()
         self.canvas.adopt_newest()
 
@@ -82,7 +93,13 @@ class Panel(QObject):
         return tab
 
     def save(self) -> None:
-        show_info("Everything is saved. Marks, verdicts and labels are kept as you make them.")
+        session = self.session
+        session.leaving.emit()
+        self.studies.save()
+        if session.study.folder:
+            show_info("The study is saved. All that you enter is kept as you go.")
+        else:
+            self.study_menu.ask_new("Your work is saved in a study. Slides are never changed.")
 
     def register(self, tab: Docked) -> None:
         if old := self.tabs.get(tab.title):
@@ -97,6 +114,7 @@ class Panel(QObject):
         self._joined.add(tab)
         dock.setWindowTitle(tab.title)
         dock.visibilityChanged.connect(self._free_keys)
+        dock.visibilityChanged.connect(partial(self._note_tab, tab.title))
         docks = [self._dock(self.tabs[title]) for title in TABS if title in self.tabs]
         first, *others = [each for each in docks if each and not each.isFloating()] or [dock]
         for other in others:
@@ -111,21 +129,68 @@ class Panel(QObject):
 
     def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
         if event and event.type() == QEvent.Type.Close:
+            if self._warn_of_loss(event.spontaneous()):
+                event.ignore()
+                return True
             if event.spontaneous():  # napari may yet ask, and the user cancel
                 self._closing = True
             else:
                 self.shut_down()
         elif event and event.type() == QEvent.Type.Hide and self._closing and not event.spontaneous():
             self.shut_down()
+        elif event and event.type() == QEvent.Type.WindowActivate and not self._closed:
+            self.keys.take_from_menus()
+        elif event and event.type() == QEvent.Type.WindowDeactivate:
+            self.keys.give_back()
         return False
 
     def shut_down(self) -> None:
+        if self._closed:
+            return
+        self._ticker.stop()
+        self.session.study_wanted.disconnect()
+        self.session.leaving.emit()
+        self.studies.save()
         self._closed = True
         self.session.jobs.close()
         self.heatmap_layers.close()
         self.on_close.close()
         for tab in self.tabs.values():
             tab.release()
+
+    def _tick(self) -> None:
+        self.session.planner.follow_files()
+        self.studies.save()
+
+    def _warn_of_loss(self, by_user: bool) -> bool:
+        """Ask before the window closes on unfinished work, and return whether it must wait for the answer."""
+
+        def close() -> None:
+            self._warned = True
+            self._post(self.window.close)
+
+        session = self.session
+        if self._warned or self._closed or (not by_user and host.is_closed_by_program(self.viewer)):
+            return False
+        with session.study_wanted.blocked():
+            session.leaving.emit()
+        losses = [
+            f"{job.title} is under way, and would stop."
+            for job in (session.training, session.evaluating)
+            if job
+        ]
+        losses += ["What you entered without a study is not saved."] * bool(session.unsaved)
+        if losses:
+            confirm(self.window, " ".join(losses), "Close anyway", close)
+        return bool(losses)
+
+    def _note_tab(self, title: str, visible: bool) -> None:
+        if visible and not self._closed:
+            self.session.choices[_TAB] = title
+
+    def _show_last_tab(self) -> None:
+        if (title := self.session.choices.get(_TAB)) in self.tabs:
+            self.show_tab(title)
 
     def _free_keys(self) -> None:
         """Qt lets a tab behind another hold the focus, and a text box there would swallow the keys."""
@@ -151,7 +216,7 @@ class Panel(QObject):
         parent = tab.parentWidget()
         return parent if isinstance(parent, QDockWidget) else None
 
-    def _post(self, function: Callable[[], None]) -> None:
+    def _post(self, function: Callable[[], object]) -> None:
         if not self._closed:
             self._posted.emit(function)
 

@@ -41,9 +41,9 @@ def read_slide(path: str | Path, opened: "Slide | None" = None) -> list[LayerDat
     protect([slide.path])
     if slide.spacing is None:
         from napari_emmil.slides.files import slide_id
-        from napari_emmil.study.choices import recall
+        from napari_emmil.study.study import NO_STUDY
 
-        if mpp := recall(slide_id(slide.path)).mpp:
+        if mpp := NO_STUDY.typed[slide_id(slide.path)].mpp:
             slide = open_slide(path, mpp=mpp)
     if viewer := napari.current_viewer():
         show_scale_bar(viewer)

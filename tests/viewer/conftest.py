@@ -7,7 +7,6 @@ import pytest
 
 from napari_emmil.model.run import Run
 from napari_emmil.slides.synthetic.cohort import draw_demo_cohort
-from napari_emmil.viewer.session.training_plan import Setup
 from tests.viewer.gui import raised, require_gui, settle
 
 TRAIN = """
@@ -55,9 +54,10 @@ def window(private_folders):
 
 @pytest.fixture
 def panel(window, tmp_path, monkeypatch):
-    """The window's panel, with no slide, run, cohort or review. An exception in a slot fails the test."""
+    """The window's panel, in a new and empty study. An exception in a slot fails the test."""
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: raised.append(error))
     monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "reviews"))
+    window.studies.create(tmp_path / "the-study")
     opacity = window.session.opacity
     window.window.setFocus()
     yield window
@@ -65,12 +65,15 @@ def panel(window, tmp_path, monkeypatch):
     from napari_emmil.viewer.session.maps import PROBABILITY
 
     session = window.session
-    session.close_slide()
-    session.use_run(None)
     for priority in Priority:
         session.jobs.stop_all(priority)
-    session.setup = Setup()
-    session.cohort, session.paths, session.result_folders = None, (), ()
+    session.training = session.evaluating = None
+    session.unsaved = ()
+    if window.study_menu.dialog:
+        window.study_menu.dialog.reject()
+    window.studies.close()
+    session.clear()
+    session.error = ""
     session.blinded, session.overlays, session.shown_map, session.opacity = False, True, PROBABILITY, opacity
     settle()
     errors, raised[:] = list(raised), []

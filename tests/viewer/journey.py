@@ -27,13 +27,16 @@ def main(labels, slides, encoder, slide, out):
     viewer.window.resize(1366, 768)
     train = from_menu(viewer, "Train")
     session = train.session
-    train.labels.value, train.slides.value, train.out.value = labels, slides, out / "run"
+    train.labels.value, train.slides.value = labels, slides
     typed = {"encoder": encoder, "patch_size": 64, "fine": 1, "coarse": 4, "rounds": 2, "inner_folds": 2}
     typed |= {"p1": 30, "p2": 30}
     for name, value in typed.items():
         QTest.keyClicks(train.settings_form[name].native, str(value))
     wait_until(train.start.isEnabled)
     click(train.start)
+    asking = train.panel.study_menu.dialog
+    asking.folder.value = out / "study"
+    click(asking.ok)
     wait_until(lambda: session.run or session.error)
     assert not session.error, session.error
     assert len(train.curves["loss"].values) > 1

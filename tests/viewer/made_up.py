@@ -6,10 +6,9 @@ import numpy as np
 
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.model.result import write_result
-from napari_emmil.prediction.kept_results import cached_result_path
+from napari_emmil.prediction.kept_results import ResultKey
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Grid, Spacing
-from napari_emmil.store.cache import Cache
 from tests.export.planted import CLASSES, make_result, make_run
 from tests.slide_files import texture, write_slide
 
@@ -38,12 +37,17 @@ def made_up_result(run, identity, tumour, unfamiliar=False):
     )
 
 
+def keep(result):
+    summary = result.summary
+    write_result(ResultKey(summary.run_id, summary.slide_id, summary.inputs).cache_path, result)
+
+
 def make_up(folder):
     """`slides`, their `cohort`, a `run`, and each slide's id by name in `ids`."""
     run, ids, lines = make_run(folder / "run"), {}, ["slide,label,patient"]
     for seed, (name, (label, patient, *answer)) in enumerate(SLIDES.items()):
         ids[name] = slide_id(write_slide(folder / "slides" / name, texture(192, 256, seed)))
-        write_result(cached_result_path(Cache(), run, ids[name]), made_up_result(run, ids[name], *answer))
+        keep(made_up_result(run, ids[name], *answer))
         lines.append(f"{name},{label},{patient}")
     (folder / "table.csv").write_text("\n".join(lines))
     cohort = check_cohort(folder / "table.csv", folder / "slides")

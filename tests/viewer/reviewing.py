@@ -3,7 +3,6 @@
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
-from napari_emmil.study.reviews import Reviews
 from tests.viewer.gui import click, settle, wait_for_result, wait_until
 
 
@@ -13,13 +12,6 @@ def at_rest(tab):
         lambda: not (tab.browser.busy or tab.reviewing.loading.pending or tab.mark_layer.tracing.pending)
     )
     return tab
-
-
-def replace_workers(session):
-    """A warm worker still reads the review record of the test that started it."""
-    for link in list(session.jobs.workers):
-        link.kill()
-    wait_until(lambda: not session.jobs.workers)
 
 
 def open_review(panel, run, slide):
@@ -48,5 +40,8 @@ def click_tile(tab, place):
     return gallery.patches[place]
 
 
-def saved(slide_id):
-    return [(entry.note.kind, entry.note.text) for entry in Reviews().entries(slide_id)]
+def saved(session, slide_id=None):
+    return [
+        (entry.note.kind, entry.note.text)
+        for entry in session.study.reviews.entries(slide_id or session.slide.slide_id)
+    ]

@@ -37,8 +37,14 @@ def test_from_an_empty_viewer_to_a_clicked_patch_with_the_same_answer_as_api_and
     require_gui()
     slide = trained.unseen[0]
     arguments = trained.labels, trained.slides, trained.encoder, slide, tmp_path
-    python("-m", "tests.viewer.journey", *arguments, NAPARI_CONFIG=str(tmp_path / "napari.yaml"))
-    python("-c", API_THEN_CLI, tmp_path / "run", slide, tmp_path)
+    python(
+        "-m",
+        "tests.viewer.journey",
+        *arguments,
+        EMMIL_DATA=str(tmp_path),
+        NAPARI_CONFIG=str(tmp_path / "napari.yaml"),
+    )
+    python("-c", API_THEN_CLI, tmp_path / "study/runs/run-1", slide, tmp_path)
     widget, api = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("widget", "api"))
     with (tmp_path / "cli" / "slides.csv").open(encoding="utf-8-sig") as file:
         (row,) = csv.DictReader(file)
@@ -57,7 +63,7 @@ def test_a_training_slide_shows_each_scale_and_replays_its_rounds(panel, trained
     drawn = panel.viewer.layers[maps.PROBABILITY].data[*result.cells.T]
     np.testing.assert_array_equal(drawn, result.by_scale[1, :, 0])
 
-    rounds = trained.run.rounds(session.slide.id)
+    rounds = trained.run.rounds(session.slide.slide_id)
     for index in (0, 1):
         controls.round.value = index
         layer = panel.viewer.layers[maps.REPLAY]

@@ -8,7 +8,7 @@ from npe2 import PluginManager, PluginManifest
 
 from napari_emmil.errors import SlideError
 from napari_emmil.slides.files import SLIDE_SUFFIXES, slide_id
-from napari_emmil.study.choices import remember
+from napari_emmil.study.study import NO_STUDY
 from napari_emmil.viewer import display_check as display
 from napari_emmil.viewer.reader import get_reader
 from tests.slide_files import texture, write_slide
@@ -40,7 +40,7 @@ def test_a_false_scale_is_not_used_but_a_remembered_one_is(tmp_path, fresh_folde
     path = write_slide(tmp_path / "96dpi.tif", texture(100, 100), 264.58)
     layer = opened(path)
     assert (tuple(layer.scale), str(layer.units[0])) == ((1, 1), "pixel")
-    remember(slide_id(path), mpp=0.4)
+    NO_STUDY.typed.update(slide_id(path), mpp=0.4)
     layer = opened(path)
     assert (tuple(layer.scale), str(layer.units[0])) == ((0.4, 0.4), "micrometer")
 

@@ -11,21 +11,20 @@ from napari_emmil.mil.fusion.regression import Feature
 from napari_emmil.model.explanation import cell_log_odds, explain, telling_regions
 from napari_emmil.model.result import read_result
 from napari_emmil.model.run import Run, write_run
-from napari_emmil.prediction.kept_results import kept_path
+from napari_emmil.prediction.kept_results import find_result
 from napari_emmil.review.compare_runs import compare_runs
 from napari_emmil.review.patch_lists import proposed_in_cohort, similar_in_cohort
 from napari_emmil.slides.files import slide_id
-from napari_emmil.study.reviews import Kind, Reviews
-
-
-@pytest.fixture(autouse=True)
-def no_reviews(tmp_path, monkeypatch):
-    monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "reviews"))
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.study.reviews import Kind
 
 
 @pytest.fixture
-def result(trained):
-    return read_result(kept_path(trained.run, slide_id(trained.unseen[0])))
+def result(trained, study):
+    path = trained.unseen[0]
+    return read_result(
+        find_result(trained.run, SlideRef(name=path.name, path=path, slide_id=slide_id(path)), study)[1]
+    )
 
 
 def test_terms_sum_to_the_log_odds_and_places_to_the_image_terms(trained, result):
@@ -73,17 +72,17 @@ def test_similar_patches_start_with_the_nearest_neighbours(trained, result):
     assert [(patch.source.slide_id, patch.cell) for patch in found] == [places[row] for row in nearest]
 
 
-def test_proposals_span_slides_and_never_repeat_a_marked_patch(trained):
-    first = list(proposed_in_cohort(trained.run, 12))
+def test_proposals_span_slides_and_never_repeat_a_marked_patch(trained, study):
+    first = list(proposed_in_cohort(trained.run, study, 12))
     assert len({patch.source for patch in first}) >= 4
-    Reviews().add([patch.note(Kind.DISCRIMINATIVE, patch.about) for patch in first], "one")
-    rest = list(proposed_in_cohort(trained.run, 10**6))
+    study.reviews.add([patch.note(Kind.DISCRIMINATIVE, patch.about) for patch in first], "one")
+    rest = list(proposed_in_cohort(trained.run, study, 10**6))
     assert not set(first) & set(rest)
     assert len(rest) == sum(len(each.cells) for each in trained.run.all_rounds().values()) - 12
 
 
-def test_a_comparison_finds_exactly_the_planted_changes(trained, tmp_path):
-    old, patch = trained.run, proposed_in_cohort(trained.run, 1)[0]
+def test_a_comparison_finds_exactly_the_planted_changes(trained, tmp_path, study):
+    old, patch = trained.run, proposed_in_cohort(trained.run, study, 1)[0]
     slide, rounds = old.training_slide(patch.source.slide_id), old.all_rounds()
     own, classes = rounds[slide.slide_id], old.model.classes
     row = own.cells.tolist().index(list(patch.cell))
@@ -96,9 +95,9 @@ def test_a_comparison_finds_exactly_the_planted_changes(trained, tmp_path):
     write_run(
         tmp_path, old.model, old.weights(), (old.training.model_copy(update={"slides": slides}), rounds)
     )
-    Reviews().add([patch.note(Kind.CLASS, classes[other])], "one")
+    study.reviews.add([patch.note(Kind.CLASS, classes[other])], "one")
 
-    comparison = compare_runs(old, Run(tmp_path))
+    comparison = compare_runs(old, Run(tmp_path), study)
     assert (comparison.settings, comparison.marked, comparison.agreeing) == ({}, 1, (0, 1))
     assert comparison.patches_changed == pytest.approx(1 / sum(len(each.cells) for each in rounds.values()))
     assert [len(set(each.predictions)) for each in comparison.slides] == [2] + [1] * 11

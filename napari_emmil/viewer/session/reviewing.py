@@ -1,19 +1,19 @@
 """The reviewer's side of the record: who is writing, what they can undo, and the open slide's entries."""
 
 import getpass
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from textwrap import shorten
 
 from psygnal import Signal
 
-from napari_emmil.model.run import Run
 from napari_emmil.store.files import write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.records import Record
 from napari_emmil.study.corrections import TEACHING
-from napari_emmil.study.reviews import Entry, Note, Reviews
+from napari_emmil.study.reviews import Entry, Note
+from napari_emmil.study.study import Study
 from napari_emmil.text import counted, text_key, tidy
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.session import Session
@@ -37,10 +37,12 @@ class Reviewing:
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        self._study = session.study
         self.loading = Latest(session.jobs)
         self._entries: list[Entry] = []
         self._done: list[int] = []
         self._undone: list[list[Note]] = []
+        self._waiting: list[Callable[[Study], object]] = []
         kept = _Preferences()
         with suppress(OSError, ValueError):
             kept = _Preferences.model_validate_json((data_folder() / _PREFERENCES).read_bytes())
@@ -73,13 +75,21 @@ class Reviewing:
         self.session.reviewer, self.session.blinded = kept.reviewer, kept.blinded
         write_bytes(data_folder() / _PREFERENCES, kept.model_dump_json().encode())
 
+    def start_afresh(self) -> None:
+        """Nothing of one study can be undone or redone in another."""
+        if self.session.study != self._study:
+            self._study = self.session.study
+            self._done, self._undone = [], []
+            self._show([])
+        self.reload()
+
     def reload(self) -> None:
         slide = self.session.slide
-        if not slide or (self._entries and self._entries[0].note.slide_id != slide.id):
+        if not slide or (self._entries and self._entries[0].note.slide_id != slide.slide_id):
             self.loading.cancel()
             self._show([])
         if slide:
-            self.loading.ask(partial(Reviews().entries, slide.id), self._show)
+            self.loading.ask(partial(self.session.study.reviews.entries, slide.slide_id), self._show)
 
     def save(self, notes: Sequence[Note]) -> None:
         self._add(notes)
@@ -93,15 +103,31 @@ class Reviewing:
             self.reported.emit("Nothing to redo.")
 
     def _add(self, notes: Sequence[Note]) -> None:
-        session, reviews = self.session, Reviews()
-        first = notes[0].slide_id
-        blinded = session.hides(first) and not reviews.ever_judged(first, session.reviewer)
-        run_id = session.run.model.id if session.run else ""
-        self._done.append(reviews.add(notes, session.reviewer, run_id, blinded=blinded))
-        self._announce("Saved", notes, _why_unused(notes[0], session.run))
+        def write(study: Study) -> None:
+            unseen = blinded and not study.reviews.ever_judged(first, reviewer)
+            action = study.reviews.add(notes, reviewer, run_id, blinded=unseen)
+            if study == self._study:
+                self._done.append(action)
+
+        session, first = self.session, notes[0].slide_id
+        blinded, reviewer, run_id = (
+            session.hides(first),
+            session.reviewer,
+            session.run.model.id if session.run else "",
+        )
+        session.enter(write, "Marks, verdicts and comments are kept in a study.")
+        if session.study.folder:
+            self._announce("Saved", notes, _why_unused(notes[0], session))
+        else:
+            self._waiting.append(write)
+            self._announce("Waiting for a study", notes)
 
     def undo_last(self) -> list[Note]:
         """The last action of this sitting, on any slide; or else the reviewer's last on the open one."""
+        if waiting := [write for write in self.session.unsaved if write in self._waiting]:
+            self.session.unsaved = tuple(write for write in self.session.unsaved if write is not waiting[-1])
+            self.reported.emit("Undone.")
+            return []
         own = [entry.action for entry in self._entries if entry.reviewer == self.session.reviewer]
         if actions := self._done or own:
             return self.undo(actions[-1])
@@ -109,8 +135,8 @@ class Reviewing:
         return []
 
     def undo(self, action: int) -> list[Note]:
-        notes = [entry.note for entry in Reviews().action(action)]
-        Reviews().undo(action)
+        notes = [entry.note for entry in self.session.study.reviews.action(action)]
+        self.session.study.reviews.undo(action)
         self._done = [each for each in self._done if each != action]
         self._entries = [entry for entry in self._entries if entry.action != action]
         if notes:
@@ -121,7 +147,7 @@ class Reviewing:
     def _announce(self, verb: str, notes: Sequence[Note], remark: str = "") -> None:
         for slide_id in {note.slide_id for note in notes}:
             self.session.reviews_changed.emit(slide_id)
-        here = self.session.slide and self.session.slide.id == notes[0].slide_id
+        here = self.session.slide and self.session.slide.slide_id == notes[0].slide_id
         where = "" if here else " on another slide"
         self.reported.emit(f"{verb}{where}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")
 
@@ -130,11 +156,11 @@ class Reviewing:
         self.entries_changed.emit()
 
 
-def _why_unused(note: Note, run: Run | None) -> str:
-    if note.kind not in TEACHING or run is None:
+def _why_unused(note: Note, session: Session) -> str:
+    if note.kind not in TEACHING or (run := session.run) is None:
         return ""
     if (slide := run.training_slide(note.slide_id)) is None:
-        return _UNUSED
+        return "" if session.entry(note.slide_id) else _UNUSED
     is_new_class = text_key(note.text) not in map(text_key, run.model.classes)
     return _HELD_OUT if run.model.members == 1 and slide.held_out_by is not None and not is_new_class else ""
 

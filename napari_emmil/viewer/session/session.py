@@ -1,6 +1,6 @@
 """What the user can do. Widgets and layers show the state, and call these methods; it knows no Qt."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,35 +9,41 @@ from typing import Any
 import numpy as np
 
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.errors import EmmilError, StoppedError, StoreError
+from napari_emmil.errors import EmmilError, SlideError, StoppedError, StoreError
 from napari_emmil.export.maps import class_of_interest
 from napari_emmil.features.events import CellsScored, TissueFound
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.model.run import Run
-from napari_emmil.prediction.kept_results import RESULTS_FOLDER, covariate_cells, kept_path
+from napari_emmil.prediction.kept_results import RESULTS_FOLDER
 from napari_emmil.progress import Event
-from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.files import find_slides, slide_id
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.study.choices import recall, remember
-from napari_emmil.study.corrections import corrections_of
+from napari_emmil.study.setup import Setup
 from napari_emmil.training.events import RoundFinished
 from napari_emmil.viewer.session.jobs import YIELD_SECONDS, Job, Priority
-from napari_emmil.viewer.session.outputs import free_folder
+from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.planner import Planner
 from napari_emmil.viewer.session.state import OpenSlide, State, Unfinished
+from napari_emmil.viewer.session.worklist.loading import KeptResults
 from napari_emmil.viewer.session.worklist.worklist import Worklist
 
 
 class Session(State):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._exclusions = ""
+        self._inputs: object = None
         self._picked_class: str | None = None
-        self._corrected_scales: dict[str, float] = {}
+        self._listing = Latest(self.jobs)
         self.planner, self.worklist = Planner(self), Worklist(self)
         self.jobs.failed.connect(self.report_error)
-        self.reviews_changed.connect(self._follow_exclusions)
-        self.events.cohort.connect(self._follow_cohort, priority=1)
+        self.reviews_changed.connect(self._follow_marks)
+        self.events.cohort.connect(self._follow_inputs, priority=1)
+        self.study_changed.connect(self._follow_inputs, priority=1)
+
+    def set_up(self, setup: Setup, *, save: bool = True) -> None:
+        """Keep it in the study, if there is one, and check it."""
+        self.planner.set_up(setup, save=save)
 
     def choose_table(self, labels: Path | None, slides: Path | None) -> None:
         """With the loaded model's own table, its settings come along."""
@@ -48,23 +54,47 @@ class Session(State):
             setup = replace(setup, settings=run.model.settings)
             with self.reporting():
                 if own_copy := run.encoder_folder:
-                    setup = replace(
-                        setup, settings=setup.settings.model_copy(update={"encoder": str(own_copy)})
-                    )
-        self.setup = replace(setup, slides=slides or setup.slides)
+                    setup = setup.updated(encoder=str(own_copy))
+        self.set_up(replace(setup, slides=(slides,) if slides else setup.slides))
+
+    def clear(self) -> None:
+        """Let go of all that belongs to a study."""
+        self._listing.cancel()
+        self.close_slide()
+        self.use_run(None)
+        self.planner.set_up(Setup(), save=False)
+        self.cohort = self.folder = self.evaluation = None
+        self.paths = self.result_folders = ()
+        self.choices = {}
+
+    def find_result(self, path: Path, identity: str) -> tuple[SlideRef, Path | None]:
+        """The slide with its scale and plane, and its kept result."""
+        return KeptResults.of(self).find(path, identity, self.entry(identity))
 
     def open_slide(self, path: Path) -> None:
         """Show a slide, with its kept result; if it has none and a run is loaded, analyse it."""
         reader = open_slide(path)
-        identity = slide_id(path)
-        choices = recall(identity)
-        trained = self.run.training_slide(identity) if self.run else None
-        mpp = self._table_mpp(identity) or choices.mpp or (trained.mpp if trained else None)
-        typed = reader.spacing is None and mpp is not None
-        if mpp or choices.plane:
+        slide, _ = self.find_result(path, slide_id(path))
+        if slide.mpp or slide.plane:
             reader.close()
-            reader = open_slide(path, mpp=mpp, plane=choices.plane)
-        self._change_slide(OpenSlide(reader, identity, mpp, typed, choices.plane))
+            reader = slide.open()
+        self._change_slide(OpenSlide(**vars(slide), reader=reader))
+
+    def open_folder(self, folder: Path, *, with_cohort: bool = False) -> None:
+        """List its slides. It is also the one to train on, until a table is chosen."""
+
+        def show(paths: list[Path]) -> None:
+            if not paths:
+                remedy = "Choose a folder with scanner files, such as .svs or .ndpi."
+                return self.report_error(SlideError(f"{folder} holds no slides. {remedy}"))
+            if not with_cohort:
+                self.error = ""
+                if not (self.setup.labels and self.setup.slides):
+                    self.set_up(replace(self.setup, slides=(folder,)))
+            self.folder, self.paths = folder, tuple(paths)
+            return self.worklist.catalogue.include_cohort(with_cohort)
+
+        self._listing.ask(partial(find_slides, folder), show)
 
     def open_slides(self, paths: Sequence[Path]) -> None:
         """List them all, and show the first."""
@@ -78,8 +108,7 @@ class Session(State):
         if not results.is_dir():
             raise StoreError(f"{folder} holds no results. Choose the folder that 'emmil predict' wrote.")
         self.result_folders = (*self.result_folders, results)
-        if self.result is None:
-            self.refresh()
+        self.refresh()
 
     def close_slide(self) -> None:
         self._change_slide(None)
@@ -87,9 +116,7 @@ class Session(State):
     def tell(self, *, mpp: float | None = None, plane: int | None = None) -> None:
         """Remember the open slide's scale or the focal plane to analyse, and open it again with that."""
         if self.slide:
-            remember(self.slide.id, mpp=mpp, plane=plane)
-            if mpp:
-                self._corrected_scales[self.slide.id] = mpp
+            self.study.typed.update(self.slide.slide_id, mpp=mpp, plane=plane)
             self.open_slide(self.slide.path)
 
     def pick_class(self, name: str) -> None:
@@ -110,12 +137,29 @@ class Session(State):
         if run:
             self.jobs.warm_up(run.folder, run.model.id)
 
+    def with_study(self, reason: str, action: Callable[[], object]) -> None:
+        """Act at once in a study. With none, offer to start one for that `reason`, and act if one is."""
+        if self.study.folder:
+            action()
+        else:
+            self.study_wanted.emit(reason, action)
+
+    def train(self) -> None:
+        """A new run of the study, from its set-up."""
+        self._train("Training", "napari_emmil:train", (self.setup.labels, self.setup.slides), {})
+
     def retrain(self, **settings: object) -> None:
-        """Train again into a new folder beside the run, with the present corrections, and load that."""
-        if (run := self.run) is None or self.training:
-            return
-        job = Job("Retraining", "napari_emmil:retrain", (run, free_folder(run.folder)), settings)
-        self.start_training(job, previous=run)
+        """A new run of the study like the loaded one, from today's table and marks."""
+        if self.run:
+            self._train("Retraining", "napari_emmil:retrain", (self.run,), settings)
+
+    def _train(self, title: str, function: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+        def start() -> None:
+            given = options | {"study": self.study, "device": self.device}
+            self.start_training(Job(title, function, arguments, given), previous=self.run)
+
+        if not self.training:
+            self.with_study("A model is kept in a study.", start)
 
     def start_training(self, job: Job, previous: Run | None = None) -> None:
         def advance(event: Event) -> None:
@@ -124,8 +168,10 @@ class Session(State):
 
         def finish(outcome: Run | EmmilError) -> None:
             if isinstance(outcome, Run):
-                self.use_run(outcome, previous)
+                is_same = previous and previous.folder == outcome.folder  # nothing had changed
+                self.use_run(outcome, self.previous_run if is_same else previous)
             else:
+                self.history = self.run.model.history if self.run else ()
                 self.report_error(outcome)
             self.training = None
 
@@ -137,23 +183,24 @@ class Session(State):
     def refresh(self) -> None:
         """Show the open slide's kept result, or else analyse it."""
         self._clear_result()
-        if not (self.slide and self.run):
+        if not (slide := self.slide):
             return
-        try:
-            self._exclusions = corrections_of(self.slide.id).exclusions
-            given = self._given(self.slide.id)
-            if kept := kept_path(self.run, self.slide.id, folders=self.result_folders, **given):
+        with self.reporting():
+            self._inputs = self._read_inputs(slide)
+            now, kept = self.find_result(slide.path, slide.slide_id)
+            if (now.mpp, now.plane) != (slide.mpp, slide.plane):
+                self._change_slide(OpenSlide(**vars(now), reader=now.open()))
+                return
+            if kept:
                 self._show(read_result(kept))
-        except EmmilError as error:
-            self.report_error(error)
-        if self.result is None and self.slide.reader.spacing:
+        if self.result is None and slide.reader.spacing:
             self.analyse()
 
     def analyse(self) -> None:
         if not (self.slide and self.run) or self.analysis:
             return
         self.no_answer = ""
-        job = self._analysis_job(self.slide.path, self.slide.id, Priority.OPEN_SLIDE)
+        job = self._analysis_job(self.slide.path, self.slide.slide_id, Priority.OPEN_SLIDE)
         job.on_event = partial(self._advance, job)
         self.analysis = job
         self.jobs.submit(job)
@@ -164,8 +211,10 @@ class Session(State):
             self.jobs.submit(self._analysis_job(path, identity, Priority.BACKGROUND), first=first)
 
     def _analysis_job(self, path: Path, identity: str, priority: Priority) -> Job:
-        run, options = self.run, self._given(identity)
+        run, row = self.run, self.entry(identity)
         assert run
+        options: dict[str, Any] = {"study": self.study, "device": self.device}
+        options |= {"mpp": row.stated_mpp, "covariates": dict(row.columns)} if row else {}
         function = "napari_emmil:analyse"
         job = Job(f"Analysing {path.name}", function, (run, path), options, priority=priority)
         job.on_done = job.on_error = partial(self._finish, job, run, path)
@@ -220,35 +269,26 @@ class Session(State):
         self.selected_cell = self.extra_map = self.shown_round = self.unfinished = self.result = None
         self.no_answer = ""
 
-    def _given(self, identity: str) -> dict[str, Any]:
-        """What the label table adds to a slide, as the options of `analyse`."""
-        assert self.run
-        entry = self.entry(identity)
-        covariates = covariate_cells(self.run.model, entry.columns) if entry else None
-        return {"mpp": self._table_mpp(identity), "covariates": covariates}
+    def _read_inputs(self, slide: OpenSlide) -> tuple[object, ...]:
+        """All that a study or a table brings to the open slide's result."""
+        typed, row = self.study.typed[slide.slide_id], self.entry(slide.slide_id)
+        cells = row.columns if row and self.run and self.run.model.covariates else None
+        return (
+            typed.mpp,
+            typed.plane,
+            self.study.marks(slide.slide_id).exclusions,
+            row and row.stated_mpp,
+            cells,
+        )
 
-    def _table_mpp(self, identity: str) -> float | None:
-        row = self.entry(identity)
-        return self._corrected_scales.get(identity) or (row.mpp if row else None)
+    def _follow_marks(self, of_slide: str) -> None:
+        if self.slide and self.slide.slide_id == of_slide:
+            self._follow_inputs()
 
-    def _follow_exclusions(self, of_slide: str) -> None:
-        if (
-            self.slide
-            and self.slide.id == of_slide
-            and corrections_of(of_slide).exclusions != self._exclusions
-        ):
-            cell, self._picked_class = self.selected_cell, self.shown_class
-            self.refresh()
-            self.selected_cell = cell
-
-    def _follow_cohort(self) -> None:
-        """A table that arrives after the slide may bring its scale or its covariates."""
-        if not (self.slide and self.entry(self.slide.id)):
-            return
-        try:
-            if self._table_mpp(self.slide.id) not in (None, self.slide.mpp):
-                self.open_slide(self.slide.path)
-            elif self.run and self.run.model.covariates:
+    def _follow_inputs(self) -> None:
+        with self.reporting():
+            if self.slide and self._read_inputs(self.slide) != self._inputs:
+                slide, cell = self.slide, self.selected_cell
+                self._picked_class = self.shown_class if cell else self._picked_class
                 self.refresh()
-        except EmmilError as error:
-            self.report_error(error)
+                self.selected_cell = cell if self.slide is slide else None

@@ -1,10 +1,10 @@
 """What the user is working on, as fields that announce their changes. It knows no Qt."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,30 +19,19 @@ from napari_emmil.model.record import RoundSummary
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
 from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.slide import Slide
-from napari_emmil.study.reviews import Reviews, SlideReview
+from napari_emmil.study.reviews import SlideReview
+from napari_emmil.study.setup import Setup
+from napari_emmil.study.study import NO_STUDY, Study
 from napari_emmil.viewer.session.jobs import Job, Jobs
 from napari_emmil.viewer.session.maps import PROBABILITY
-from napari_emmil.viewer.session.training_plan import Plan, Setup
+from napari_emmil.viewer.session.training_plan import Plan
 
 
-@dataclass(frozen=True, eq=False)
-class OpenSlide:
+@dataclass(frozen=True, kw_only=True)
+class OpenSlide(SlideRef):
     reader: Slide
-    id: str
-    mpp: float | None
-    """The scale that the user gave, in a table or by hand. None means the file's own."""
-    typed_scale: bool
-    """The file states no scale, and `mpp` stands in."""
-    plane: int
-
-    @property
-    def path(self) -> Path:
-        return self.reader.path
-
-    @property
-    def name(self) -> str:
-        return self.path.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,19 +66,36 @@ class State:
     """A slide's path, and its `SlideResult` or `EmmilError` under the present run. Any slide, open or not."""
     reviews_changed = Signal(str)
     """Emit it with a slide id after each write to the review record."""
+    study_changed = Signal()
+    """Any of the study's reviews, labels and scales may be others now."""
+    study_wanted = Signal(str, object)
+    """Why a study is needed, and what to call once there is one, or None."""
+    leaving = Signal()
+    """The study or the window is about to close: hand in what is still being typed."""
+    checked = Signal()
+    """A check of the set-up has begun or ended."""
 
     jobs: Jobs
+    study: Study = NO_STUDY
+    unsaved: tuple[Callable[[Study], object], ...] = ()
+    """What was entered with no study. It is written to the next one that is started or opened."""
     slide: OpenSlide | None = None
     setup: Setup = field(default_factory=Setup)
     plan: Plan | None = None
     """What `setup` amounts to; None while it is incomplete, or being edited or checked."""
     cohort: Cohort | None = None
+    device: str = "auto"
+    folder: Path | None = None
+    """The folder of slides that the user opened."""
     paths: tuple[Path, ...] = ()
     """Slides that the user asked to see, for the worklist when there is no cohort."""
     run: Run | None = None
     previous_run: Run | None = None
     """The run from which `run` was retrained."""
     training: Job | None = None
+    evaluating: Job | None = None
+    evaluation: Path | None = None
+    """The folder of the evaluation on show."""
     history: tuple[RoundSummary, ...] = ()
     """The EM rounds of the training that is under way, or else of `run`."""
     result_folders: tuple[Path, ...] = ()
@@ -113,12 +119,20 @@ class State:
     """`hides` for the open slide, kept up to date. Nothing may then hint at the answer or the label."""
     overlays: bool = True
     opacity: float = 0.55
+    choices: dict[str, Any] = field(default_factory=dict)
+    """What the tabs' own controls are set to, by name. It is replaced when a study is opened."""
     error: str = ""
     _entries: dict[str, Entry] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.events.cohort.connect(self._index_cohort, priority=2)
-        for signal in (self.events.slide, self.events.blinded, self.events.reviewer, self.reviews_changed):
+        for signal in (
+            self.events.slide,
+            self.events.blinded,
+            self.events.reviewer,
+            self.reviews_changed,
+            self.study_changed,
+        ):
             signal.connect(self._update_hidden, priority=3)
 
     def entry(self, of_slide: str) -> Entry | None:
@@ -130,7 +144,20 @@ class State:
         return Blinding(self.reviewer if self.blinded else None)
 
     def hides(self, of_slide: str) -> bool:
-        return self.blinded and self.blinding.hides(Reviews().of_slide(of_slide))
+        return self.blinded and self.blinding.hides(self.study.reviews.of_slide(of_slide))
+
+    def locate(self, slide: SlideRef) -> Path:
+        """Where a slide that a run or an evaluation names is now."""
+        return (self.entry(slide.slide_id) or self.study.locate(slide)).path
+
+    def enter(self, write: Callable[[Study], object], reason: str) -> None:
+        """Write to the study; or keep it until there is one, and offer to start one for that `reason`."""
+        if self.study.folder:
+            write(self.study)
+        else:
+            self.unsaved = (*self.unsaved, write)
+            if len(self.unsaved) == 1:
+                self.study_wanted.emit(reason, None)
 
     def report_error(self, error: EmmilError) -> None:
         if not isinstance(error, StoppedError):
@@ -149,7 +176,9 @@ class State:
         """The open slide's diagnosis, from the cohort or from the run's training."""
         if self.slide is None:
             return None
-        row = self.entry(self.slide.id) or (self.run.training_slide(self.slide.id) if self.run else None)
+        row = self.entry(self.slide.slide_id) or (
+            self.run.training_slide(self.slide.slide_id) if self.run else None
+        )
         return row.label if row else None
 
     @property
@@ -157,7 +186,7 @@ class State:
         return None if self.hidden else self.result
 
     def _update_hidden(self) -> None:
-        self.hidden = self.hides(self.slide.id) if self.slide else False
+        self.hidden = self.hides(self.slide.slide_id) if self.slide else False
 
     def _index_cohort(self) -> None:
         self._entries = {entry.slide_id: entry for entry in self.cohort.entries} if self.cohort else {}

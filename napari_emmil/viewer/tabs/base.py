@@ -17,6 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_emmil.viewer.panel import Docked, panel_of
+from napari_emmil.viewer.widgets.forms import Choice, choice_of, choose, on_choice
 from napari_emmil.viewer.widgets.status import Status
 
 
@@ -54,10 +55,13 @@ class Tab(Docked):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 6, 0, 0)  # napari's title bar reaches this far into its dock
         layout.addWidget(self.scroller, 1)
+        self.foot = QVBoxLayout()
+        self.foot.setContentsMargins(8, 0, 8, 0)
+        layout.addLayout(self.foot)
         layout.addWidget(self.status)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self.listen(self.session.jobs.changed, self.status.refresh)
-        self.watch(self.status.refresh, "error")
+        self.watch(self.status.refresh, "error", "unsaved")
         self.panel.register(self)
 
     def add(self, *widgets: QWidget, stretch: int = 0) -> None:
@@ -69,6 +73,25 @@ class Tab(Docked):
         for field in fields:
             self.listen(self.session.events[field], refresh, max_args=0)
         refresh()
+
+    def remember(self, name: str, control: Choice) -> Callable[[], None]:
+        """Have the study keep a control's value. Call what this returns after refilling its items."""
+        restoring = False
+        key, default = f"{self.title}: {name}", choice_of(control)
+
+        def keep() -> None:
+            if not restoring:
+                self.session.choices[key] = choice_of(control)
+
+        def restore() -> None:
+            nonlocal restoring
+            restoring = True
+            choose(control, self.session.choices.get(key, default))
+            restoring = False
+
+        on_choice(control, keep)
+        self.watch(restore, "choices")
+        return restore
 
     def listen(
         self, signal: SignalInstance, slot: Callable[..., object], max_args: int | None = None

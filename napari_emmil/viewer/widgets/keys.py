@@ -37,24 +37,25 @@ class Keys:
         if old := self._shortcuts.get(key):
             old.setEnabled(False)
             old.deleteLater()
-        if self._everywhere:
-            self._take_from_menus(QKeySequence(key))
         shortcut = QShortcut(QKeySequence(key), self._window)
         shortcut.setEnabled(self._active)
         shortcut.activated.connect(slot(action))
         self._shortcuts[key], self.descriptions[key] = shortcut, description
+        self.take_from_menus()
+
+    def take_from_menus(self) -> None:
+        """napari's windows share their menus' entries, so ours has their keys only while it is in front."""
+        ours = list(map(QKeySequence, self._shortcuts))
+        for menu in self._window.findChildren(QMenu) if self._everywhere else ():
+            for entry in menu.actions():
+                if any(key in ours for key in entry.shortcuts()):
+                    self._taken.append((entry, entry.shortcuts()))
+                    entry.setShortcuts([])
 
     def give_back(self) -> None:
-        """napari's windows share their menus' entries."""
-        for entry, keys in self._taken:
+        while self._taken:
+            entry, keys = self._taken.pop()
             entry.setShortcuts(keys)
-
-    def _take_from_menus(self, key: QKeySequence) -> None:
-        for menu in self._window.findChildren(QMenu):
-            for entry in menu.actions():
-                if key in (keys := entry.shortcuts()):
-                    self._taken.append((entry, keys))
-                    entry.setShortcuts([])
 
     def show_list(self) -> QDialog:
         dialog = QDialog(self._window)

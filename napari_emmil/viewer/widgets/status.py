@@ -21,16 +21,24 @@ class Status(QWidget):
         dismiss = button("OK", "Dismiss this message.", lambda: setattr(session, "error", ""))
         dismiss.setFixedWidth(36)
         self._progress, self._failure = row(self.bar, self.stop), row(self.error, dismiss)
+        start = button(
+            "Start a study…", "Save them in a new study.", lambda: session.study_wanted.emit("", None)
+        )
+        start.setFixedWidth(start.sizeHint().width() + 10)
+        self._unsaved = row(
+            label("What you entered is not saved yet: it needs a study.", style="warning"), start
+        )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(8, 0, 8, 4)
         layout.setSpacing(2)
-        for widget in (self._failure, self.doing, self._progress):
+        for widget in (self._unsaved, self._failure, self.doing, self._progress):
             layout.addWidget(widget)
 
     def refresh(self) -> None:
         error, running = self._session.error, self._session.jobs.running
         self.error.setText(error[:_LONGEST_ERROR] + "…" * (len(error) > _LONGEST_ERROR))
         self.error.setToolTip(tooltip(error[: 5 * _LONGEST_ERROR]))
+        self._unsaved.setVisible(bool(self._session.unsaved))
         self._failure.setVisible(bool(error))
         self._progress.setVisible(bool(running))
         show_text(self.doing, "\n".join(map(self._describe, running)))

@@ -16,16 +16,15 @@ from napari_emmil.features.events import CellsScored, TissueFound
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.record import Trial
 from napari_emmil.model.result import write_result
-from napari_emmil.prediction.kept_results import cached_result_path, portable_result_path
+from napari_emmil.prediction.kept_results import portable_result_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box, Grid, Spacing
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.store.cache import Cache
-from napari_emmil.study.choices import recall
 from napari_emmil.viewer.session import maps
 from tests.export.planted import AWKWARD, CLASS_THRESHOLD, make_result, make_run, plant
 from tests.slide_files import texture, write_slide
 from tests.viewer.gui import click, press, require_gui, settle, wait_until, words
+from tests.viewer.made_up import keep
 
 require_gui()
 
@@ -58,7 +57,7 @@ def result_for(path, result, **answer):
 
 
 def show(panel, run, path, result, **answer):
-    write_result(cached_result_path(Cache(), run, slide_id(path)), result_for(path, result, **answer))
+    keep(result_for(path, result, **answer))
     panel.session.use_run(run)
     panel.session.open_slide(path)
     settle()
@@ -154,7 +153,7 @@ def test_sliders_redraw_the_region_as_a_direct_calculation_does(panel, planted, 
     assert panel.canvas.power == pytest.approx(5)
     click(tab.retrain)
     (job,) = submitted
-    assert (job.options, job.arguments[1].name) == ({"p1": 99, "p2": 80, "sigma": 0}, "run-2")
+    assert job.options == {"p1": 99, "p2": 80, "sigma": 0, "study": panel.session.study, "device": "auto"}
     job.on_error(NoDiagnosisError("no luck"))
     assert "no luck" in words(tab)
     assert tab.retrain.isEnabled()
@@ -265,7 +264,7 @@ def test_a_slide_from_the_file_menu_asks_for_its_scale_and_remembers_it(panel, p
     assert not dialog.ok.isEnabled()
     QTest.keyClicks(dialog.entry, "0,25")
     click(dialog.ok)
-    assert recall(slide_id(path)).mpp == submitted[0].options["mpp"] == 0.25
+    assert submitted[0].options["study"].typed[slide_id(path)].mpp == 0.25
     assert tuple(panel.canvas.layer.scale) == (0.25, 0.25)
     panel.viewer.layers.remove(panel.canvas.layer)
     assert panel.session.slide is None
@@ -288,7 +287,7 @@ def test_a_table_that_arrives_after_the_slide_brings_its_scale(panel, planted, s
 
 def test_a_disputed_slide_opens_on_the_evidence_for_its_answer(panel, submitted, tmp_path):
     planted = plant(tmp_path, ("normal", "adenoma", "carcinoma"))
-    entry = Entry("a", planted.path, slide_id(planted.path), "adenoma", "p")
+    entry = Entry(name="a", path=planted.path, slide_id=slide_id(planted.path), label="adenoma", patient="p")
     panel.session.cohort = Cohort((entry,), ("adenoma",))
     show(panel, planted.run, planted.path, planted.result)
     assert "“carcinoma”" in panel.toolbar.legend.accessibleDescription()
@@ -333,7 +332,12 @@ def test_the_plane_in_view_can_become_the_one_that_is_analysed(panel, submitted,
     assert not panel.toolbar.use_plane.isVisible()
     panel.viewer.dims.set_point(0, 2)
     click(panel.toolbar.use_plane)
-    assert recall(slide_id(path)).plane == panel.session.slide.plane == panel.canvas.plane == 2
+    assert (
+        panel.session.study.typed[slide_id(path)].plane
+        == panel.session.slide.plane
+        == panel.canvas.plane
+        == 2
+    )
 
 
 def test_results_made_elsewhere_open_without_an_analysis(panel, submitted, tmp_path):
@@ -360,7 +364,6 @@ def test_the_sample_shows_a_slide_at_once_and_trains_behind_it(panel, submitted,
     )
     train = panel.tab("Train")
     assert train.labels.value == tmp_path / "t.csv"
-    train.labels.line_edit.value = train.slides.line_edit.value = ""
     assert submitted[1].title.startswith("Analysing synthetic")
 
 

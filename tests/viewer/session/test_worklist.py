@@ -1,19 +1,20 @@
 """The worklist without a window."""
 
 import shutil
+from dataclasses import replace
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 import pytest
 
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.errors import EmmilError, NoDiagnosisError
 from napari_emmil.export.tables import write_table
-from napari_emmil.model.result import write_result
-from napari_emmil.prediction.kept_results import cached_result_path
-from napari_emmil.slides.files import find_slides
+from napari_emmil.model.result import Inputs
+from napari_emmil.slides.files import find_slides, slide_id
 from napari_emmil.store.cache import Cache
-from napari_emmil.study.reviews import Kind, Note, Reviews
-from napari_emmil.study.typed import Typed, forget_typed, recall_typed
+from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.study.slides import Typed
 from napari_emmil.viewer.session import jobs
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.analysis_queue import AnalysisQueue
@@ -21,7 +22,7 @@ from napari_emmil.viewer.session.worklist.label_table import gather_labels
 from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS, Heading
 from tests.export.planted import make_run
 from tests.slide_files import texture, write_slide
-from tests.viewer.made_up import made_up_result, make_up
+from tests.viewer.made_up import keep, made_up_result, make_up
 
 WORTH = "Most worth my time"
 
@@ -37,9 +38,9 @@ class IdleLink:
 
 
 class Bench:
-    def __init__(self):
+    def __init__(self, study):
         self._posted = SimpleQueue()
-        self.session = Session(jobs.Jobs(self._posted.put), reviewer="me")
+        self.session = Session(jobs.Jobs(self._posted.put), reviewer="me", study=study)
         self.worklist = self.session.worklist
         self.catalogue = self.worklist.catalogue
 
@@ -68,7 +69,7 @@ class Bench:
 
     def judge(self, stem, verdict, reviewer="me"):
         identity = self.item(stem).slide_id
-        Reviews().add([Note(identity, Kind.VERDICT, verdict)], reviewer)
+        self.session.study.reviews.add([Note(identity, Kind.VERDICT, verdict)], reviewer)
         self.session.reviews_changed.emit(identity)
 
     def answer(self, outcome=None):
@@ -82,14 +83,14 @@ class Bench:
 
 
 @pytest.fixture
-def made_up(tmp_path, fresh_folders, monkeypatch):
+def made_up(tmp_path, fresh_folders, monkeypatch, study):
     monkeypatch.setattr(jobs, "Link", IdleLink)
-    return make_up(tmp_path)
+    return SimpleNamespace(**vars(make_up(tmp_path)), study=study)
 
 
 @pytest.fixture
 def bench(made_up):
-    bench = Bench()
+    bench = Bench(made_up.study)
     bench.set(cohort=made_up.cohort, run=made_up.run)
     return bench
 
@@ -115,7 +116,7 @@ def test_news_reorders_the_list_as_sorting_afresh_would(bench, made_up):
     def answered(stem, tumour):
         item = bench.item(stem)
         result = made_up_result(made_up.run, item.slide_id, tumour)
-        write_result(cached_result_path(Cache(), made_up.run, item.slide_id), result)
+        keep(result)
         bench.session.analysed.emit(item.path, result)
         bench.settle()
 
@@ -160,6 +161,29 @@ def test_blinded_reading_hides_the_answer_from_every_order_and_filter(bench):
     assert bench.catalogue.case("ames").case.prediction == "tumour"
 
 
+def test_a_result_at_a_corrected_scale_stays_listed(made_up, tmp_path):
+    path = write_slide(tmp_path / "bare.tif", texture(192, 256, 77), None)
+    identity = slide_id(path)
+    run = make_run(tmp_path / "trained", labels={identity: "tumour"})
+    run.training = run.training.model_copy(
+        update={"slides": (run.training.slides[0].model_copy(update={"mpp": 0.25}),)}
+    )
+    for mpp, tumour in ((0.25, 0.9), (0.5, 0.1)):
+        result = made_up_result(run, identity, tumour)
+        keep(replace(result, summary=result.summary.model_copy(update={"inputs": Inputs(mpp=mpp)})))
+    bench = Bench(made_up.study)
+    bench.set(paths=(path,), run=run)
+    assert bench.item("bare").finding.prediction == "tumour"
+    bench.session.open_slide(path)
+    bench.session.tell(mpp=0.5)
+    later = Bench(made_up.study)
+    later.set(paths=(path,), run=run)
+    assert [each.item("bare").finding.prediction for each in (bench, later)] == ["normal"] * 2
+    bench.session.tell(mpp=1.0)
+    bench.settle()
+    assert bench.item("bare").finding is None
+
+
 def test_another_run_shows_none_of_the_old_answers(bench, tmp_path):
     other = make_run(tmp_path / "other")
     other.model = other.model.model_copy(update={"id": "f" * 12})
@@ -170,7 +194,7 @@ def test_another_run_shows_none_of_the_old_answers(bench, tmp_path):
 
 def test_analyse_all_goes_on_past_a_failure_and_obeys_stop(made_up):
     Cache().clear()
-    bench = Bench()
+    bench = Bench(made_up.study)
     queue = AnalysisQueue(bench.session, bench.listen)
     bench.set(paths=tuple(find_slides(made_up.slides)), run=made_up.run)
     queue.analyse_all()
@@ -184,7 +208,7 @@ def test_analyse_all_goes_on_past_a_failure_and_obeys_stop(made_up):
 
 def test_analyse_all_ends_on_a_fault_that_every_slide_would_meet(made_up):
     Cache().clear()
-    bench = Bench()
+    bench = Bench(made_up.study)
     queue = AnalysisQueue(bench.session, bench.listen)
     bench.set(paths=tuple(find_slides(made_up.slides)), run=made_up.run)
     queue.analyse_all()
@@ -208,7 +232,7 @@ def test_the_next_slide_is_analysed_ahead(bench, made_up):
 def test_typed_labels_survive_a_move_and_make_a_table_that_training_reads(made_up, tmp_path):
     write_slide(made_up.slides / "more" / "s1.tif", texture(64, 64, 99))
     shutil.copy(made_up.slides / "s2.tif", made_up.slides / "z copy.tif")
-    bench = Bench()
+    bench = Bench(made_up.study)
     bench.set(paths=tuple(find_slides(made_up.slides)))
     typed = {"more/s1.tif": ("=1+1", "007"), "slides/s1.tif": ("NA", "007"), "s2.tif": ("Größe, a", "")}
     for item in bench.catalogue.items.values():
@@ -218,9 +242,9 @@ def test_typed_labels_survive_a_move_and_make_a_table_that_training_reads(made_u
 
     (tmp_path / "moved").mkdir()
     moved = made_up.slides.rename(tmp_path / "moved" / "slides")
-    later = Bench()
+    later = Bench(made_up.study)
     later.set(paths=tuple(find_slides(moved)))
-    table = gather_labels(list(later.catalogue.items.values()), None)
+    table = gather_labels(list(later.catalogue.items.values()), None, made_up.study)
     write_table(tmp_path / "labels.csv", table.rows)
     cohort = check_cohort(tmp_path / "labels.csv", moved.rename(tmp_path / "renamed"))
     assert not cohort.errors
@@ -230,13 +254,11 @@ def test_typed_labels_survive_a_move_and_make_a_table_that_training_reads(made_u
         ("NA", "007"),
     ]
     assert table.without_patient == 1
-    forget_typed(made_up.ids["s1.tif"])
-    assert recall_typed(made_up.ids["s1.tif"]) == Typed()
 
 
 def test_a_missing_file_is_listed_with_its_reason_and_barcodes_give_patients(made_up):
     names = ["TCGA-02-0001-01Z-DX1.svs", "TCGA-02-0001-01Z-DX2.svs"]
-    bench = Bench()
+    bench = Bench(made_up.study)
     bench.set(paths=tuple(made_up.slides / name for name in names), run=made_up.run)
     assert [item.name for item in bench.catalogue.patients["tcga-02-0001"]] == names
     assert all(item.name in item.problem for item in bench.worklist.slides)

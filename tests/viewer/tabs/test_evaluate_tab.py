@@ -1,4 +1,4 @@
-from tests.viewer.gui import click, require_gui, settle, wait_until, words
+from tests.viewer.gui import click, require_gui, wait_until, words
 
 require_gui()
 
@@ -15,23 +15,24 @@ def test_from_the_train_tabs_table_to_a_confusion_cells_slide(panel, trained, tm
     session, train, tab = panel.session, panel.tab("Train"), panel.show_tab("Evaluate")
     train.labels.value, train.slides.value = trained.labels, trained.slides
     wait_until(lambda: train.session.plan and tab.start.isVisible())
-    tab.form.out.value = tmp_path / "out"
+    out = session.study.folder / "evaluations" / "evaluation-1"
     click(tab.start)
     click(tab.status.stop)
-    wait_until(lambda: tab.job is None)
+    wait_until(lambda: session.evaluating is None)
     assert (session.error, tab.folder) == ("", None)
     click(tab.start)
-    wait_until(lambda: tab.job is None)
+    wait_until(lambda: session.evaluating is None)
     assert "'mixed' has 4" in session.error
 
     tab.form.kind.setCurrentIndex(1)
     assert not tab.start.isEnabled()
     session.use_run(trained.run)
     click(tab.start)
-    wait_until(lambda: tab.job is None)
+    wait_until(lambda: session.evaluating is None)
     assert not session.error
+    wait_until(lambda: tab.folder)
 
-    evaluation = read_evaluation(tmp_path / "out")
+    evaluation = read_evaluation(out)
     scoring, confusion = evaluation.scorings[0], tab.results.confusion
     assert f"{scoring.groups[0].figures['auroc'].value:.3f}" in words(tab.results)
     assert "Overlap with the training data" in words(tab.results)
@@ -52,7 +53,5 @@ def test_from_the_train_tabs_table_to_a_confusion_cells_slide(panel, trained, tm
     tab.load(tmp_path)
     wait_until(lambda: "not a finished evaluation" in session.error)
     tab.folder = None
-    tab.load(tmp_path / "out")
+    tab.load(out)
     wait_until(lambda: tab.folder)
-    train.labels.line_edit.value = train.slides.line_edit.value = ""
-    settle()

@@ -15,12 +15,11 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
 from napari_emmil.model.run import Run
-from napari_emmil.settings import Settings
 from napari_emmil.study.reviews import Kind
 from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
 from napari_emmil.viewer.tabs.review import patch_browser as browser
 from napari_emmil.viewer.tabs.review.changes import CHANGED
-from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, replace_workers, saved
+from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, saved
 
 
 def type_into(line, text):
@@ -30,15 +29,10 @@ def type_into(line, text):
 
 @pytest.fixture
 def training(panel, trained):
-    """The Train tab, set up for the synthetic cohort. The window is shared, so it is emptied afterwards."""
-    replace_workers(panel.session)
+    """The Train tab, set up for the synthetic cohort."""
     tab = panel.show_tab("Train")
     tab.settings_form.show(trained.run.model.settings.model_copy(update={"encoder": str(trained.encoder)}))
-    yield tab
-    for box in (tab.labels, tab.slides, tab.out):
-        box.value = ""
-    tab.settings_form.show(Settings())
-    panel.tab("Slides").order.setCurrentIndex(0)
+    return tab
 
 
 def test_train_review_correct_retrain_compare_and_export(panel, trained, training, tmp_path):
@@ -46,7 +40,6 @@ def test_train_review_correct_retrain_compare_and_export(panel, trained, trainin
     for box, path in [
         (training.labels, trained.labels),
         (training.slides, trained.slides),
-        (training.out, tmp_path / "run"),
     ]:
         type_into(box.native.findChild(QLineEdit), path)
     wait_until(training.start.isEnabled)
@@ -72,15 +65,16 @@ def test_train_review_correct_retrain_compare_and_export(panel, trained, trainin
     click_tile(at_rest(tab), 0)
     for key in "DX" * 5:
         press(panel, key)
-    wait_until(lambda: tab.retrain.text() == "Retrain with 10 marks")
+    wait_until(lambda: tab.retrain.text() == "Retrain with 10 new marks")
     click(tab.retrain)
     wait_until(lambda: tab.changes.comparison or session.error)
     second = session.run
     assert (second.folder.parent, Run(first.folder).model) == (first.folder.parent, first.model)
     assert second.model.id != first.model.id
-    assert "Corrected patches used: 0 → 10" in words(tab)
+    assert "Marked patches used: 0 → 10" in words(tab)
     assert tab.changes.comparison.marked == 10
 
+    wait_until(lambda: not tab.retrain.isEnabled())  # those marks are used
     after = wait_for_result(session)
     wait_until(lambda: "This slide:" in words(tab))
     click(tab.changes.draw)
@@ -110,9 +104,9 @@ from napari_emmil.viewer.panel import panel_of
 from tests.viewer.gui import press
 from tests.viewer.reviewing import click_tile, open_review
 
-settings, run, slide = map(Path, sys.argv[1:])
+settings, study, run, slide = map(Path, sys.argv[1:])
 get_settings(settings)
-panel = panel_of(open_viewer())
+panel = panel_of(open_viewer(study=study))
 panel.session.jobs.warm_up = lambda *_: None  # the result is kept, so no worker is needed
 click_tile(open_review(panel, Run(run), slide), 0)
 for key in "DXDXD":
@@ -122,12 +116,20 @@ os.kill(os.getpid(), 9)
 
 
 def test_every_correction_is_there_after_a_kill(panel, trained, tmp_path):
-    command = [sys.executable, "-c", KILLED, tmp_path / "settings.yaml", trained.run.folder, trained.seen]
+    command = [
+        sys.executable,
+        "-c",
+        KILLED,
+        tmp_path / "settings.yaml",
+        panel.session.study.folder,
+        trained.run.folder,
+        trained.seen,
+    ]
     assert abs(subprocess.run(command, cwd=Path(__file__).parents[3]).returncode) == 9
     tab = open_review(panel, trained.run, trained.seen)
     kinds = [Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE] * 3
-    assert [kind for kind, _ in saved(panel.session.slide.id)] == kinds[:5]
+    assert [kind for kind, _ in saved(panel.session)] == kinds[:5]
     assert {place: mark.kind for place, mark in tab.browser.gallery.marks.items()} == dict(
         enumerate(kinds[:5])
     )
-    wait_until(lambda: tab.retrain.text() == "Retrain with 5 marks")
+    wait_until(lambda: tab.retrain.text() == "Retrain with 5 new marks")

@@ -16,12 +16,12 @@ from qtpy.QtWidgets import QApplication, QInputDialog, QLabel
 from napari_emmil.review.patch_lists import similar_in_cohort
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer.canvas.mark_layers import MARKS
 from napari_emmil.viewer.tabs.prediction.explanation import INFLUENCE, WhyThisAnswer
 from napari_emmil.viewer.tabs.review import patch_browser as browser
 from napari_emmil.viewer.tabs.review.marking import NEW_CLASS
-from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, replace_workers, saved
+from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, saved
 
 
 @pytest.fixture
@@ -76,12 +76,12 @@ def test_keys_mark_move_on_show_on_the_slide_and_undo(panel, tab):
     choose(tab.marking.other, "spindle-cell")
     for key in "DXC":
         press(panel, key)
-    assert saved(session.slide.id) == [
+    assert saved(session) == [
         (Kind.DISCRIMINATIVE, about),
         (Kind.NOT_DISCRIMINATIVE, about),
         (Kind.CLASS, "spindle-cell"),
     ]
-    entries = Reviews().entries(session.slide.id)
+    entries = panel.session.study.reviews.entries(session.slide.slide_id)
     for place, entry in enumerate(entries):
         assert entry.note.shape.equals(shape_of(session.result, gallery.patches[place].cell))
         assert (entry.reviewer, entry.run_id) == (session.reviewer, session.run.model.id)
@@ -93,7 +93,7 @@ def test_keys_mark_move_on_show_on_the_slide_and_undo(panel, tab):
         press(panel, "Ctrl+Z")
     assert gallery.place == 1  # the patch whose mark was taken back
     press(panel, "Ctrl+Y")
-    assert saved(session.slide.id)[1:] == [(Kind.NOT_DISCRIMINATIVE, about)]
+    assert saved(session)[1:] == [(Kind.NOT_DISCRIMINATIVE, about)]
     for key in ("Ctrl+T", "Ctrl+Z"):
         press(panel, key)
     assert (panel.viewer.dims.ndisplay, panel.viewer.dims.order) == (2, (0, 1))
@@ -109,25 +109,24 @@ def test_a_key_marks_the_patch_that_is_outlined(panel, trained, tab):
     session = panel.session
     choose(tab.browser.lists, browser.IN_COHORT)
     proposed = click_tile(at_rest(tab), 1)
-    assert (session.slide.id, session.selected_cell) == (proposed.source.slide_id, proposed.cell)
+    assert (session.slide.slide_id, session.selected_cell) == (proposed.source.slide_id, proposed.cell)
     session.open_slide(trained.unseen[0])
     press(panel, "D")
-    assert Reviews().overview() == {}
+    assert panel.session.study.reviews.overview() == {}
     session.selected_cell = cell = tuple(session.result.cells[7].tolist())
     press(panel, "D")
-    (entry,) = Reviews().entries(session.slide.id)
+    (entry,) = panel.session.study.reviews.entries(session.slide.slide_id)
     assert entry.note.shape.equals(shape_of(session.result, cell))
 
 
 def test_a_drawn_outline_and_an_artefact_limit_the_analysis(panel, trained):
-    replace_workers(panel.session)
     tab, session = open_review(panel, trained.run, trained.unseen[1]), panel.session
     whole, (width, height) = session.result, (session.slide.reader.width, session.slide.reader.height)
     corners = [(x * width, y * height) for x, y in [(0.1, 0.1), (0.5, 0.1), (0.5, 0.9), (0.1, 0.9)]]
     press(panel, "R")
     drag(panel, corners)
     press(panel, "O")
-    (outline,) = Reviews().entries(session.slide.id)
+    (outline,) = panel.session.study.reviews.entries(session.slide.slide_id)
     assert outline.note.shape.hausdorff_distance(shapely.Polygon(corners)) < 0.01 * width
     inside = shapely.contains_xy(outline.note.shape, whole.grid.centres_from_cells(whole.cells))
     assert wait_for_result(session).cells.tolist() == whole.cells[inside].tolist() != []
@@ -156,7 +155,7 @@ def test_blinded_reading_shows_nothing_until_the_verdict(panel, trained):
         Note(seen, Kind.VERDICT, "hint one"),
         Note(seen, Kind.CLASS, "mixed", shapely.box(0, 0, 99, 99)),
     ]
-    Reviews().add(others, "another reader")
+    panel.session.study.reviews.add(others, "another reader")
     tab.verdict.header.setChecked(True)
     click(tab.verdict.blinded)
     assert session.blinded
@@ -178,14 +177,14 @@ def test_blinded_reading_shows_nothing_until_the_verdict(panel, trained):
         choose(tab.browser.lists, browser.IN_COHORT)
         assert {source.slide_id for source in at_rest(tab).browser.gallery.patches.sources} == {seen}
         assert "hint one" in words(tab)
-        verdict = Reviews().of_slide(seen).verdicts[session.reviewer]
+        verdict = panel.session.study.reviews.of_slide(seen).verdicts[session.reviewer]
         assert (verdict.note.text, verdict.blinded) == ("round-cell", still_blind)
         press(panel, "Ctrl+Z")
         assert len(at_rest(tab).browser.gallery.patches) == 0
 
 
 def test_typed_text_stays_text_and_a_comment_stays_with_its_slide(panel, trained, tab):
-    first = panel.session.slide.id
+    first = panel.session.slide.slide_id
     click_tile(tab, 0)
     choose(tab.marking.other, NEW_CLASS)
     dialog = tab.findChild(QInputDialog)
@@ -200,12 +199,12 @@ def test_typed_text_stays_text_and_a_comment_stays_with_its_slide(panel, trained
     assert "&lt;b&gt;x&lt;/b&gt;" in tab.history.entries.item(1).toolTip()
     QTest.keyClicks(tab.verdict.comment, "unfinished")
     panel.session.open_slide(trained.unseen[2])
-    assert saved(first) == [
+    assert saved(panel.session, first) == [
         (Kind.CLASS, "<b>x</b>"),
         (Kind.COMMENT, "<b>x</b> =1+1"),
         (Kind.COMMENT, "unfinished"),
     ]
-    assert list(Reviews().overview()) == [first]
+    assert list(panel.session.study.reviews.overview()) == [first]
 
 
 def test_qupath_classes_are_confirmed_before_import(panel, tab, tmp_path):
@@ -226,11 +225,11 @@ def test_qupath_classes_are_confirmed_before_import(panel, tab, tmp_path):
     wait_until(lambda: importer.dialog)
     choose(importer.dialog.choices["Rund"], "Class: round-cell")
     click(importer.dialog.confirm)
-    assert saved(panel.session.slide.id) == [(Kind.CLASS, "mixed"), (Kind.CLASS, "round-cell")]
+    assert saved(panel.session) == [(Kind.CLASS, "mixed"), (Kind.CLASS, "round-cell")]
     tab.history.header.setChecked(True)
     at_rest(tab).history.entries.setCurrentRow(0)
     click(tab.history.undo)
-    assert saved(panel.session.slide.id) == []
+    assert saved(panel.session) == []
 
 
 def test_why_this_answer_adds_up_and_leads_to_its_regions(panel, tab):

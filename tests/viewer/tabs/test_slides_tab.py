@@ -17,7 +17,7 @@ from napari_emmil.cohort.check import check_cohort
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.slides.files import slide_id
 from napari_emmil.store.cache import Cache
-from napari_emmil.study.typed import Typed, recall_typed
+from napari_emmil.study.slides import Typed
 from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
 from tests.browser import Page
 from tests.viewer.made_up import make_up
@@ -87,10 +87,15 @@ def test_labelling_a_folder_and_saving_the_table(tab, made_up, tmp_path):
     for key in ("n", "p", Qt.Key.Key_Return, "p", Qt.Key.Key_Return, "x"):  # while typing, these are letters
         QTest.keyClick(tab.labeller.label, key)
     click(tab.next)  # without Enter, and before any pause
-    assert [recall_typed(made_up.ids[f"s{n}.tif"]).label for n in (1, 2, 3, 4)] == ["np", "p", "x", ""]
+    assert [tab.session.study.typed[made_up.ids[f"s{n}.tif"]].label for n in (1, 2, 3, 4)] == [
+        "np",
+        "p",
+        "x",
+        "",
+    ]
     click(tab.previous)
     assert tab.labeller.label.currentText() == "x"
-    assert recall_typed(made_up.ids["s4.tif"]) == Typed()
+    assert tab.session.study.typed[made_up.ids["s4.tif"]] == Typed()
     click(tab.labeller.save)
     choose_file(tab, tmp_path / "typed")
     wait_until(lambda: "Saved 3 labels to typed.csv" in words(tab), 60)
@@ -108,7 +113,7 @@ def test_the_table_in_use_is_not_overwritten(tab, made_up):
 
 def test_a_slide_that_does_not_open_is_passed_over(tab, made_up):
     (made_up.slides / "s2.tif").write_bytes(b"not a slide")
-    tab.open_folder(made_up.slides)
+    tab.session.open_folder(made_up.slides)
     wait_for_list(tab, 6)
     wait_until(lambda: "Cannot be opened" in said(tab)[1], 60)
     click_line(tab, 0)

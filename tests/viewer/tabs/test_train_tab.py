@@ -8,14 +8,14 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import StoppedError
 from napari_emmil.features.cohorts import settings_for
 from napari_emmil.settings import Settings, take_options
+from napari_emmil.study.setup import Setup
+from napari_emmil.study.study import NO_STUDY
 from napari_emmil.training.check import check
 from napari_emmil.training.cost import estimate
-from napari_emmil.viewer.session.outputs import free_folder, suggest_output
 from napari_emmil.viewer.tabs.train.command_line import training_command
-from tests.export.planted import make_run
 from tests.features.test_foreign_features import ALIGNED, write_cohort
 from tests.slide_files import texture, write_slide
-from tests.viewer.gui import click, wait_until, words
+from tests.viewer.gui import click, settle, wait_until, words
 
 
 @pytest.fixture
@@ -34,9 +34,6 @@ def tab(panel, monkeypatch):
     monkeypatch.setattr(panel.session.jobs, "warm_up", lambda *_: None)
     tab = panel.show_tab("Train")
     yield tab
-    for box in (tab.labels, tab.slides, tab.out):
-        box.line_edit.value = ""
-    tab.settings_form.show(Settings())
     tab.sections[0].header.setChecked(False)
 
 
@@ -45,9 +42,8 @@ def checked(tab):
     return tab.session.plan
 
 
-def test_a_real_sheet_is_mended_in_the_form_and_a_run_is_not_replaced_unasked(panel, tab, sheet, monkeypatch):
+def test_a_real_sheet_is_mended_in_the_form_and_the_study_keeps_that(panel, tab, sheet, monkeypatch):
     from qtpy.QtCore import Qt
-    from qtpy.QtWidgets import QMessageBox
 
     tab.labels.value, tab.slides.value = sheet, sheet.parent / "slides"
     assert checked(tab).problems[0].severity == "error"
@@ -70,7 +66,13 @@ def test_a_real_sheet_is_mended_in_the_form_and_a_run_is_not_replaced_unasked(pa
     assert "“normal” is the background" in words(tab)
     assert "is rare" in tab.cohort_view.problems.toPlainText()
     assert "leave it out. See “Columns and labels”" in tab.cohort_view.problems.toPlainText()
-    assert "--merge glioblastoma=GBM --leave-out 'see <b>note</b>'" in tab.command.toPlainText()
+    study = panel.session.study
+    assert study.setup.options == {
+        "label_column": "Befund",
+        "merge": {"glioblastoma": "GBM"},
+        "leave_out": ("see <b>note</b>",),
+    }
+    assert shlex.split(tab.command.toPlainText()) == ["emmil", "train", "--study", str(study.folder)]
 
     tab.settings_form["patch_size"].value = "big"
     wait_until(lambda: "Type a number" in words(tab), 30)
@@ -80,12 +82,9 @@ def test_a_real_sheet_is_mended_in_the_form_and_a_run_is_not_replaced_unasked(pa
 
     submitted = []
     monkeypatch.setattr(panel.session.jobs, "submit", submitted.append)
-    tab.out.value = make_run(sheet.parent / "precious").folder
     click(tab.start)
-    assert not submitted
-    click(next(each for each in tab.findChild(QMessageBox).buttons() if each.text() == "Replace it"))
     (job,) = submitted
-    assert (job.options["overwrite"], job.options["patch_size"]) == (True, 64)
+    assert job.options["study"].setup.settings.patch_size == 64
     assert not tab.start.isEnabled()
     job.on_error(StoppedError())
     assert tab.start.isEnabled()
@@ -96,19 +95,38 @@ def test_the_command_gives_the_same_options_back():
     merge = {"a, b": "it's $(x)", "-ve": "normal"}
     table = TableOptions(sheet="Tab 2", merge=merge, leave_out=("x, y", "-"), match_prefix=True)
     paths = Path("/a b/t;rm.csv"), Path("/s"), Path("/o'o")
-    command = training_command(*paths, settings, table, device="cpu")
+    command = training_command(Setup(paths[0], paths[1:], table, settings), NO_STUDY, "cpu")
     parsed = vars(build_parser().parse_args(shlex.split(command)[1:]))
-    assert tuple(Path(parsed.pop(name)) for name in ("labels", "slides", "out")) == paths
+    assert tuple(map(Path, (parsed.pop("labels"), *parsed.pop("slides")))) == paths
     assert (parsed.pop("command"), parsed.pop("device")) == ("train", "cpu")
     assert [take_options(kind, parsed) for kind in (Settings, TableOptions)] == [settings, table]
 
 
-def test_a_suggested_folder_is_never_a_run_and_never_among_the_slides(tmp_path):
-    slides = tmp_path / "slides"
-    assert not suggest_output(slides / "t.csv", slides).is_relative_to(slides)
-    first = suggest_output(tmp_path / "t.csv", slides)
-    make_run(first)
-    assert suggest_output(tmp_path / "t.csv", slides) == free_folder(first) == tmp_path / "t-model-2"
+def test_the_form_stays_put_takes_the_open_folder_and_will_not_start_on_coarse_slides(panel, tab, sheet):
+    def place():
+        settle()
+        return tab.settings_form["fine"].native.mapTo(tab, QPoint())
+
+    from qtpy.QtCore import QPoint
+
+    sheet.write_text(
+        sheet.read_text()
+        .replace("Befund", "label")
+        .replace("glioblastoma", "GBM")
+        .replace("see <b>note</b>", "normal")
+    )
+    panel.session.open_folder(sheet.parent / "slides")
+    wait_until(lambda: tab.slides.value == sheet.parent / "slides", 30)
+    tab.sections[1].header.setChecked(True)
+    before = place()
+    tab.labels.value = sheet
+    assert checked(tab).estimate
+    assert place() == before
+    tab.settings_form["fine"].value = "0.1"
+    checked(tab)
+    assert "Every slide is too coarse" in words(tab)
+    assert (tab.start.isEnabled(), place()) == (False, before)
+    tab.sections[1].header.setChecked(False)
 
 
 def test_the_estimate_counts_the_tissue_of_small_slides(trained):
@@ -132,7 +150,7 @@ def test_a_folder_of_features_decides_the_geometry_and_needs_no_encoder(panel, t
     click(tab.start)
     (job,) = submitted
     job.on_error(StoppedError())
-    settings = settings_for(plan.cohort, take_options(Settings, job.options))
+    settings = settings_for(plan.cohort, job.options["study"].setup.settings)
     assert (settings.patch_size, settings.mpp) == (64, (0.5,))
 
 

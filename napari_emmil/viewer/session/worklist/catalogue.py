@@ -12,8 +12,8 @@ from psygnal import Signal
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.model.result import SlideResult
-from napari_emmil.study.reviews import Reviews, SlideReview
-from napari_emmil.study.typed import Typed, recall_typed, remember_typed
+from napari_emmil.study.reviews import SlideReview
+from napari_emmil.study.slides import Typed
 from napari_emmil.text import text_key
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.state import State
@@ -41,6 +41,8 @@ class Catalogue:
         self._judged: set[str] = set()
         """Whose case is up to date. The others keep their old one meanwhile, so that no line jumps."""
         self._reviews: dict[str, SlideReview] = {}
+        self._unsaved: dict[str, Typed] = {}
+        """By slide id, what was typed with no study."""
         self._unsurveyed: dict[Item, None] = {}
         self._listing, self._surveying = Latest(session.jobs), Latest(session.jobs)
         events = session.events
@@ -50,6 +52,8 @@ class Catalogue:
             signal.connect(self._start_over, max_args=0)
         for signal in (events.blinded, events.reviewer):
             signal.connect(self._on_blinding, max_args=0)
+        session.study_changed.connect(self._on_study)
+        events.analysis.connect(self._on_analysis, max_args=0)
         events.slide.connect(self._on_opened, max_args=0)
         events.result.connect(self._on_result, max_args=0)
         session.analysed.connect(self._on_analysed, max_args=2)
@@ -67,7 +71,7 @@ class Catalogue:
 
     @property
     def kept(self) -> KeptResults:
-        return KeptResults(self._session.run, self._session.result_folders)
+        return KeptResults.of(self._session)
 
     def include_cohort(self, include: bool) -> None:
         """Whether the label table's slides are listed beside those that the user opened."""
@@ -92,11 +96,24 @@ class Catalogue:
             self._unsurveyed = wanted | self._unsurveyed
 
     def type_in(self, item: Item, typed: Typed) -> None:
-        remember_typed(item.slide_id, typed)
+        identity, values = item.slide_id, typed.model_dump(include={"label", "patient"})
+        self._session.enter(
+            lambda study: study.typed.update(identity, **values), "Labels are kept in a study."
+        )
         item.typed = typed
+        if self._session.study.folder is None:
+            self._unsaved[identity] = typed
         self._touch(item)
         self._regroup()
         self._continue()
+
+    def _on_study(self) -> None:
+        self._unsaved.clear()
+        for item in self.items.values():
+            item.typed = None
+        self._reviews = {}
+        self._start_over()
+        self._relist()
 
     def _relist(self) -> None:
         def adopt(found: tuple[list[Item], dict[str, SlideReview]]) -> None:
@@ -108,7 +125,7 @@ class Catalogue:
             entries = cohort.entries if cohort and with_cohort else ()
             items = list_items([*paths, *(entry.path for entry in entries)], cohort, old)
             try:
-                return items, Reviews().overview()
+                return items, reviews.overview()
             except EmmilError:  # the Review tab explains it; the slides can still be listed
                 return items, {}
 
@@ -118,6 +135,7 @@ class Catalogue:
             self.with_cohort,
             self.items,
         )
+        reviews = self._session.study.reviews
         self._listing.ask(work, adopt)
 
     def _start_over(self, forget: bool = True) -> None:
@@ -168,15 +186,21 @@ class Catalogue:
     def _on_opened(self) -> None:
         if (slide := self._session.slide) and (item := self.current):
             patient = item.patient
-            if item.slide_id != slide.id:  # not yet surveyed, or replaced under the same name
-                item.slide_id, item.typed, item.kept = slide.id, None, None
+            if item.slide_id != slide.slide_id:  # not yet surveyed, or replaced under the same name
+                item.slide_id, item.typed, item.kept = slide.slide_id, None, None
                 self._annotate(item)
             with suppress(EmmilError):  # the survey reports it
-                item.typed = recall_typed(slide.id)
+                item.typed = self._unsaved.get(slide.slide_id) or self._session.study.typed[slide.slide_id]
             item.problem, item.opens = "", True
             if item.patient != patient:
                 self._regroup()
             self._on_result()
+            self._recheck(item)
+
+    def _on_analysis(self) -> None:
+        """The open slide is analysed only if no result holds, as after a new scale or an outline."""
+        if self._session.analysis and (item := self.current) and item.kept:
+            item.kept = None
             self._recheck(item)
 
     def _on_result(self) -> None:
@@ -192,7 +216,7 @@ class Catalogue:
             self._recheck(item)
 
     def _on_reviewed(self, slide_id: str) -> None:
-        self._reviews[slide_id] = Reviews().of_slide(slide_id)
+        self._reviews[slide_id] = self._session.study.reviews.of_slide(slide_id)
         for item in self.items.values():
             if item.slide_id == slide_id:
                 self._annotate(item)
@@ -233,7 +257,10 @@ class Catalogue:
         for item, facts in found:
             del self._unsurveyed[item]
             patient = item.patient
-            item.slide_id, item.typed = facts.slide_id or item.slide_id, item.typed or facts.typed
+            item.slide_id, item.typed = (
+                facts.slide_id or item.slide_id,
+                item.typed or self._unsaved.get(facts.slide_id) or facts.typed,
+            )
             item.kept, item.problem = item.kept or facts.finding, item.problem or facts.problem
             item.surveyed = True
             self._annotate(item)

@@ -13,7 +13,7 @@ from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import TrainingSlide
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.study.reviews import SlideReview
-from napari_emmil.study.typed import Typed
+from napari_emmil.study.slides import Typed
 from napari_emmil.text import text_key
 
 UNREVIEWED = SlideReview()

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from napari_emmil.errors import SlideError
 from napari_emmil.model.run import Run
 from napari_emmil.slides.files import slide_id
-from napari_emmil.study.choices import recall
-from napari_emmil.study.typed import recall_typed
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.study.study import Study
 from napari_emmil.viewer.session.worklist.items import Item
 
 
@@ -19,7 +19,7 @@ class LabelTable:
     unreadable: list[str]
 
 
-def gather_labels(items: Sequence[Item], run: Run | None) -> LabelTable:
+def gather_labels(items: Sequence[Item], run: Run | None, study: Study) -> LabelTable:
     """Reads what was typed from disk, because the list may not have got to every slide yet."""
     labelled: dict[str, Item] = {}
     unreadable = []
@@ -30,7 +30,7 @@ def gather_labels(items: Sequence[Item], run: Run | None) -> LabelTable:
             unreadable.append(listed.name)
             continue
         trained = run.training_slide(identity) if run else None
-        item = replace(listed, typed=recall_typed(identity), trained=trained)
+        item = replace(listed, typed=listed.typed or study.typed[identity], trained=trained)
         if item.label:
             labelled.setdefault(identity, item)  # training refuses one image under two names
     unknown = sum(not item.patient for item in labelled.values())
@@ -39,7 +39,13 @@ def gather_labels(items: Sequence[Item], run: Run | None) -> LabelTable:
         row: dict[str, object] = {"slide": item.name, "label": item.label}
         if unknown < len(labelled):
             row["patient"] = item.patient or item.name
-        if mpp := (known.mpp if (known := item.entry or item.trained) else None) or recall(identity).mpp:
+        slide = SlideRef(
+            name=item.name,
+            path=item.path,
+            slide_id=identity,
+            mpp=item.entry.stated_mpp if item.entry else None,
+        )
+        if mpp := study.resolve(slide, run.trained_mpp(identity) if run else None).mpp:
             row["mpp"] = mpp
         rows.append(row)
     return LabelTable(rows, unknown if unknown < len(labelled) else 0, unreadable)

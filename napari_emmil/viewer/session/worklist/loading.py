@@ -4,15 +4,19 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
+from napari_emmil.cohort.cohort import Entry
 from napari_emmil.errors import EmmilError, StoreError
 from napari_emmil.model.result import Summary, read_summary
 from napari_emmil.model.run import Run
 from napari_emmil.model.target import Case
-from napari_emmil.prediction.kept_results import kept_path
+from napari_emmil.prediction.kept_results import find_result
 from napari_emmil.slides.files import slide_id
-from napari_emmil.study.typed import Typed, recall_typed
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.study.slides import Typed
+from napari_emmil.study.study import Study
+from napari_emmil.viewer.session.state import State
 from napari_emmil.viewer.session.worklist.items import Finding, Item
 
 _Task = TypeVar("_Task")
@@ -38,13 +42,27 @@ class KeptResults:
     """Where the kept results of one run are."""
 
     run: Run | None
+    study: Study
     folders: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        return cls(state.run, state.study, state.result_folders)
+
+    def find(self, path: Path, identity: str, row: Entry | None) -> tuple[SlideRef, Path | None]:
+        """The slide with its scale and plane, and its result if one is kept."""
+        slide = SlideRef(name=path.name, path=path, slide_id=identity, mpp=row.stated_mpp if row else None)
+        if self.run is None:
+            return self.study.resolve(slide), None
+        return find_result(self.run, slide, self.study, row.columns if row else None, self.folders)
 
     def facts(self, item: Item) -> Facts:
         try:
             identity = item.slide_id or slide_id(item.path)
             summary = self._summary(item, identity)
-            return Facts(identity, recall_typed(identity), Finding.of(summary.answer) if summary else None)
+            return Facts(
+                identity, self.study.typed[identity], Finding.of(summary.answer) if summary else None
+            )
         except EmmilError as error:
             return Facts(problem=str(error))
 
@@ -55,13 +73,7 @@ class KeptResults:
         return CaseFinding(self.run.model.target.case(summaries), len(summaries))
 
     def result_path(self, item: Item, identity: str) -> Path | None:
-        if not (self.run and identity):
-            return None
-        row = item.entry or self.run.training_slide(identity)
-        covariates = item.entry.columns if item.entry else None
-        return kept_path(
-            self.run, identity, folders=self.folders, mpp=row.mpp if row else None, covariates=covariates
-        )
+        return self.find(item.path, identity, item.entry)[1] if self.run and identity else None
 
     def _summary(self, item: Item, identity: str) -> Summary | None:
         try:

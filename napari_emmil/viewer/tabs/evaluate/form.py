@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QCheckBox, QListWidget, QListWidgetItem, QSpinBox
 
 from napari_emmil.settings import EvaluateOptions
 from napari_emmil.viewer.widgets.controls import Form, combo, fill, tooltip
-from napari_emmil.viewer.widgets.forms import path_box
+from napari_emmil.viewer.widgets.forms import Choice, choice_of
 
 _KINDS = ("Cross-validation", "The loaded model, as it is")
 _SHOWN_CLASSES = 4
@@ -42,18 +42,16 @@ class EvaluateForm(Form):
         self.compare.setToolTip(
             tooltip("The paper's Table 3, attention MIL and other baselines, on the same folds.")
         )
-        self.out = path_box("Save in", "A folder for the tables, the plots and the report.", folder=True)
-        captions = ("Test", "Folds from", "Number of folds", "Figures by", "Score as one", self.out.label, "")
-        fields = (
-            self.kind,
-            self.fold_column,
-            self.folds,
-            self.by,
-            self.merged,
-            self.out.native,
-            self.compare,
-        )
-        super().__init__(zip(captions, fields, strict=True))
+        captions = ("Test", "Folds from", "Number of folds", "Figures by", "Score as one", "")
+        self.fields: dict[str, Choice] = {
+            "kind": self.kind,
+            "fold column": self.fold_column,
+            "folds": self.folds,
+            "by": self.by,
+            "merged": self.merged,
+            "compare": self.compare,
+        }
+        super().__init__(zip(captions, self.fields.values(), strict=True))
         self._classes: Sequence[str] = ()
         self.offer_choices((), ())
 
@@ -68,17 +66,18 @@ class EvaluateForm(Form):
             fill(box, items, items.index(box.currentText()) if box.currentText() in items else 0)
         if classes != self._classes:
             self._classes = classes
+            self.merged.blockSignals(True)
             self.merged.clear()
             for name in classes:
                 QListWidgetItem(name, self.merged).setCheckState(Qt.CheckState.Unchecked)
+            self.merged.blockSignals(False)
             self.merged.setFixedHeight(min(len(classes), _SHOWN_CLASSES) * self.merged.sizeHintForRow(0) + 8)
         self._offer()
 
     def options(self) -> dict[str, Any]:
         """Keywords for `evaluate`."""
         options: dict[str, Any] = {"by": [self.by.currentText()] if self.by.currentIndex() else []}
-        items = filter(None, map(self.merged.item, range(self.merged.count())))
-        ticked = [item.text() for item in items if item.checkState() == Qt.CheckState.Checked]
+        ticked = choice_of(self.merged)
         if len(ticked) > 1:
             options["score_as"] = {" or ".join(ticked): ticked}
         if self.frozen:

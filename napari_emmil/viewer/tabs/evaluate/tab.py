@@ -1,24 +1,24 @@
 """The Evaluate tab: how well a model does on patients whom it has not seen."""
 
 from functools import partial
-from itertools import count
 from pathlib import Path
+from typing import Any
 
 import napari
 from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.evaluation.record import PAGE, RECORD, Evaluation, TestedSlide, read_evaluation
+from napari_emmil.evaluation.record import PAGE, Evaluation, TestedSlide, read_evaluation
+from napari_emmil.progress import Event, Writing
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.viewer.session.jobs import Job
 from napari_emmil.viewer.session.latest import Latest
-from napari_emmil.viewer.session.outputs import suggest_output
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.evaluate.form import EvaluateForm
 from napari_emmil.viewer.tabs.evaluate.results import Results
-from napari_emmil.viewer.widgets.controls import Section, button, confirm, label, row, show_text
+from napari_emmil.viewer.widgets.controls import Section, button, label, row, show_text
 from napari_emmil.viewer.widgets.dialogs import pick_folder
-from napari_emmil.viewer.widgets.forms import chosen_path
 
 
 class EvaluateTab(Tab):
@@ -26,11 +26,9 @@ class EvaluateTab(Tab):
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.job: Job | None = None
         self.folder: Path | None = None
         """Of the evaluation on show."""
         self._reading = Latest(self.session.jobs)
-        self._suggested: Path | None = None
         self.form, self.outlook, self.results = EvaluateForm(), label(), Results(self._open_slide)
         self.start = button(
             "Start evaluation",
@@ -57,12 +55,25 @@ class EvaluateTab(Tab):
         self.report.hide()
         self.add(self.setup, row(self.open, self.report), self.results)
         self.body.addStretch()
+        self._restore = [self.remember(name, control) for name, control in self.form.fields.items()]
         self.form.kind.currentIndexChanged.connect(lambda: self._show_plan())
-        self.watch(self._show_plan, "setup", "plan", "run")
+        self.listen(self.session.checked, self._show_plan)
+        self.watch(self._show_plan, "plan", "run", "evaluating")
+        self.watch(self._follow_evaluation, "evaluation")
         self.watch(lambda: self.results.confusion.set_blinded(self.session.blinded), "blinded")
 
     def load(self, folder: Path) -> None:
         self._reading.ask(partial(read_evaluation, folder), partial(self._show, folder))
+
+    def _follow_evaluation(self) -> None:
+        if (folder := self.session.evaluation) is None:
+            self._reading.cancel()
+            self.folder = None
+            self.results.hide()
+            self.report.hide()
+            self.setup.header.setChecked(True)
+        elif folder != self.folder:
+            self.load(folder)
 
     def _show_plan(self) -> None:
         plan, run, frozen = self.session.plan, self.session.run, self.form.frozen
@@ -73,16 +84,15 @@ class EvaluateTab(Tab):
         for widget in (self.form, self.start):
             widget.setVisible(bool(cohort))
         self.to_train.setVisible(not cohort)
-        self.start.setEnabled(self.job is None and not (frozen and run is None))
+        self.start.setEnabled(self.session.evaluating is None and not (frozen and run is None))
         if not (plan and plan.setup.labels and plan.setup.slides and cohort):
             show_text(self.outlook, "See how well a model does on patients whom it has not seen.")
             return
         columns = {heading.casefold(): heading for heading in ("scanner", *cohort.entries[0].columns)}
         others = [heading for heading in columns.values() if heading not in plan.preview.roles.values()]
         self.form.offer_choices(others, run.model.classes if frozen and run else cohort.classes)
-        if chosen_path(self.form.out) in (None, self._suggested):
-            self._suggested = _suggest(plan.setup.labels, plan.setup.slides)
-            self.form.out.value = self._suggested
+        for restore in self._restore[1:]:
+            restore()
         counts = f"{len(cohort.entries):,} slides of {len(set(cohort.patients)):,} patients"
         if not frozen:
             how = "with the settings of the Train tab."
@@ -95,41 +105,33 @@ class EvaluateTab(Tab):
         show_text(self.outlook, f"{plan.setup.labels.name}: {counts}, {how}")
 
     def _start(self) -> None:
-        self._show_plan()
-        if not (out := chosen_path(self.form.out)):
-            return
-        if (out / RECORD).exists():
-            question = f"{out} already holds an evaluation. Replace it?"
-            confirm(self, question, "Replace it", partial(self._evaluate, out, overwrite=True))
-        else:
-            self._evaluate(out, overwrite=False)
+        self.session.with_study(
+            "An evaluation is kept in a study.", partial(self._evaluate, self.form.options())
+        )
 
-    def _evaluate(self, out: Path, *, overwrite: bool) -> None:
-        if not (plan := self.session.plan):
-            return
-        setup = plan.setup
-        options = self.form.options() | setup.table.model_dump() | {"overwrite": overwrite}
-        options["device"] = setup.device
-        settings = setup.settings.model_dump(exclude_unset=True)
-        options |= {"run": self.session.run} if self.form.frozen else settings
+    def _evaluate(self, options: dict[str, Any]) -> None:
+        session, written = self.session, Path()
+        options |= {"study": session.study, "device": session.device}
+        options |= {"run": session.run} if self.form.frozen else {}
+
+        def follow(event: Event) -> None:
+            nonlocal written
+            written = event.folder if isinstance(event, Writing) else written
 
         def finish(outcome: Evaluation | EmmilError) -> None:
-            self.job = None
-            if isinstance(outcome, Evaluation):
-                self._show(out, outcome)
+            if isinstance(outcome, EmmilError):
+                session.report_error(outcome)
             else:
-                self.session.report_error(outcome)
-            self._show_plan()
+                session.evaluation = None  # the same folder may have been scored anew
+                session.evaluation = written
+            session.evaluating = None
 
-        function = "napari_emmil:evaluate"
-        arguments = setup.labels, setup.slides, out
-        self.job = Job("Evaluating", function, arguments, options, on_done=finish, on_error=finish)
-        self.session.error = ""
-        self.session.jobs.submit(self.job)
-        self._show_plan()
+        job = Job("Evaluating", "napari_emmil:evaluate", (), options, finish, finish, follow)
+        session.error, session.evaluating = "", job
+        session.jobs.submit(job)
 
     def _show(self, folder: Path, evaluation: Evaluation) -> None:
-        self.folder = folder
+        self.folder = self.session.evaluation = folder
         self.results.set_evaluation(evaluation)
         self.setup.header.setChecked(False)
         self.report.show()
@@ -139,18 +141,8 @@ class EvaluateTab(Tab):
             self.session.error = f"No web browser would start. Open {self.folder / PAGE} in one."
 
     def _open_slide(self, slide: TestedSlide) -> None:
-        """The Train tab's cohort finds a slide that has moved, as after an evaluation on a cluster."""
-        entry = self.session.entry(slide.slide_id)
         with self.session.reporting():
-            if not (entry or slide.path.exists()):
-                raise EmmilError(
-                    f"{slide.name} is no longer at {slide.path}. Choose its new folder in the Train tab."
-                )
-            self.session.open_slide(entry.path if entry else slide.path)
-
-
-def _suggest(labels: Path, slides: Path) -> Path:
-    """Where the runs go. The folder of a stopped evaluation is free, so that it is resumed."""
-    parent = suggest_output(labels, slides).parent
-    paths = (parent / f"{labels.stem}-evaluation-{number}" for number in count(1))
-    return next(path for path in paths if not (path / RECORD).exists())
+            path = self.session.locate(SlideRef(name=slide.name, path=slide.path, slide_id=slide.slide_id))
+            if not path.exists():
+                raise EmmilError(f"{slide.name} is no longer at {path}. Choose Study > Find moved slides.")
+            self.session.open_slide(path)

@@ -49,7 +49,7 @@ class AnswerView(QWidget):
         self.role.setText((f"Labelled “{known}”. " if known else "") + _role(answer))
         show_text(self.uncertain, _doubt(answer, run.model))
         self.unfamiliar.setVisible(answer.unfamiliar)
-        show_text(self.note, result.summary.note)
+        show_text(self.note, result.summary.full_note(run.model))
         colours = class_colours(run.model.patch_classes).items()
         for bars, shares in ((self.probabilities, answer.probabilities), (self.histogram, result.histogram)):
             pairs = zip(colours, shares, strict=False)  # a class may exist only for patches

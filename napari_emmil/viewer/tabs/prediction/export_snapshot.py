@@ -15,6 +15,8 @@ from napari_emmil.model.run import Run
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide, open_slide
+from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.reviews import SlideReview
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.loading import KeptResults
@@ -50,7 +52,7 @@ class Snapshot:
             label,
             selection,
             case,
-            KeptResults(run, session.result_folders),
+            KeptResults.of(session),
             key,
         )
 
@@ -62,7 +64,9 @@ class Snapshot:
         from napari_emmil.export.html.report import Section, write_report
 
         with _opened(self.slide, self.result) as slide:
-            section = Section.of(self._named(self.slide.name), self.run.model, self.result, slide)
+            section = Section.of(
+                self._named(self.slide.name), self.run.model, self.result, slide, *self._reviews(self.result)
+            )
         write_report(path, self.run.model, [section])
 
     def case_report(self, path: Path) -> None:
@@ -72,7 +76,9 @@ class Snapshot:
         for item in self.case:
             if result := self._result_of(item):
                 with _opened(item.path, result) as slide:
-                    sections.append(Section.of(self._named(item.name), model, result, slide))
+                    sections.append(
+                        Section.of(self._named(item.name), model, result, slide, *self._reviews(result))
+                    )
             else:
                 unanswered.append(self._named(item.name))
         case = model.target.case([section.summary for section in sections])
@@ -111,6 +117,10 @@ class Snapshot:
         except SlideError:
             return None
         return read_result(kept) if kept else None
+
+    def _reviews(self, result: SlideResult) -> tuple[SlideReview, Corrections]:
+        study, identity = self.kept.study, result.summary.slide_id
+        return study.reviews.of_slide(identity), study.marks(identity)
 
     def _named(self, name: str) -> str:
         return pseudonym(self.key, name) if self.key else name

@@ -74,9 +74,14 @@ class PredictionTab(Tab):
             step.setVisible(name in steps)
         self.steps["analyse"].setText("Try again" if session.no_answer else "Analyse this slide")
         show_text(self.model, f"Model: {run.folder.name} ({', '.join(run.model.classes)})" if run else "")
-        self.given_scale.setVisible(bool(slide and slide.typed_scale))
-        if slide and slide.typed_scale:
-            self.given_scale.setText(f"Scale as given: {slide.mpp:g} µm per pixel…")
+        self.given_scale.setVisible(bool(slide and slide.mpp))
+        if slide and slide.mpp:
+            in_table = bool((entry := session.entry(slide.slide_id)) and entry.stated_mpp)
+            scale = f"{slide.mpp:g} µm per pixel"
+            self.given_scale.setText(
+                f"Scale from the table: {scale}" if in_table else f"Scale as given: {scale}…"
+            )
+            self.given_scale.setEnabled(not in_table)
         self.area.setVisible(result is not None)
         if result:
             parts = [f"{why.title.lower()} {mm2:.3g} mm²" for why, mm2 in left_out_mm2(result).items() if mm2]

@@ -1,26 +1,28 @@
 """What retraining changed: in the cohort, on the marked patches and on the open slide."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QListWidget
 
+from napari_emmil.cohort.cohort import Entry
 from napari_emmil.export.cell_maps import CellMap, Swatches, paint
 from napari_emmil.export.colours import class_colours
 from napari_emmil.export.html.pages import percent
 from napari_emmil.model.result import SlideResult, read_result
-from napari_emmil.model.run import Run
-from napari_emmil.prediction.kept_results import kept_path
 from napari_emmil.review.compare_runs import Comparison, changed_cells, compare_runs
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.text import counted
 from napari_emmil.viewer.session.jobs import Job
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.worklist.loading import KeptResults
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.widgets.controls import Section, button, label, row, show_text, tooltip
 
 CHANGED = "Changed by retraining"
-_LISTED = 200
+_LISTED, _NAMED = 200, 20
 _TITLES = {"p1": "P1 (slide level)", "p2": "P2 (class level)", "sigma": "Smoothing σ", "evidence": "Evidence"}
 
 
@@ -55,7 +57,7 @@ class Changes(Section):
         self._comparing.cancel()
         self._show(None)
         if old and new and old is not new and old.training and new.training:
-            self._comparing.ask(partial(compare_runs, old, new), self._show)
+            self._comparing.ask(partial(compare_runs, old, new, self._session.study), self._show)
 
     def _show(self, comparison: Comparison | None) -> None:
         self.comparison = comparison
@@ -68,7 +70,7 @@ class Changes(Section):
         self.slides.clear()
         if comparison and session.run and session.previous_run:
             names = f"{session.previous_run.folder.name} → {session.run.folder.name}"
-            self.summary.setText("\n".join([names, *summarise(comparison)]))
+            self.summary.setText("\n".join([names, *summarise(comparison, blinded=session.blinded)]))
             for change in () if session.blinded else comparison.slides[:_LISTED]:
                 was, now = change.predictions
                 odds = f"{change.slide.label} {' → '.join(map(percent, change.of_label))}"
@@ -79,8 +81,9 @@ class Changes(Section):
         old, slide = self._session.previous_run, self._session.slide
         self._fetching.cancel()
         self._show_earlier(None)
-        if old and slide and (result := self._session.visible_result):
-            self._fetching.ask(partial(_kept_result, old, result), self._show_earlier)
+        if old and slide and self._session.visible_result:
+            kept, row = replace(KeptResults.of(self._session), run=old), self._session.entry(slide.slide_id)
+            self._fetching.ask(partial(_kept_result, kept, slide, row), self._show_earlier)
 
     def _show_earlier(self, earlier: SlideResult | None) -> None:
         self._earlier, result = earlier, self._session.visible_result
@@ -96,6 +99,7 @@ class Changes(Section):
             return
         if self._earlier is None:
             inputs = result.summary.inputs.model_dump(include={"mpp", "covariates"})
+            inputs |= {"study": session.study, "device": session.device}
             call = "napari_emmil:analyse", (old, session.slide.path), inputs
             session.jobs.submit(
                 Job("Analysing with the other run", *call, partial(self._show_map_late, result))
@@ -121,19 +125,25 @@ class Changes(Section):
     def _open(self, place: int) -> None:
         if self.comparison:
             with self._tab.session.reporting():
-                self._session.open_slide(self.comparison.slides[place].slide.path)
+                self._session.open_slide(self._session.locate(self.comparison.slides[place].slide.ref))
 
     def _switch(self) -> None:
         self._session.use_run(self._session.previous_run, self._session.run)
 
 
-def summarise(comparison: Comparison) -> list[str]:
-    lines = ["Corrected patches used: {:,} → {:,}".format(*comparison.corrected)]
+def summarise(comparison: Comparison, *, blinded: bool) -> list[str]:
+    lines = ["Marked patches used: {:,} → {:,}".format(*comparison.corrected)]
     lines += [
         f"{_TITLES.get(name, name)}: {' → '.join(map(_plain, pair))}"
         for name, pair in comparison.settings.items()
         if name != "corrections"  # the first line says it
     ]
+    if comparison.relabelled:
+        lines.append(f"Labels changed: {len(comparison.relabelled):,}")
+        for name, was_called, called in () if blinded else comparison.relabelled[:_NAMED]:
+            lines.append(f"    {name}: {was_called or 'not in the table'} → {called or 'not in the table'}")
+        if not blinded and len(comparison.relabelled) > _NAMED:
+            lines.append(f"    and {len(comparison.relabelled) - _NAMED:,} more")
     if comparison.new_classes:
         lines.append(f"New classes for patches: {', '.join(comparison.new_classes)}")
     if comparison.marked:
@@ -157,7 +167,6 @@ def _plain(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _kept_result(run: Run, like: SlideResult) -> SlideResult | None:
-    inputs = like.summary.inputs
-    path = kept_path(run, like.summary.slide_id, mpp=inputs.mpp, covariates=inputs.covariates)
+def _kept_result(kept: KeptResults, slide: SlideRef, row: Entry | None) -> SlideResult | None:
+    _, path = kept.find(slide.path, slide.slide_id, row)
     return read_result(path) if path else None

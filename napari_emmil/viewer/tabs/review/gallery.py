@@ -21,7 +21,7 @@ from napari_emmil.export.html.pages import percent
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.study.reviews import Note
-from napari_emmil.viewer.session.jobs import Jobs
+from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.tabs.review.patch_pictures import PatchReader
 from napari_emmil.viewer.widgets.controls import ACCENT, ink, tooltip
 from napari_emmil.viewer.widgets.mark_colours import COLOURS
@@ -38,7 +38,7 @@ class Gallery(QTableView):
     chosen = Signal()
     """The selection changed, by whatever means."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
         self.patches = NO_PATCHES
         self.marks: dict[int, Note] = {}
@@ -50,8 +50,8 @@ class Gallery(QTableView):
         self._canvas, self.bar = cast(QWidget, self.viewport()), cast(QScrollBar, self.verticalScrollBar())
         self._headers = [cast(QHeaderView, each) for each in (self.horizontalHeader(), self.verticalHeader())]
         self._selection = cast(QItemSelectionModel, self.selectionModel())
-        self.reader = PatchReader()
-        self.thumbnails = Thumbnails(jobs, self.reader.read, lambda _: self._canvas.update())
+        self.reader = PatchReader(session.locate)
+        self.thumbnails = Thumbnails(session.jobs, self.reader.read, lambda _: self._canvas.update())
         for header in self._headers:
             header.hide()
         self.setShowGrid(False)

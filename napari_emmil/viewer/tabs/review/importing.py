@@ -58,7 +58,7 @@ class Importer:
 
     def _save(self, slide: OpenSlide, annotations: Annotations, meanings: dict[str, Meaning]) -> None:
         with self._tab.session.reporting():
-            self._reviewing.save(annotations.notes(slide.id, meanings))
+            self._reviewing.save(annotations.notes(slide.slide_id, meanings))
 
 
 class MeaningsDialog(QDialog):

@@ -5,7 +5,7 @@ from functools import partial
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QInputDialog, QPushButton, QSizePolicy, QWidget
 
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.text import counted, text_key
 from napari_emmil.viewer.canvas.mark_layers import Lasso
 from napari_emmil.viewer.session.latest import Latest
@@ -74,6 +74,7 @@ class Marking(QWidget):
         tab.watch(self.lasso.clear, "slide")
         tab.watch(self._refresh, "selected_cell", "shown_class", "hidden", "result", "cohort")
         tab.watch(self._load_classes, "run", "cohort")
+        tab.listen(tab.session.study_changed, self._on_study)
 
     def mark(self, kind: Kind) -> None:
         if not self.buttons[kind].isEnabled():
@@ -86,7 +87,10 @@ class Marking(QWidget):
         if slide and region:
             notes = [
                 Note(
-                    slide.id, kind, (self._reviewing.about or "") if kind in _ABOUT_A_CLASS else text, region
+                    slide.slide_id,
+                    kind,
+                    (self._reviewing.about or "") if kind in _ABOUT_A_CLASS else text,
+                    region,
                 )
             ]
         else:
@@ -158,9 +162,13 @@ class Marking(QWidget):
         self.draw.setChecked(drawing or bool(region))
         self.draw.setEnabled(self._session.slide is not None)
 
+    def _on_study(self) -> None:
+        self._typed_classes = []
+        self._load_classes()
+
     def _load_classes(self) -> None:
         self._list_classes(self._typed_classes)
-        self._naming.ask(Reviews().class_names, self._list_classes)
+        self._naming.ask(self._session.study.reviews.class_names, self._list_classes)
 
     def _list_classes(self, marked: list[str], chosen: str = "") -> None:
         run = self._session.run

@@ -14,12 +14,13 @@ from napari_emmil.review import patch_lists
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList, Source
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.study.corrections import patch_shape
-from napari_emmil.study.reviews import Note, Reviews, SlideReview
+from napari_emmil.study.reviews import Note, SlideReview
+from napari_emmil.study.study import Study
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.state import Blinding
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.gallery import Gallery
-from napari_emmil.viewer.tabs.review.patch_pictures import require_same_slide
+from napari_emmil.viewer.tabs.review.patch_pictures import same_slide
 from napari_emmil.viewer.widgets.controls import button, combo, fill, label, show_text
 from napari_emmil.viewer.widgets.timers import single_shot
 
@@ -38,7 +39,7 @@ class PatchBrowser(QWidget):
     def __init__(self, tab: Tab) -> None:
         super().__init__()
         self._panel, self._session = tab.panel, tab.session
-        self.gallery = Gallery(tab.session.jobs)
+        self.gallery = Gallery(tab.session)
         self.lists = combo(
             "Discriminative patches are those that most resemble slides of the class, after smoothing.\n"
             "Worth reviewing are the patches on which your mark would teach the model most.",
@@ -72,6 +73,8 @@ class PatchBrowser(QWidget):
         tab.watch(self._invalidate, "reviewer", "analysis")
         tab.watch(self._follow_slide, "slide", "selected_cell")
         tab.listen(tab.session.reviews_changed, self._load_marks, max_args=0)
+        tab.listen(tab.session.study_changed, self._load_marks)
+        tab.remember("list", self.lists)
 
     @property
     def busy(self) -> bool:
@@ -118,7 +121,7 @@ class PatchBrowser(QWidget):
         slide, shown = session.slide, None if session.hidden else session.result or session.unfinished
         if not (slide and shown):
             return None
-        return Source(slide.name, slide.path, slide.id, slide.mpp, shown.grid, session.known_label)
+        return Source.of(slide, shown.grid, session.known_label)
 
     def _pick_class(self, index: int) -> None:
         self._session.pick_class(self.classes.itemText(index))
@@ -158,14 +161,15 @@ class PatchBrowser(QWidget):
         """What makes the list, or what the user must do first."""
         session, kind = self._session, self.lists.currentText()
         run, result, source = session.run, session.visible_result, self._open_source()
+        study = session.study
         if run is None:
             return "Train a model in the Train tab, or load one in Prediction, to see its evidence here."
         if kind in (IN_COHORT, SIMILAR):
-            hidden = partial(_hidden_slides, run, session.blinding)
+            hidden = partial(_hidden_slides, run, study, session.blinding)
             if run.training is None:
                 return "This model was shared without its training patches."
             if kind == IN_COHORT:
-                return lambda: patch_lists.proposed_in_cohort(run, _PROPOSED, hidden())
+                return lambda: patch_lists.proposed_in_cohort(run, study, _PROPOSED, hidden())
             if not self._descriptor or self._descriptor[0] is not run:
                 return "Click a patch of tissue on the slide or in another list, then Similar."
             descriptor = self._descriptor[1]
@@ -177,7 +181,7 @@ class PatchBrowser(QWidget):
             return waiting if session.analysis else "Open and analyse a slide to see its patches."
         about = run.model.patch_classes.index(session.shown_class)
         if kind == ON_SLIDE:
-            return partial(patch_lists.proposed_on_slide, run.model, source, result, about)
+            return partial(patch_lists.proposed_on_slide, run.model, source, result, about, study)
         sigma = session.selection.sigma
         return partial(patch_lists.by_score, run.model, source, result, about, sigma, rising=kind == LEAST)
 
@@ -190,7 +194,7 @@ class PatchBrowser(QWidget):
             self.lists.currentText() == ON_SLIDE
             and slide
             and cell
-            and (place := patches.find(slide.id, cell))
+            and (place := patches.find(slide.slide_id, cell))
         ):
             # The reviewer works down from the chosen patch, and must not skip those now ranked above it.
             patches = patches.take(np.r_[place, :place, place + 1 : len(patches)])
@@ -201,7 +205,9 @@ class PatchBrowser(QWidget):
 
     def _load_marks(self) -> None:
         if len(self.gallery.patches):
-            self._marking.ask(self.gallery.patches.marks, self.gallery.show_marks)
+            self._marking.ask(
+                partial(self.gallery.patches.marks, self._session.study), self.gallery.show_marks
+            )
 
     def _enable(self) -> None:
         run = self._session.run
@@ -215,9 +221,8 @@ class PatchBrowser(QWidget):
         patch = patches[place]
         self._leading = True
         try:
-            if not session.slide or session.slide.id != patch.source.slide_id:
-                require_same_slide(patch.source)
-                session.open_slide(patch.source.path)
+            if not session.slide or session.slide.slide_id != patch.source.slide_id:
+                session.open_slide(same_slide(patch.source, session.locate(patch.source)))
             session.pick_class(patch.about)
             session.selected_cell = patch.cell
             self._panel.canvas.fly_to(patch_box(patch.source.grid, patches.geometry, patch.cell, 0), 4)
@@ -230,10 +235,10 @@ class PatchBrowser(QWidget):
         """Select the tile of the patch that is outlined on the slide, so that a key never marks another."""
         slide, cell = self._session.slide, self._session.selected_cell
         if not self._leading:
-            self.gallery.select(self.gallery.patches.find(slide.id, cell) if slide and cell else None)
+            self.gallery.select(self.gallery.patches.find(slide.slide_id, cell) if slide and cell else None)
         self._enable()
 
 
-def _hidden_slides(run: Run, blinding: Blinding) -> set[str]:
-    reviews, slides = Reviews().overview(), run.training.slides if run.training else ()
+def _hidden_slides(run: Run, study: Study, blinding: Blinding) -> set[str]:
+    reviews, slides = study.reviews.overview(), run.training.slides if run.training else ()
     return {each.slide_id for each in slides if blinding.hides(reviews.get(each.slide_id, SlideReview()))}

@@ -1,6 +1,9 @@
 """The pictures of a patch, one for each scale."""
 
 import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 from cachetools import LRUCache
 from qtpy.QtGui import QImage
@@ -10,8 +13,7 @@ from napari_emmil.review.patch_lists import Source
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.patches import patch_box
-from napari_emmil.slides.slide import Slide, open_slide
-from napari_emmil.study.choices import recall
+from napari_emmil.slides.slide import Slide
 from napari_emmil.viewer.widgets.thumbnails import as_image
 
 SIDE = 160
@@ -23,7 +25,8 @@ Place = tuple[Source, tuple[int, int], PatchGeometry]
 class PatchReader:
     """Keeps a few slides open. One that it lets go of closes itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, locate: Callable[[Source], Path]) -> None:
+        self._locate = locate
         self._slides: LRUCache[Source, Slide] = LRUCache(_OPEN_SLIDES)
         self._lock = threading.Lock()
 
@@ -32,8 +35,7 @@ class PatchReader:
         with self._lock:
             slide = self._slides.get(source)
         if slide is None:
-            require_same_slide(source)
-            slide = open_slide(source.path, mpp=source.mpp, plane=recall(source.slide_id).plane)
+            slide = replace(source, path=same_slide(source, self._locate(source))).open()
             with self._lock:
                 self._slides[source] = slide
         boxes = (patch_box(source.grid, geometry, cell, scale) for scale in range(len(geometry.mpp)))
@@ -44,7 +46,10 @@ class PatchReader:
             self._slides.clear()
 
 
-def require_same_slide(source: Source) -> None:
+def same_slide(source: Source, path: Path) -> Path:
     """A mark made on another file's picture would be saved against the wrong tissue."""
-    if slide_id(source.path) != source.slide_id:
-        raise SlideError(f"{source.path} has been replaced since the model read it. Restore it, or retrain.")
+    if not path.exists():
+        raise SlideError(f"{source.name} is no longer at {path}. Choose Study > Find moved slides.")
+    if slide_id(path) != source.slide_id:
+        raise SlideError(f"{path} has been replaced since the model read it. Restore it, or retrain.")
+    return path

@@ -5,11 +5,9 @@ from functools import partial
 import napari
 from qtpy.QtCore import QTimer
 
-from napari_emmil.model.run import Run
-from napari_emmil.study.reviews import Reviews
-from napari_emmil.text import counted
 from napari_emmil.viewer.canvas.mark_layers import MarkLayer
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.retraining import News, news_for
 from napari_emmil.viewer.session.reviewing import Reviewing
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.changes import Changes
@@ -28,6 +26,7 @@ class ReviewTab(Tab):
         self.reviewing = reviewing = Reviewing(self.session)
         self.watch(reviewing.reload, "slide")
         self.listen(self.session.reviews_changed, reviewing.reload, max_args=0)
+        self.listen(self.session.study_changed, reviewing.start_afresh)
         self.browser = PatchBrowser(self)
         self.marking = Marking(self, reviewing, self.browser)
         self.mark_layer = MarkLayer(self.panel.canvas, reviewing)
@@ -41,12 +40,12 @@ class ReviewTab(Tab):
         self.report = label(style="hint")
         self.retrain = button(
             "Retrain",
-            "Train a new run beside this one, with the same slides and settings and with the marks on the "
-            "training slides. The present run stays.",
+            "Train a new run with this one's settings, today's label table and the marks on its slides. "
+            "The present run stays.",
             self.session.retrain,
             primary=True,
         )
-        self._counting, self._marks = Latest(self.session.jobs), 0
+        self._counting, self._news = Latest(self.session.jobs), News()
         self.add(self.browser, stretch=1)
         self.add(self.status)  # at the foot, it would push the buttons up from under the mouse
         self.add(self.marking, self.report, self.retrain, self.changes, self.verdict, self.history)
@@ -57,9 +56,10 @@ class ReviewTab(Tab):
         self.panel.keys.add(",", "Previous patch in the gallery", partial(self._step, -1))
         self.listen(reviewing.reported, lambda text: self.report.setText(text))
         self.listen(self.session.reviews_changed, self._count, max_args=0)
-        self.watch(self._count, "run")
+        self.listen(self.session.study_changed, self._count)
+        self.watch(self._count, "run", "cohort")
         self.watch(self._enable, "training")
-        self.watch(lambda: self.report.setText(""), "run", "hidden")
+        self.watch(lambda: self.report.setText(""), "run", "hidden", "study", "slide")
 
     def release(self) -> None:
         super().release()
@@ -77,16 +77,10 @@ class ReviewTab(Tab):
             QTimer.singleShot(50, partial(self.scroller.ensureWidgetVisible, section, 0, 0))
 
     def _count(self) -> None:
-        self._counting.ask(partial(_training_marks, self.session.run), self._enable)
+        session = self.session
+        self._counting.ask(partial(news_for, session.run, session.study, session.cohort), self._enable)
 
-    def _enable(self, marks: int | None = None) -> None:
-        self._marks = self._marks if marks is None else marks
-        run = self.session.run
-        self.retrain.setText(f"Retrain with {counted(self._marks, 'mark')}" if self._marks else "Retrain")
-        undone = bool(run and run.training and run.training.corrected_locations)
-        self.retrain.setEnabled(bool(run and not self.session.training and (self._marks or undone)))
-
-
-def _training_marks(run: Run | None) -> int:
-    reviews = Reviews().overview().items() if run else ()
-    return sum(review.marks for slide_id, review in reviews if run and run.training_slide(slide_id))
+    def _enable(self, news: News | None = None) -> None:
+        self._news = self._news if news is None else news
+        self.retrain.setText(f"Retrain with {self._news.wording}" if any(self._news) else "Retrain")
+        self.retrain.setEnabled(bool(self.session.run and not self.session.training and any(self._news)))

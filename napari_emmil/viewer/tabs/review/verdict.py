@@ -2,6 +2,7 @@
 
 from qtpy.QtWidgets import QCheckBox, QComboBox, QLineEdit
 
+from napari_emmil.errors import EmmilError
 from napari_emmil.export.html.pages import percent
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer.session.reviewing import Reviewing, known_spelling
@@ -63,13 +64,14 @@ class Verdict(Section):
         )
         self._typing_on: str | None = None
         tab.listen(reviewing.entries_changed, self._refresh)
+        tab.listen(tab.session.leaving, self._save_comment)
         tab.watch(self._change_slide, "slide")
         tab.watch(self._refresh, "hidden", "blinded", "reviewer", "result")
         tab.watch(self._list_classes, "run", "cohort")
 
     def _change_slide(self) -> None:
         self._save_comment()
-        self._typing_on = self._session.slide.id if self._session.slide else None
+        self._typing_on = self._session.slide.slide_id if self._session.slide else None
         self._list_classes()
         self._refresh()
 
@@ -100,14 +102,17 @@ class Verdict(Section):
         verdict = known_spelling(self.diagnosis.currentText(), self._reviewing.classes)
         if verdict and self._session.slide:
             with self._tab.session.reporting():
-                self._reviewing.save([Note(self._session.slide.id, Kind.VERDICT, verdict)])
+                self._reviewing.save([Note(self._session.slide.slide_id, Kind.VERDICT, verdict)])
                 self.header.setFocus()  # so that keys are commands again
 
     def _save_comment(self) -> None:
         if self._typing_on and (text := self.comment.text().strip()):
-            with self._tab.session.reporting():
+            self.comment.clear()  # first, or a dialog that takes the focus would have it saved twice
+            try:
                 self._reviewing.save([Note(self._typing_on, Kind.COMMENT, text)])
-                self.comment.clear()
+            except EmmilError as error:
+                self.comment.setText(text)
+                self._session.report_error(error)
 
     def _set_reviewer(self) -> None:
         with self._tab.session.reporting():

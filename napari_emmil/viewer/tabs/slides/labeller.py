@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QComboBox, QLineEdit
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.export.tables import write_table
-from napari_emmil.study.typed import Typed
+from napari_emmil.study.slides import Typed
 from napari_emmil.text import listing, spellings, tidy
 from napari_emmil.viewer.session.worklist.catalogue import Catalogue
 from napari_emmil.viewer.session.worklist.items import Item
@@ -50,7 +50,7 @@ class Labeller(Section):
         )
         super().__init__(
             "Label slides",
-            "No label table yet? Type each slide's diagnosis here. It is kept at once.",
+            "No label table yet? Type each slide's diagnosis here. The study keeps it.",
             row(self.label, self.patient),
             self.message,
             self.save,
@@ -59,8 +59,9 @@ class Labeller(Section):
         self._item: Item | None = None
         self._shown, self._saved = Typed(), ""
         self._pause = single_shot(_PAUSE_MS, self.store, self)
-        self.label.editTextChanged.connect(lambda: self._pause.start())
-        self.patient.textEdited.connect(lambda: self._pause.start())
+        self.label.editTextChanged.connect(lambda: self._store_soon())
+        self.patient.textEdited.connect(lambda: self._store_soon())
+        tab.listen(tab.session.leaving, self.store)
         for field in (self._diagnosis, self.patient):
             field.returnPressed.connect(self._go_on)
 
@@ -101,7 +102,13 @@ class Labeller(Section):
             cause = "is the label table in use, and may hold rows and columns that this list lacks"
             session.report_error(EmmilError(f"{path} {cause}. Save under another name."))
         else:
-            session.jobs.in_thread(partial(gather_labels, items, session.run), partial(self._check, path))
+            session.jobs.in_thread(
+                partial(gather_labels, items, session.run, session.study), partial(self._check, path)
+            )
+
+    def _store_soon(self) -> None:
+        if self._tab.session.study.folder:  # or the offer of a study would come in mid-word
+            self._pause.start()
 
     def _go_on(self) -> None:
         self.store()
@@ -118,7 +125,8 @@ class Labeller(Section):
         self.patient.setText(self._shown.patient)
 
     def _ask(self) -> None:
-        pick_target(self, self._tab.session, "Save label table", "labels.csv", "CSV table", self.save_table)
+        name = str((self._tab.session.study.folder or Path()) / "labels.csv")
+        pick_target(self, self._tab.session, "Save label table", name, "CSV table", self.save_table)
 
     def _check(self, path: Path, table: LabelTable) -> None:
         def write() -> None:

@@ -6,12 +6,13 @@ from typing import cast
 
 import napari
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QBoxLayout, QLineEdit, QWidget
+from qtpy.QtWidgets import QBoxLayout, QLineEdit, QListWidget, QListWidgetItem, QPushButton, QWidget
 
 from napari_emmil.errors import SlideError
-from napari_emmil.slides.files import find_slides
 from napari_emmil.text import counted
+from napari_emmil.viewer.session.bookmark import recent_studies
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.studies import is_study
 from napari_emmil.viewer.session.worklist.analysis_queue import AnalysisQueue
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS
@@ -20,9 +21,12 @@ from napari_emmil.viewer.tabs.slides.labeller import Labeller
 from napari_emmil.viewer.tabs.slides.table import SlideTable
 from napari_emmil.viewer.widgets.controls import button, column, combo, label, row, tooltip
 from napari_emmil.viewer.widgets.dialogs import RUN_TIP, pick_folder, pick_run
+from napari_emmil.viewer.widgets.study_menu import NEW_TIP, OPEN_TIP
 from napari_emmil.viewer.widgets.timers import single_shot
 
 _REDRAW_MS = 250
+_OPEN_ADVICE = "Open a folder of scanned slides to look through them, label them or analyse them."
+_READING = "Reading the label table and its slides…"
 _OPEN_TIP = "List every slide in a folder and its subfolders. Nothing is written there."
 _ANALYSE_TIP = "Let the model analyse every slide in the background. Results are kept."
 
@@ -35,9 +39,10 @@ class SlidesTab(Tab):
         self.worklist = self.session.worklist
         self.catalogue = self.worklist.catalogue
         self.queue = AnalysisQueue(self.session, self.listen)
-        self._finding = Latest(self.session.jobs)
         self._welcome, self._list = self._build_welcome(), self._build_list()
+        self.add(self._build_study())
         self.add(self._welcome, self._list, stretch=1)
+        self._locating = Latest(self.session.jobs)
         self._redraw = single_shot(_REDRAW_MS, self.refresh, self)
         self.listen(self.worklist.changed, self._redraw_soon)
         self.listen(self.worklist.rearranged, self.refresh)
@@ -45,21 +50,12 @@ class SlidesTab(Tab):
         self.listen(self.catalogue.changed, self.labeller.refresh)
         self.listen(self.session.reviews_changed, self.refresh, 0)
         self.watch(self._on_opened, "slide")
+        self.watch(self._show_study, "study")
+        self.listen(self.session.checked, self.refresh)
+        self.remember("order", self.order)
+        self.remember("filter", self.filter)
         self.panel.keys.add("N", "Next slide", partial(self.step, 1))
         self.panel.keys.add("P", "Previous slide", partial(self.step, -1))
-
-    def open_folder(self, folder: Path) -> None:
-        def show(paths: list[Path]) -> None:
-            if not paths:
-                message = (
-                    f"{folder} holds no slides. Choose a folder with scanner files, such as .svs or .ndpi."
-                )
-                return self.session.report_error(SlideError(message))
-            self.session.error, self.session.paths = "", tuple(paths)
-            self.catalogue.include_cohort(False)
-            return self._show_all()
-
-        self._finding.ask(partial(find_slides, folder), show)
 
     def open(self, item: Item) -> None:
         self.labeller.store()
@@ -80,6 +76,7 @@ class SlidesTab(Tab):
         self._redraw.stop()
         items, slides, current = self.catalogue.items, self.worklist.slides, self.catalogue.current
         self._welcome.setVisible(not items)
+        self._advice.setText(_READING if self.session.planner.busy else _OPEN_ADVICE)
         self._list.setVisible(bool(items))
         self.table.show_lines(self.worklist.lines)
         self.labeller.refresh()
@@ -114,15 +111,46 @@ class SlidesTab(Tab):
         self._redraw.stop()
         super().release()
 
+    def _build_study(self) -> QWidget:
+        self.study_name = label(style="heading")
+        self.study_button = QPushButton("Study")
+        self.study_button.setToolTip(tooltip("Start a study, or open another."))
+        self.study_button.setMenu(self.panel.study_menu)
+        self.study_button.setFixedWidth(self.study_button.sizeHint().width() + 24)
+        return row(self.study_name, self.study_button)
+
+    def _show_study(self) -> None:
+        folder = self.session.study.folder
+        self.study_name.setText(folder.name if folder else "No study is open")
+        self.study_name.setToolTip(tooltip(str(folder or NEW_TIP)))
+        self._studies.setVisible(folder is None)
+        self._recent = [] if folder else [each for each in recent_studies() if is_study(each)]
+        self.recent.clear()
+        for each in self._recent:
+            QListWidgetItem(f"{each.name} ({each.parent.name})", self.recent).setToolTip(tooltip(str(each)))
+        self.recent.setFixedHeight(len(self._recent) * max(self.recent.sizeHintForRow(0), 0) + 8)
+        self.recent.setVisible(bool(self._recent))
+
     def _build_welcome(self) -> QWidget:
+        menu = self.panel.study_menu
+        self._advice, self.recent = label(), QListWidget()
+        self.recent.setToolTip(tooltip("Your recent studies. Click one to open it."))
+        self.recent.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.recent.clicked.connect(lambda index: menu.open(self._recent[index.row()]))
+        self._studies = column(
+            label("\nA study keeps your set-up, marks and models together."),
+            row(button("New study…", NEW_TIP, menu.ask_new), button("Open study…", OPEN_TIP, menu.ask_open)),
+            self.recent,
+        )
         self._model = label()
         self.trained_on = button(
             "List its training slides", "Those that the model learnt from.", self._list_trained_on
         )
         welcome = column(
             label("Start here", style="title"),
-            label("Open a folder of scanned slides to look through them, label them or analyse them."),
+            self._advice,
             button("Open a folder of slides…", _OPEN_TIP, self._ask_folder, primary=True),
+            self._studies,
             label("\nIs there a spreadsheet of their diagnoses?"),
             button("Train a model…", "Go to the Train tab.", partial(self.panel.show_tab, "Train")),
             self._model,
@@ -173,10 +201,17 @@ class SlidesTab(Tab):
 
     def _list_trained_on(self) -> None:
         if (run := self.session.run) and run.training:
-            self.session.paths = tuple(slide.path for slide in run.training.slides)
+            slides, session = run.training.slides, self.session
+            self._locating.ask(
+                lambda: tuple(session.locate(each.ref) for each in slides), partial(setattr, session, "paths")
+            )
 
     def _ask_folder(self) -> None:
-        pick_folder(self, "Folder of slides", self.open_folder)
+        pick_folder(self, "Folder of slides", self._open_folder)
+
+    def _open_folder(self, folder: Path) -> None:
+        self._show_all()
+        self.session.open_folder(folder)
 
     def _choose(self) -> None:
         self.worklist.choose(self.order.currentText(), self.filter.currentText(), self.search.text())

@@ -25,6 +25,7 @@ class CohortView(QWidget):
         super().__init__()
         self.counts = Bars("Slides and patients in each class.")
         self.first_problem = label(style="warning")
+        """For the tab to place."""
         self.problems = QPlainTextEdit()
         self.problems.setReadOnly(True)
         self.problems.setFixedHeight(150)
@@ -34,9 +35,8 @@ class CohortView(QWidget):
         )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.counts, self.first_problem, self._section):
+        for widget in (self.counts, self._section):
             layout.addWidget(widget)
-        self.describe(None, ())
 
     def describe(self, cohort: Cohort | None, problems: Sequence[Problem]) -> None:
         bars = []
@@ -63,4 +63,4 @@ def _in_words(problem: Problem) -> str:
     """A remedy names options of the command line; say where the window has them."""
     if not re.search(_TABLE_OPTION, text := str(problem)):
         return text
-    return re.sub(rf" \(({_TABLE_OPTION})\)", "", text) + " See “Columns and labels” below."
+    return re.sub(rf" \(({_TABLE_OPTION})\)", "", text) + " See “Columns and labels”."

@@ -2,17 +2,24 @@
 
 import shlex
 from collections.abc import Iterator
-from pathlib import Path
 
-from pydantic import BaseModel
+from napari_emmil.study.setup import Setup
+from napari_emmil.study.study import Study
 
 _REPEATED = ("leave_out",)  # labels may hold commas
 GEOMETRY = {"patch_size", "mpp"}  # never assumed for features that do not state it
 
 
-def training_command(labels: Path, slides: Path, out: Path, *options: BaseModel, device: str = "auto") -> str:
+def training_command(setup: Setup, study: Study, device: str = "auto") -> str:
     """Quoted for a POSIX shell, as a cluster has. Needless defaults are left out."""
-    words = ["emmil", "train", str(labels), "--slides", str(slides), "--out", str(out)]
+    if study.folder:
+        words, options = ["emmil", "train", "--study", str(study.folder)], []
+    else:
+        folders = [word for folder in setup.slides for word in ("--slides", str(folder))]
+        words, options = (
+            ["emmil", "train", str(setup.labels), *folders, "--out", "run"],
+            [setup.settings, setup.table],
+        )
     for model in options:
         given = model.model_dump(include=GEOMETRY, exclude_unset=True)
         for name, value in (given | model.model_dump(exclude_defaults=True)).items():

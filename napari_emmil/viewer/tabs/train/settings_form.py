@@ -27,6 +27,7 @@ _NUMBERS = {
     "seed": "Seed",
 }
 _LISTS = {"covariates": "Clinical columns", "evidence": "Evidence"}
+_CHOSEN = ("preset", "background_class", "corrections")
 _BACKGROUNDS = ("auto", "none")
 
 
@@ -59,7 +60,7 @@ class SettingsForm:
             what = Quality[name.upper()].title.lower()
             tip = "switch it off where such areas may be the diagnosis"
             self._add(CheckBox(value=True), name, f"Leave out: {what}", tip)
-        self._add(CheckBox(value=defaults.corrections), "corrections", "Use my corrections")
+        self._add(CheckBox(value=defaults.corrections), "corrections", "Use my marks")
         self._add(ComboBox(choices=get_args(DeviceName)), "device", "Device", "auto takes the fastest")
         keep_narrow(self["background_class"].native)
         self.native = form_of(self._fields.values())
@@ -71,17 +72,20 @@ class SettingsForm:
         return self._fields[name]
 
     def offer_backgrounds(self, classes: Sequence[str]) -> None:
-        self._classes = [name for name in classes if name not in _BACKGROUNDS]
-        self["background_class"].reset_choices()
+        """The chosen one stays on offer, so that a slip in the spreadsheet does not erase it."""
+        wanted = dict.fromkeys([*classes, self["background_class"].value])
+        self._classes = [name for name in wanted if name not in _BACKGROUNDS]
+        with self.changed.blocked():
+            self["background_class"].reset_choices()
 
     def show(self, settings: Settings) -> None:
         """Fill in what differs from the defaults, and empty the other boxes. What has no box is kept."""
         given = settings.model_dump(include=GEOMETRY, exclude_unset=True)
-        given |= settings.model_dump(exclude_defaults=True)
+        given |= settings.model_dump(exclude_defaults=True, exclude_unset=True)
         self._given = dict(given)
         given |= zip(("fine", "coarse"), given.get("mpp", ()), strict=False)
         self.offer_backgrounds(list(dict.fromkeys([*self._classes, settings.background_class])))
-        for name in ("preset", "background_class", "corrections"):
+        for name in _CHOSEN:
             self[name].value = getattr(settings, name)
         self["encoder"].value = given.get("encoder", "")
         for name in ("fine", "coarse", *_NUMBERS):
@@ -97,7 +101,7 @@ class SettingsForm:
         options: dict[str, Any] = (
             self._given | {"mpp": None} | {name: self._number(name) for name in _NUMBERS}
         )
-        options |= {name: self[name].value for name in ("preset", "background_class", "corrections")}
+        options |= {name: self[name].value for name in _CHOSEN}
         options["encoder"] = self["encoder"].value.strip() or None
         options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}
         typed = [self._number("fine"), self._number("coarse")][: 1 + self["two_scales"].value]
@@ -105,7 +109,8 @@ class SettingsForm:
             pairs = zip(typed, (self._defaults.mpp[0], Settings().mpp[1]), strict=False)
             options["mpp"] = tuple(default if mpp is None else mpp for mpp, default in pairs)
         options["keep"] = tuple(name for name in get_args(Filter) if not self[name].value) or None
-        given = {name: value for name, value in options.items() if value is not None}
+        usual = Settings().model_dump(include={*_CHOSEN, *_LISTS})
+        given = {name: value for name, value in options.items() if value not in (None, (), usual.get(name))}
         return with_encoder_defaults(take_options(Settings, given))
 
     def _follow_encoder(self) -> None:

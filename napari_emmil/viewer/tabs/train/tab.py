@@ -1,18 +1,16 @@
 """The Train tab: from a label table and a folder of slides to a model."""
 
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import napari
 from qtpy.QtWidgets import QPlainTextEdit
 
 from napari_emmil.cohort.cohort import Problem
 from napari_emmil.errors import EmmilError
-from napari_emmil.model.run import INDEX
+from napari_emmil.study.setup import Setup
+from napari_emmil.text import listing
 from napari_emmil.viewer.session.jobs import Job
-from napari_emmil.viewer.session.outputs import free_folder, suggest_output
-from napari_emmil.viewer.session.training_plan import Plan, Setup
+from napari_emmil.viewer.session.training_plan import Plan
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.train.cohort_view import CohortView
 from napari_emmil.viewer.tabs.train.command_line import training_command
@@ -22,7 +20,6 @@ from napari_emmil.viewer.widgets.controls import (
     Section,
     button,
     column,
-    confirm,
     duration,
     label,
     row,
@@ -50,7 +47,6 @@ class TrainTab(Tab):
         self._typed: Setup | None = None
         self._filling = False
         self._started: Job | None = None
-        self._suggested: Path | None = None
         self._pause = single_shot(_TYPING_MILLISECONDS, self._hand_over, self)
 
         self.labels = path_box(
@@ -59,8 +55,8 @@ class TrainTab(Tab):
         self.slides = path_box(
             "Slide folder", "Its subfolders are searched too. Nothing is written there.", folder=True
         )
-        self.out = path_box("Save model in", "A new folder for the trained model (the run).", folder=True)
-        paths = form_of([self.labels, self.slides, self.out])
+        self.more_folders = label(tip="The study's study.toml lists its folders.", style="hint")
+        paths = column(form_of([self.labels, self.slides]), self.more_folders)
         self.table_form, self.settings_form, self.cohort_view = TableForm(), SettingsForm(), CohortView()
         self.outlook = label(tip="A rough estimate, for the default encoder and an empty cache.")
         self.start = button(
@@ -98,25 +94,31 @@ class TrainTab(Tab):
             Section("Settings", "The defaults suit most cohorts.", self.settings_form.native),
             Section("As a command", "The same training, for a terminal or a cluster.", self.command, copy),
         )
-        self.add(paths, self.cohort_view, self.outlook, self.start, self._progress, *self.sections)
+        # What a check changes stands below the boxes, which must stay where the user is typing.
+        self.add(paths, *self.sections[:2], self.cohort_view, self._progress, self.sections[2])
         self.body.addStretch()
+        for widget in (self.cohort_view.first_problem, self.outlook, self.start):
+            self.foot.addWidget(widget)
 
-        self.labels.changed.connect(lambda: None if self._filling else self.table_form.clear())
         for form in (self.labels, self.slides, self.table_form, self.settings_form):
             form.changed.connect(self._edited)
-        self.out.changed.connect(self._show_plan)
-        self.watch(self._show_setup, "setup")
+        self.listen(self.session.leaving, self._finish_typing)
+        self.watch(self._show_setup, "setup", "device")
+        self.listen(self.session.checked, self._adopt)
         self.watch(self._adopt, "plan")
         self.listen(self.session.jobs.changed, self._show_notices)
         self.watch(self._show_check, "blinded")
         self.watch(self._show_notices, "blinded")
-        self.watch(self._show_plan, "training")
+        self.watch(self._show_plan, "training", "study")
         self.watch(self._show_history, "history", "training")
 
     def release(self) -> None:
+        self._finish_typing()
+        super().release()
+
+    def _finish_typing(self) -> None:
         if self._pause.isActive():
             self._hand_over()
-        super().release()
 
     def _edited(self) -> None:
         if not self._filling:
@@ -125,26 +127,30 @@ class TrainTab(Tab):
 
     def _hand_over(self) -> None:
         self._pause.stop()
-        paths, device = map(chosen_path, (self.labels, self.slides)), self.settings_form["device"].value
+        session, slides = self.session, chosen_path(self.slides)
+        folders = tuple(dict.fromkeys([slides, *session.setup.slides[1:]])) if slides else ()
         try:
-            self._typed = Setup(
-                next(paths), next(paths), self.table_form.options(), self.settings_form.settings(), device
-            )
+            options = self.table_form.options(), self.settings_form.settings()
         except EmmilError as error:
             self.cohort_view.refuse(error)
         else:
-            self.session.setup = self._typed
+            self._typed = Setup(chosen_path(self.labels), folders, *options)
+            device = self.settings_form["device"].value
+            session.set_up(self._typed)
+            session.device = device
 
     def _show_setup(self) -> None:
         if (setup := self.session.setup) is not self._typed:
             self._pause.stop()
             self._filling = True
             show_path(self.labels, setup.labels)
-            show_path(self.slides, setup.slides)
+            show_path(self.slides, setup.slides[0] if setup.slides else None)
             self.table_form.show_options(setup.table)
             self.settings_form.show(setup.settings)
-            self.settings_form["device"].value = setup.device
-            self._filling = False
+            self._filling, self._typed = False, setup
+        with self.settings_form.changed.blocked():
+            self.settings_form["device"].value = self.session.device
+        show_text(self.more_folders, f"And {listing(setup.slides[1:])}" if setup.slides[1:] else "")
         if setup.labels is None:
             self.cohort_view.describe(None, ())
         self._show_plan()
@@ -154,10 +160,7 @@ class TrainTab(Tab):
             self._show_check()
             if plan.cohort:
                 self.settings_form.offer_backgrounds(plan.cohort.classes)
-            if plan.estimate and plan.setup.labels and plan.setup.slides:
-                if chosen_path(self.out) in (None, self._suggested):
-                    self.out.value = self._suggested = suggest_output(plan.setup.labels, plan.setup.slides)
-            elif plan.preview.columns and "label" not in plan.preview.roles:
+            if plan.preview.columns and "label" not in plan.preview.roles:
                 self.sections[0].header.setChecked(True)
         self._show_plan()
 
@@ -170,21 +173,15 @@ class TrainTab(Tab):
             self.cohort_view.describe(plan.cohort, problems)
 
     def _show_plan(self) -> None:
-        plan, out = self.session.plan, chosen_path(self.out)
-        ready = plan and plan.estimate and plan.setup.slides and out
-        self.start.setEnabled(bool(ready) and self.session.training is None)
-        self.command.clear()
-        if plan and (setup := plan.setup).labels and setup.slides and out:
-            command = training_command(
-                setup.labels, setup.slides, out, setup.settings, setup.table, device=setup.device
-            )
-            self.command.setPlainText(command)
-        # While an edit is checked, the boxes below must stay where the user is typing.
-        self.outlook.setMinimumHeight(self.outlook.height() if plan is None and self._planner.last else 0)
+        session, plan = self.session, self.session.plan
+        self.start.setEnabled(bool(plan and plan.estimate) and session.training is None)
+        self.sections[2].setVisible(bool(session.setup.labels and session.setup.slides))
+        if plan and plan.setup.labels and plan.setup.slides:
+            self.command.setPlainText(training_command(plan.setup, session.study, session.device))
         if not (chosen_path(self.labels) and chosen_path(self.slides)):
             show_text(self.outlook, _INTRODUCTION)
         elif plan is None:
-            show_text(self.outlook, "Checking the table and the slides…" if self._planner.busy else " ")
+            show_text(self.outlook, "Checking the table and the slides…" if self._planner.busy else "")
         else:
             show_text(self.outlook, _outlook(plan))
 
@@ -208,23 +205,9 @@ class TrainTab(Tab):
         self.command.copy()
 
     def _start(self) -> None:
-        out = chosen_path(self.out)
-        assert out
-        if out == self._suggested and (out / INDEX).exists():
-            self.out.value = self._suggested = out = free_folder(out)
-        if (out / INDEX).exists():
-            question = f"{out} already holds a trained model. Replace it?"
-            confirm(self, question, "Replace it", partial(self._train, out, overwrite=True))
-        else:
-            self._train(out, overwrite=False)
-
-    def _train(self, out: Path, *, overwrite: bool) -> None:
-        if self.session.plan:
-            setup = self.session.plan.setup
-            options = setup.settings.model_dump(exclude_unset=True) | setup.table.model_dump()
-            options |= {"device": setup.device, "overwrite": overwrite}
-            arguments = setup.labels, setup.slides, out
-            self.session.start_training(Job("Training", "napari_emmil:train", arguments, options))
+        for section in self.sections:  # so that the curves are in view
+            section.header.setChecked(False)
+        self.session.train()
 
 
 def _outlook(plan: Plan) -> str:

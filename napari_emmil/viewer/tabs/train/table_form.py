@@ -82,10 +82,6 @@ class TableForm:
                 else:
                     field.value = "" if value is None else value
 
-    def clear(self) -> None:
-        """Choices about one table mean nothing for the next."""
-        self.show_options(TableOptions())
-
     def show(self, preview: Preview) -> None:
         self._preview = preview
         with self.changed.blocked():
@@ -127,8 +123,11 @@ class TableForm:
     def _edit(self, item: QTableWidgetItem) -> None:
         name, typed = self._label_cells(item.row())
         becomes = typed.text().strip()
-        self._merge.pop(name.text(), None)
-        self._left_out.discard(name.text())
+        others = {each.text for each in self._preview.labels} - {
+            name.text()
+        }  # any that have gone are dropped
+        self._merge = {text: merged for text, merged in self._merge.items() if text in others}
+        self._left_out &= others
         if name.checkState() == Qt.CheckState.Unchecked:
             self._left_out.add(name.text())
         elif becomes not in ("", name.text()):
