@@ -3,6 +3,8 @@ from .commands.embed import embed as embed
 from .commands.forget import forget as forget
 from .commands.info import info as info
 from .commands.init import init as init
+from .commands.marks import export_marks as export_marks
+from .commands.marks import import_marks as import_marks
 from .commands.share import share as share
 from .errors import EmmilError as EmmilError
 from .evaluation.evaluate import evaluate as evaluate

@@ -100,8 +100,11 @@ class PredictOptions(BaseModel):
         default=None, description="a table with the slides' patients, µm/px or covariates"
     )
     export: tuple[ExportFormat, ...] = Field(default=(), description="further formats to write")
+    pseudonym_key_file: Path | None = Field(
+        default=None, description="a file with a secret key; slides and patients get pseudonyms made with it"
+    )
     pseudonym_key: str | None = Field(
-        default=None, min_length=1, description="a secret; slides and patients get pseudonyms made with it"
+        default=None, description="the key itself, which other users of the computer can see in a command"
     )
     encoder: Path | None = Field(
         default=None, description="a folder with the run's encoder, where it cannot be downloaded"

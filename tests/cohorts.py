@@ -28,8 +28,11 @@ class Tiny:
         drawn = draw_demo_cohort(folder, per_class=6, side=8, unseen_side=12)
         return cls(drawn.labels, drawn.slides, drawn.unseen, write_tiny_encoder(folder / "encoder"))
 
+    def settings(self, **changed):
+        return {"patch_size": 64, "mpp": (1.0, 4.0), "encoder": str(self.encoder), **changed}
+
     def options(self, **changed):
-        return {"patch_size": 64, "mpp": (1.0, 4.0), "encoder": str(self.encoder), "device": "cpu", **changed}
+        return {"device": "cpu", **self.settings(**changed)}
 
     def train(self, out, labels=None, **changed):
         return napari_emmil.train(labels or self.labels, self.slides, out, **self.options(**changed))

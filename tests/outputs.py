@@ -3,7 +3,7 @@ import numpy as np
 from napari_emmil.features.sources.choose import PIXELS
 from napari_emmil.prediction.kept_results import find_result
 from napari_emmil.study.study import NO_STUDY
-from tests.cohorts import rows_of
+from tests.cohorts import contents, rows_of
 
 
 def assert_same_tables(folder, expected):
@@ -32,3 +32,8 @@ def assert_same_weights(run, expected):
 def kept_path(run, slide, folders=(), study=NO_STUDY):
     """The result that the viewer would show."""
     return find_result(run, PIXELS.ref(slide), study, folders=folders)[1]
+
+
+def everything(*folders):
+    """Every name and byte in them."""
+    return b"".join(bytes(name) + content for each in folders for name, content in contents(each).items())

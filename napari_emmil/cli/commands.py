@@ -1,6 +1,8 @@
 """What each command calls and prints. A function gets the parsed arguments, and returns the exit status."""
 
 import json
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import napari_emmil as api
 from napari_emmil.cli.bars import progress_bars
 from napari_emmil.errors import CohortError, EmmilError
 from napari_emmil.store.cache import Cache
+from napari_emmil.text import counted
 
 _LISTED_SLIDES = 20
 
@@ -91,17 +94,21 @@ def train(**arguments: Any) -> int:
     return 0
 
 
-def predict(**arguments: Any) -> int:
+def predict(run: str | None, slides: list[str], **arguments: Any) -> int:
     from napari_emmil.export.html.pages import percent
 
-    with progress_bars() as report:
-        predictions = api.predict(report=report, **arguments)
+    if run is not None and arguments["study"] and Path(run).exists() and not api.Run.is_in(Path(run)):
+        slides = [run, *slides]
+        run = None  # the study supplies it
+    folders: list[Path] = []
+    with progress_bars(folders.append) as report:
+        predictions = api.predict(run, slides or None, report=report, **arguments)
     for each in predictions if len(predictions) <= _LISTED_SLIDES else []:
         if each.summary:
             answer = each.summary.answer
             flags = [", uncertain"] * answer.uncertain + [", unlike the training slides"] * answer.unfamiliar
             print(f"{each.slide}: {answer.prediction} ({percent(answer.confidence)}{''.join(flags)})")
-    table = Path(arguments["out"]) / "slides.csv"
+    table = Path(arguments["out"] or folders[0]) / "slides.csv"
     answered = sum(each.summary is not None for each in predictions)
     print(f"{answered} of {len(predictions)} slides have an answer in {table}.")
     if failed := [each.slide for each in predictions if each.failed]:
@@ -137,16 +144,27 @@ def share(**arguments: Any) -> int:
     return 0
 
 
-def forget(**arguments: Any) -> int:
-    done = api.forget(**arguments)
-    print(f"Erased the cached work and the {done.reviews} review entries of {done.slides} slides.")
-    for title, paths in (
-        ("Removed from these results:", done.results),
-        ("These runs were trained on the patient. Retrain or delete them:", done.runs),
-        ("Other slides have this patient id here. If they are theirs too, add --everywhere:", done.others),
-    ):
-        if paths:
-            print(title, *paths, sep="\n  ")
+def marks(action: str, **arguments: Any) -> int:
+    with progress_bars() as report:
+        files = (api.import_marks if action == "import" else api.export_marks)(report=report, **arguments)
+    marked = [each.marks for each in files if each.marks]
+    print(f"{action.capitalize()}ed {counted(sum(marked), 'mark')} on {counted(len(marked), 'slide')}.")
+    if repeated := len(files) - len(marked):
+        print(f"{counted(repeated, 'file')} added nothing new.")
+    return 0
+
+
+def forget(yes: bool, **arguments: Any) -> int:
+    def confirm(erasure: object) -> bool:
+        print(erasure, flush=True)
+        with suppress(EOFError):
+            return yes or (
+                sys.stdin.isatty() and input("Erase this for good? [y/N] ").lower() in ("y", "yes")
+            )
+        return False
+
+    api.forget(yes=confirm, **arguments)
+    print("Erased.")
     return 0
 
 

@@ -14,7 +14,7 @@ _REPEATED = {"leave_out": "LABEL", "score_as": "NAME=A,B", **_PAIRS}
 """Labels may hold commas, so these options are given once for each."""
 
 
-class _Pair(argparse.Action):
+class Pairs(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, option: Any = None) -> None:
         label, equals, merged = text.rpartition("=")
         if not equals:
@@ -31,7 +31,7 @@ class _ScoreAs(argparse.Action):
         vars(namespace).setdefault(self.dest, {}).setdefault(name, []).extend(filter(None, classes))
 
 
-_ACTIONS = {"score_as": _ScoreAs, **dict.fromkeys(_PAIRS, _Pair)}
+_ACTIONS = {"score_as": _ScoreAs, **dict.fromkeys(_PAIRS, Pairs)}
 
 
 def add_fields(

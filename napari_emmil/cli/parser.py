@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from napari_emmil.cli.options import add_cohort, add_device, add_fields, add_slides, add_study
+from napari_emmil.cli.options import Pairs, add_cohort, add_device, add_fields, add_slides, add_study
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.settings import EvaluateOptions, PredictOptions, Settings
 
@@ -84,9 +84,9 @@ def build_parser() -> argparse.ArgumentParser:
     add_fields(train, "label table", TableOptions)
 
     predict = command("predict", "write a run's answers and patch maps for slides")
-    predict.add_argument("run", metavar="RUN")
-    predict.add_argument("slides", nargs="+", metavar="SLIDE", help="slides, or folders of them")
-    predict.add_argument("--out", required=True, metavar="DIR", help="folder for the results")
+    predict.add_argument("run", nargs="?", metavar="RUN", help="with --study, its newest by default")
+    predict.add_argument("slides", nargs="*", metavar="SLIDE", help="slides, or folders of them")
+    predict.add_argument("--out", metavar="DIR", help="folder for the results")
     add_study(predict)
     add_device(predict)
     add_fields(predict, "slides and exports", PredictOptions)
@@ -118,19 +118,53 @@ def build_parser() -> argparse.ArgumentParser:
     add_fields(embed, "scales", PredictOptions, only=["slide_mpp", "table"])
     add_fields(embed, "how to read --table", TableOptions, only=about_rows)
 
+    marks = command("marks", "import a study's marks from annotation files, or export them")
+    actions = marks.add_subparsers(dest="action", required=True)
+    importing = actions.add_parser("import", help="from QuPath's GeoJSON, or ASAP's or ImageScope's XML")
+    exporting = actions.add_parser("export", help="as GeoJSON, with the verdicts as a table")
+    for action in (importing, exporting):
+        action.add_argument("study", metavar="STUDY")
+        action.add_argument(
+            "--slides", action="append", metavar="DIR", help="slides outside the study's folders"
+        )
+    importing.add_argument(
+        "paths", nargs="+", metavar="PATH", help="files named after their slides, or folders"
+    )
+    importing.add_argument(
+        "--class",
+        dest="classes",
+        action=Pairs,
+        default={},
+        metavar="NAME=MEANING",
+        help="what an annotation's class means: a class, 'not CLASS', artefact, 'analyse here' or skip",
+    )
+    importing.add_argument("--reviewer", metavar="NAME", help="who made them (default: your user name)")
+    exporting.add_argument("--out", required=True, metavar="DIR")
+
     share = command("share", "copy a run without any slide name, path, patient or patch")
     share.add_argument("run", metavar="RUN")
     share.add_argument("--out", metavar="DIR", help="new folder for the copy (default: RUN-shared)")
 
     forget = command("forget", "erase a patient from caches, reviews and results")
     forget.add_argument("patient", metavar="PATIENT", help="the patient's id")
+    forget.add_argument("--yes", action="store_true", help="erase without asking")
+    add_study(forget, "its table names the patient's slides, and other studies are left alone")
     forget.add_argument("--labels", metavar="TABLE", help="a label table that names the patient's slides")
-    forget.add_argument("--slides", metavar="DIR", help="that table's folder of slides")
+    add_slides(forget)
     forget.add_argument(
         "--search", action="append", default=[], metavar="DIR", help="look for runs and results here too"
     )
     forget.add_argument(
         "--everywhere", action="store_true", help="the id means this patient in every cohort that has it"
+    )
+    forget.add_argument(
+        "--trust-table", action="store_true", help="where sources disagree, the table is right"
+    )
+    forget.add_argument(
+        "--deleted", action="store_true", help="recorded folders that are missing were deleted"
+    )
+    forget.add_argument(
+        "--pseudonym-key-file", metavar="FILE", help="for pseudonyms made on another computer"
     )
     add_fields(forget, "label table", TableOptions)
 

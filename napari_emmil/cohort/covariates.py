@@ -2,19 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from napari_emmil.arrays import Floats
-from napari_emmil.cohort.cohort import find_heading, require_no_errors
-from napari_emmil.cohort.matching import Match, match_rows, merge_repeats
-from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.numbers import ambiguous_numbers, is_missing, parse_number
-from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.table import read_table
 from napari_emmil.errors import CohortError
 from napari_emmil.text import spellings, text_key
 
@@ -68,30 +62,3 @@ class Covariate:
         place = {text_key(level): index for index, level in enumerate(self.levels)}
         codes = np.array([place.get(text_key(cell), -1) for cell in cells]).reshape(-1, 1)
         return np.where(codes < 0, np.nan, codes == np.arange(len(self.levels)))
-
-
-def read_slide_columns(
-    table: Path, slides: Sequence[Path], options: TableOptions, covariates: Sequence[str] = ()
-) -> list[Match | None]:
-    """Each slide's row, or None where it has none. The table needs no labels, and may list other slides.
-
-    Each of `covariates` must be a column, and is in `Match.columns` under the name given here.
-    """
-    rows = read_table(table, options, lambda tab: bool(tab.candidates("slide") or tab.candidates("patient")))
-    matching = match_rows(rows, SlideNames(list(dict.fromkeys(slides))))
-    problems = matching.problems
-    patients = spellings(match.patient for group in matching.matches.values() for match in group)
-    found = {}
-    for path, group in matching.matches.items():
-        match, clashes = merge_repeats(path.name, group, {})
-        problems += clashes
-        asked = {name: match.columns[find_heading(table, list(match.columns), name)] for name in covariates}
-        found[path] = replace(
-            match, patient=patients[text_key(match.patient)], columns={**match.columns, **asked}
-        )
-    require_no_errors(table, problems)
-    if slides and not found:
-        raise CohortError(
-            f"No row of {table} names any of these slides, such as {slides[0].name}. Check its names."
-        )
-    return [found.get(path) for path in slides]

@@ -30,6 +30,17 @@ class Match:
     columns: Mapping[str, str]
     through: str = ""
     """The id by which the row reached the file, if the row does not name the file itself."""
+    name: str = ""
+    """What the row calls the slide."""
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A slide that a row names, and that is not among the files."""
+
+    row: int
+    name: str
+    patient: str
 
 
 @dataclass
@@ -40,6 +51,7 @@ class Matching:
     """Why a row has no file. That matters only if the row is wanted."""
     problems: list[Problem] = field(default_factory=list)
     patient_column: str | None = None
+    absent: list[Absent] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -72,19 +84,23 @@ def match_rows(table: Table, names: SlideNames) -> Matching:
     if patient_column and any(row.cells[patient_column] for row in table.rows):
         result.patient_column = patient_column
 
+    def patient_of(claim: _Claim, file_name: str) -> str:
+        if result.patient_column:
+            return "" if is_missing(cell := claim.row.cells[result.patient_column]) else cell
+        return barcode_patient(file_name) or (claim.name if by_prefix else "")
+
     ids_of: dict[Path, dict[str, _Claim]] = defaultdict(dict)
     for claim in claims:
         number, cells, _ = claim.row
-        for path in _find_files(claim, names, by_prefix, result):
+        if not (paths := _find_files(claim, names, by_prefix, result)):
+            result.absent.append(Absent(number, claim.name, patient_of(claim, claim.name)))
+        for path in paths:
             mpp = _parse_mpp(cells[mpp_column], claim, result.problems) if mpp_column else None
-            barcode = barcode_patient(path.name)
-            if result.patient_column:
-                patient = cells[result.patient_column]
-                patient = "" if is_missing(patient) else patient
-            else:
-                patient = barcode or (claim.name if by_prefix else "")
+            patient = patient_of(claim, path.name)
             through = claim.through or (claim.name if by_prefix else "")
-            result.matches.setdefault(path, []).append(Match(path, number, patient, mpp, cells, through))
+            result.matches.setdefault(path, []).append(
+                Match(path, number, patient, mpp, cells, through, claim.name)
+            )
             if by_prefix:
                 ids_of[path].setdefault(text_key(claim.name), claim)
     for path, ids in ids_of.items():

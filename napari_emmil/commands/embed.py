@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from napari_emmil.arrays import PathLike, as_paths
-from napari_emmil.cohort.covariates import read_slide_columns
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.slide_rows import read_slide_rows
 from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.features.emmil_files import SUFFIX, Origin, read_embedded, read_origin, write_embedded
 from napari_emmil.features.encoders import ENCODER_FOLDER, EncoderRef, copy_encoder
@@ -81,7 +81,8 @@ def embed(
     paths = expand_slides(as_paths(slides))
     if not paths:
         raise none_found(as_paths(slides))
-    rows = read_slide_columns(chosen.table, paths, table_options) if chosen.table else [None] * len(paths)
+    found = read_slide_rows(chosen.table, paths, table_options).found if chosen.table else {}
+    rows = list(map(found.get, paths))
     # Named and sorted before they are shared out, so that every shard agrees on both.
     ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
 

@@ -1,114 +1,165 @@
-"""Erasing a patient from everything that the product keeps."""
+"""Erasing a patient from everything that the product keeps, once it is sure which slides are theirs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from napari_emmil.arrays import PathLike
+from napari_emmil.commands.erasure import Erasure, rows_in
 from napari_emmil.errors import EmmilError, SlideError, StoreError
-from napari_emmil.evaluation.record import FOLDS_FOLDER, files_about
-from napari_emmil.export.formats import slide_outputs
-from napari_emmil.features.emmil_files import SUFFIX, read_origin
+from napari_emmil.evaluation.record import FOLDS_FOLDER
+from napari_emmil.export.pseudonyms import Pseudonyms, is_pseudonym
+from napari_emmil.features.emmil_files import SUFFIX
+from napari_emmil.features.sources.choose import source_of
 from napari_emmil.model.run import INDEX, Run
-from napari_emmil.prediction.kept_results import RESULTS_FOLDER, portable_result_path
-from napari_emmil.prediction.output_folder import (
-    CASES_TABLE,
-    SLIDES_TABLE,
-    Cells,
-    drop_rows,
-    slides_named_in,
-)
-from napari_emmil.slides.files import BATCH_INDEX
-from napari_emmil.store.cache import Cache
-from napari_emmil.store.files import remove, writing
-from napari_emmil.study.choices import forget_choices
-from napari_emmil.study.ledger import noted_outputs
-from napari_emmil.study.reviews import Reviews
-from napari_emmil.study.typed import forget_typed, slides_typed_as
+from napari_emmil.prediction.index import has_index
+from napari_emmil.prediction.kept_results import RESULTS_FOLDER
+from napari_emmil.progress import silent
+from napari_emmil.study.ledger import drop_outputs, note_output, noted_outputs
+from napari_emmil.study.old_record import old_labels
+from napari_emmil.study.setup import SETUP_FILE
+from napari_emmil.study.slides import TypedSlides
+from napari_emmil.study.study import Study
 from napari_emmil.text import listing, text_key
-from napari_emmil.training.check import check
+from napari_emmil.training.check import Slides, checked_cohort
 
-_TYPED = "the labels typed in the viewer"
-_SIGNS = (INDEX, SLIDES_TABLE, RESULTS_FOLDER, FOLDS_FOLDER)  # of a folder that the product wrote
+_TYPED = "the labels typed before there were studies"
+Place = Path | str
 
 
-@dataclass(frozen=True)
-class Forgotten:
-    slides: int
-    reviews: int
-    """How many entries of the review record were erased."""
-    results: list[Path]
-    """The output folders from which the patient was removed."""
-    runs: list[Path]
-    """Runs that were trained on the patient. A finished run never changes, so they are only listed."""
-    others: list[Path | str]
-    """Where the same id has only other slides than in the label table. Those were left alone."""
+class _Claim(NamedTuple):
+    """A place says that a slide is a patient's."""
+
+    place: Place
+    slide_id: str
+    name: str
+    patient: str
 
 
 def forget(
     patient: str,
     *,
+    study: Study | PathLike | None = None,
     labels: PathLike | None = None,
-    slides: PathLike | None = None,
+    slides: Slides = None,
     search: Sequence[PathLike] = (),
     everywhere: bool = False,
+    trust_table: bool = False,
+    deleted: bool = False,
+    pseudonym_key_file: PathLike | None = None,
+    yes: bool | Callable[[Erasure], bool] = False,
     **options: Any,
-) -> Forgotten:
-    """The patient's slides are found in the label table, and in the runs and results that this user made.
+) -> Erasure:
+    """The patient's slides are found in the label table, and in the studies and outputs that this user made.
 
-    `search` adds folders that were made elsewhere or moved. Cohorts reuse ids, so two places mean the same
-    patient only if they have one of the patient's slides in common, or with `everywhere`.
+    Nothing is erased without `yes`, which may be a function that is shown what would go. `search` adds
+    folders that were moved or made elsewhere; `deleted` says that recorded ones which are missing are gone
+    for good. Cohorts reuse ids, so two places mean the same patient only if they share one of the patient's
+    slides, or with `everywhere`. With `trust_table`, the patient's slides are the table's and no others.
     """
-    if (labels is None) != (slides is None):
-        raise EmmilError("Give the label table and its folder of slides together: --labels and --slides.")
+    study = Study.open(study)
     if not (key := text_key(patient)):
         raise EmmilError("The patient's id is empty. Give it as the label table has it.")
-    folders = list(dict.fromkeys([*noted_outputs(), *_outputs_under(search)]))
+    table: list[_Claim] = []
+    if labels or slides or study.setup.labels:
+        setup, cohort = checked_cohort(
+            study.setup, study, silent, labels, slides, options, least_patients=None
+        )
+        table = [_Claim(setup.labels or "", e.slide_id, e.name, e.patient) for e in cohort.entries]
+        for owner, path in cohort.unused:
+            with suppress(SlideError):
+                table.append(_Claim(setup.labels or "", source_of(path).slide_id(path), path.name, owner))
+    recorded = noted_outputs()
+    searched = [folder for folder in _outputs_under(search) if folder not in recorded]
+    gone = [folder for folder in recorded if not folder.is_dir()]
+    if not deleted:
+        _require_found(gone, searched)
+    roots = [folder for folder in (*recorded, *searched) if folder.is_dir()]
+    studies = [Study(folder) for folder in roots if (folder / SETUP_FILE).is_file()]
+    folders = list(dict.fromkeys([*roots, *_outputs_under([each.folder for each in studies if each.folder])]))
     runs = list(_runs(folders))
-    outputs = {folder: rows for folder in folders if (rows := slides_named_in(folder))}
+    claims = [each for each in _claims(studies, folders, runs) if each.slide_id.isalnum()]
 
-    def theirs(known: Iterable[tuple[str, str]]) -> set[str]:
-        return {slide_id for name, slide_id in known if text_key(name) == key and slide_id.isalnum()}
-
-    claims: dict[Path | str, set[str]] = {_TYPED: slides_typed_as(patient)}
-    for folder, rows in outputs.items():
-        claims[folder] = theirs((row["patient"], row["slide_id"]) for row in rows)
-    for run in runs:
-        trained_on = theirs((s.patient, s.slide_id) for s in (run.training.slides if run.training else ()))
-        claims[run.folder] = trained_on | claims.get(run.folder, set())
-    entries = check(labels, slides, **options).entries if labels and slides else ()
-    in_table = theirs((entry.patient, entry.slide_id) for entry in entries)
-    ids = in_table.union(*claims.values()) if everywhere else _linked(in_table, claims)
-    others = [place for place, claim in claims.items() if claim - ids]
+    in_table = {claim.slide_id for claim in table if text_key(claim.patient) == key}
+    by_place: dict[Place, set[str]] = defaultdict(set)
+    for claim in claims:
+        if text_key(claim.patient) == key:
+            by_place[claim.place].add(claim.slide_id)
+    if trust_table and not in_table:
+        raise EmmilError(f"--trust-table needs a label table with a slide of '{patient}' that can be read.")
+    if trust_table:
+        ids = in_table
+    else:
+        ids = in_table.union(*by_place.values()) if everywhere else _linked(in_table, by_place)
+        _require_agreement(patient, ids, [*table, *claims])
+    others = [place for place, claimed in by_place.items() if claimed - ids]
     if others and not in_table:
         raise EmmilError(
-            f"The id '{patient}' has different slides in {listing([p for p in claims if claims[p]])}, so it "
-            "may be several people. Say which with --labels and --slides, or add --everywhere if it is one."
+            f"The id '{patient}' has different slides in {listing(by_place)}, so it may be several people. "
+            "Say which with --study, or --labels and --slides; or add --everywhere if it is one."
         )
-    evaluations = {out: files for out in folders if (files := files_about(out, ids))}  # finished or not
-    remove(path for files in evaluations.values() for path in files)
-    results = list(evaluations)
-    for out, rows in outputs.items():
-        if _erase_from(out, rows, None if out in others else key, ids) and out not in results:
-            results.append(out)
-    results += [folder for folder in folders if _erase_embedded(folder, ids) and folder not in results]
-    if not (ids or results):
+    names = {
+        claim.slide_id: claim.name
+        for claim in (*claims, *table)
+        if claim.name and not is_pseudonym(claim.name)
+    }
+    erasure = Erasure.plan(
+        patient,
+        {slide_id: names.get(slide_id, slide_id) for slide_id in sorted(ids)},
+        studies,
+        study,
+        folders,
+        runs,
+        others,
+        Pseudonyms.given(None, Path(pseudonym_key_file) if pseudonym_key_file else None),
+    )
+    if not (ids or erasure.results):
         raise EmmilError(
             f"No slide of the patient '{patient}' is known here. Check the id, or give --labels and --slides."
         )
+    if not (yes(erasure) if callable(yes) else yes):
+        listed = "" if callable(yes) else f"{erasure}\n"
+        raise EmmilError(f"{listed}Nothing was erased. To go ahead without being asked, add --yes.")
+    erasure.carry_out()
+    for folder in searched:
+        note_output(folder)
+    drop_outputs(gone)
+    return erasure
 
-    for slide_id in ids:
-        Cache().clear(slide_id)
-        forget_choices(slide_id)
-        forget_typed(slide_id)
-    reviews = sum(Reviews().forget(slide_id) for slide_id in ids)
-    trained = [run.folder for run in runs if any(map(run.training_slide, ids))]
-    return Forgotten(len(ids), reviews, results, trained, others)
+
+def _require_found(gone: Sequence[Path], searched: Sequence[Path]) -> None:
+    """Each folder that the search found anew can be one that has moved."""
+    if len(gone) > len(searched):
+        lost = [folder for folder in gone if folder.name not in {each.name for each in searched}] or gone
+        raise EmmilError(
+            f"Nothing was erased, because these folders have gone and may hold the patient: "
+            f"{listing(lost, most=30)}. Connect their drive, give their new place with --search, or add "
+            "--deleted if they no longer exist."
+        )
 
 
-def _linked(start: set[str], claims: Mapping[Path | str, set[str]]) -> set[str]:
+def _require_agreement(patient: str, ids: set[str], claims: Sequence[_Claim]) -> None:
+    """A slide that stood for its own patient, for want of a column, contradicts nothing. Nor does a code."""
+    key = text_key(patient)
+    theirs = {claim.slide_id: claim for claim in reversed(claims) if text_key(claim.patient) == key}
+    disputes = [
+        f"\n  {claim.name or theirs[claim.slide_id].name} is of '{patient}' in "
+        f"{theirs[claim.slide_id].place}, but of '{claim.patient}' in {claim.place}."
+        for claim in claims
+        if claim.slide_id in ids
+        and text_key(claim.patient) not in (key, "", text_key(claim.name))
+        and not is_pseudonym(claim.patient)
+    ]
+    if disputes:
+        raise EmmilError(
+            f"Nothing was erased, because the sources disagree:{''.join(dict.fromkeys(disputes))}\nCorrect "
+            "the one that is wrong; or give the right table, and add --trust-table to erase only its slides."
+        )
+
+
+def _linked(start: set[str], claims: Mapping[Place, set[str]]) -> set[str]:
     """Those slides, or else any one place's, and all that the places which have one of them add."""
     ids = set(next((claim for claim in (start, *claims.values()) if claim), start))
     while more := [claim for claim in claims.values() if claim & ids and claim - ids]:
@@ -116,44 +167,33 @@ def _linked(start: set[str], claims: Mapping[Path | str, set[str]]) -> set[str]:
     return ids
 
 
-def _outputs_under(roots: Sequence[PathLike]) -> Iterator[Path]:
+def _claims(studies: Sequence[Study], folders: Sequence[Path], runs: Sequence[Run]) -> Iterator[_Claim]:
+    stores: dict[Place, TypedSlides] = {_TYPED: old_labels()} | {s.folder or "": s.typed for s in studies}
+    for place, store in stores.items():
+        yield from (_Claim(place, slide_id, "", store[slide_id].patient) for slide_id in store.ids())
+    for study in studies:
+        names, patients = study.index.names(), study.index.patients()
+        yield from (_Claim(study.folder or "", each, names[each], patients[each]) for each in names)
+    for folder in folders:
+        yield from (_Claim(folder, row.slide_id, row.slide, row.patient) for row in rows_in(folder))
+    for run in runs:
+        for slide in run.training.slides if run.training else ():
+            yield _Claim(run.folder, slide.slide_id, slide.name, slide.patient)
+
+
+def _outputs_under(roots: Iterable[PathLike]) -> list[Path]:
+    found = []
     for root in map(Path, roots):
         if not root.is_dir():
             raise EmmilError(f"{root} is not a folder. Give --search a folder that holds runs or results.")
-        yield from (path.parent.absolute() for name in _SIGNS for path in root.rglob(name))
-        yield from (path.parent.absolute() for path in root.rglob(f"*{SUFFIX}"))
-
-
-def _erase_embedded(folder: Path, ids: set[str]) -> bool:
-    erased = False
-    for path in folder.rglob(f"*{SUFFIX}"):
-        with suppress(SlideError), writing(path):
-            if read_origin(path).slide_id in ids:
-                path.unlink()
-                erased = True
-    return erased
+        for path in root.absolute().rglob("*"):
+            is_results = path.name == RESULTS_FOLDER and has_index(path.parent)
+            if is_results or path.name in (INDEX, SETUP_FILE, FOLDS_FOLDER) or path.suffix == SUFFIX:
+                found.append(path.parent)
+    return sorted(set(found))
 
 
 def _runs(folders: Sequence[Path]) -> Iterator[Run]:
     for folder in folders:
         with suppress(StoreError):
             yield Run(folder)
-
-
-def _erase_from(out: Path, rows: Sequence[Cells], key: str | None, ids: set[str]) -> bool:
-    """Files go before the rows that name them, so that an interrupted call can be repeated."""
-
-    def is_theirs(row: Cells) -> bool:
-        return row["slide_id"] in ids or text_key(row["patient"]) == key
-
-    theirs = list(filter(is_theirs, rows))
-    files = [portable_result_path(out / RESULTS_FOLDER, slide_id) for slide_id in ids]
-    files += [path for row in theirs for path in slide_outputs(out, row["slide"])]
-    files = [path for path in files if path.is_file() and path.resolve().is_relative_to(out.resolve())]
-    remove(files)
-    if theirs:
-        patients = {row["patient"] for row in theirs}
-        drop_rows(out / CASES_TABLE, ["patient", "deciding_slide"], lambda row: row["patient"] in patients)
-        drop_rows(out / SLIDES_TABLE, ["patient", "slide_id", "unfamiliar"], is_theirs)
-        drop_rows(out / BATCH_INDEX, ["patient", "slide_id"], is_theirs)
-    return bool(files or theirs)

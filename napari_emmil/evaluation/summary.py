@@ -12,7 +12,9 @@ from napari_emmil.evaluation.output_folder import Output
 from napari_emmil.evaluation.record import Evaluation, Scoring, TestedSlide
 from napari_emmil.evaluation.scoring import Scorer
 from napari_emmil.export.html.facts import model_facts
-from napari_emmil.prediction.batch import Prediction, Row, case_rows
+from napari_emmil.export.tables import Row
+from napari_emmil.prediction.batch import Prediction
+from napari_emmil.prediction.cases import case_row
 from napari_emmil.progress import Progress, Reporter
 from napari_emmil.text import listing
 
@@ -111,18 +113,16 @@ class Results:
             yield known | self._prediction(entry).row | {"slide_id": entry.slide_id} | overlap
 
     def _case_rows(self) -> list[Row]:
-        labels: dict[str, set[str]] = {}
+        cases: dict[str, list[Entry]] = {}
         for entry in self._entries:
-            labels.setdefault(entry.patient, set()).add(entry.label)
+            cases.setdefault(entry.patient, []).append(entry)
         rows: list[Row] = []
-        for fold in self.folds:
-            entries = [entry for entry in self._entries if entry.slide_id in fold.predictions]
-            patients = [entry.patient for entry in entries]
-            for row in case_rows(fold.model, list(map(self._prediction, entries)), patients):
-                own = labels[str(row["patient"])]
-                label = "; ".join(sorted(own - {fold.model.background} or own))
-                rows.append({"patient": row["patient"], "label": label, "fold": fold.name} | row)
-        return sorted(rows, key=lambda row: str(row["patient"]))
+        for patient, entries in sorted(cases.items()):
+            fold, labels = self._fold_of[entries[0].slide_id], {entry.label for entry in entries}
+            label = "; ".join(sorted(labels - {fold.model.background} or labels))
+            row = case_row(fold.model, patient, {e.name: self._prediction(e).summary for e in entries})
+            rows.append({"patient": patient, "label": label, "fold": fold.name} | row)
+        return rows
 
 
 def _flawless(by_slide: Scoring, patients: Sequence[str]) -> Iterator[str]:

@@ -1,28 +1,53 @@
 """CSV tables that scripts can parse and that a spreadsheet shows as text, never as formulas."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import io
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 
+from napari_emmil.errors import StoreError
 from napari_emmil.export.areas import LEFT_OUT, analysed_mm2, has_scale, left_out_mm2
 from napari_emmil.export.maps import Maps
 from napari_emmil.features.recipe import has_map
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult, Summary
 from napari_emmil.model.run import Run
-from napari_emmil.store.files import replacing
-from napari_emmil.text import guard_cell
+from napari_emmil.store.files import replacing, write_bytes, writing
+from napari_emmil.text import guard_cell, unguard_cell
+
+Row = dict[str, object]
 
 
-def write_table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Columns come in order of first use. None, NaN and a missing key give an empty cell."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    with _table(path, columns) as file:
-        csv.writer(file).writerows([_cell(row.get(column)) for column in columns] for row in rows)
+def write_table(path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
+    write_bytes(path, table_bytes(rows, columns))
+
+
+def table_bytes(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str] = ()) -> bytes:
+    """Further columns come in order of first use. None, NaN and a missing key give an empty cell."""
+    columns = list(dict.fromkeys([*first_columns, *(column for row in rows for column in row)]))
+    lines = ([_cell(row.get(column)) for column in columns] for row in rows)
+    return _csv([map(guard_cell, columns), *lines]).encode(errors="backslashreplace")
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """Of a table that we wrote; none if it is not there."""
+    header, *lines = _lines(path) or [[]]
+    return [dict(zip_longest(header, map(unguard_cell, line), fillvalue="")) for line in lines]
+
+
+def drop_rows(path: Path, columns: Collection[str], unwanted: Callable[[dict[str, str]], bool]) -> None:
+    """Of a table that we wrote with those columns. The other rows keep whatever was typed in them."""
+    if rows := read_rows(path):
+        if not set(columns) <= set(rows[0]):
+            raise StoreError(
+                f"{path} was saved in another form. Remove the patient's rows, and move it away."
+            )
+        header, *lines = _lines(path)
+        kept = (line for line, row in zip(lines, rows, strict=True) if not unwanted(row))
+        write_bytes(path, _csv([header, *kept]).encode(errors="surrogateescape"))
 
 
 def slide_row(
@@ -61,18 +86,26 @@ def write_patches(path: Path, run: Run, result: SlideResult) -> None:
     columns = [*places.values(), *scores.values()]
     # Eight digits keep apart the float32 values just below 1, which decide how confident patches rank.
     line = ",".join(["%d"] * len(places)) + ",%.8g" * len(scores) + "\r\n"
-    with _table(path, [*places, *scores]) as file:
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        file.write(_csv([map(guard_cell, [*places, *scores])]))
         file.writelines(line % row for row in zip(*(column.tolist() for column in columns), strict=True))
 
 
-@contextmanager
-def _table(path: Path, columns: Sequence[str]) -> Iterator[TextIO]:
-    with (
-        replacing(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        csv.writer(file).writerow(map(guard_cell, columns))
-        yield file
+def _csv(lines: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(lines)
+    return text.getvalue()
+
+
+def _lines(path: Path) -> list[list[str]]:
+    with writing(path):
+        if not path.is_file():
+            return []
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            try:
+                return list(csv.reader(file))
+            except csv.Error as error:
+                raise StoreError(f"{path} is not a table ({error}). Move it away.") from None
 
 
 def _cell(value: object) -> object:

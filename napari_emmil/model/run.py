@@ -88,6 +88,10 @@ class Run:
     def open(run: "Run | str | os.PathLike[str]") -> "Run":
         return run if isinstance(run, Run) else Run(run)
 
+    @staticmethod
+    def is_in(folder: Path) -> bool:
+        return (folder / INDEX).exists()
+
     @property
     def encoder_folder(self) -> Path | None:
         """The run's own copy of its encoder, if it has one."""

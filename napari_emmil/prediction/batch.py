@@ -1,46 +1,39 @@
 """A run's answers for a batch of slides, as files."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from napari_emmil.arrays import PathLike, as_paths
-from napari_emmil.cohort.covariates import read_slide_columns
 from napari_emmil.cohort.matching import Match
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.export.formats import export_slide, slide_outputs
-from napari_emmil.export.pseudonyms import pseudonym
-from napari_emmil.export.tables import slide_row, write_patches, write_table
+from napari_emmil.export.pseudonyms import Pseudonyms
+from napari_emmil.export.tables import Row, slide_row, write_patches
 from napari_emmil.features.sources.choose import slide_path, source_of
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary, write_result
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.analyse import Request, load_run, serve
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER, portable_result_path
-from napari_emmil.prediction.output_folder import (
-    CASE_COLUMNS,
-    CASES_TABLE,
-    SLIDES_TABLE,
-    register,
-    require_replaceable,
-)
+from napari_emmil.prediction.output_folder import results_folder
+from napari_emmil.prediction.patients import assign_patients, table_rows
 from napari_emmil.prediction.slides import files_to_predict, none_found, resolve_for
-from napari_emmil.progress import Notice, Progress, Reporter, silent
+from napari_emmil.progress import Notice, Progress, Reporter, Writing, silent
 from napari_emmil.settings import PredictOptions, split_options
-from napari_emmil.slides.files import distinct_names
-from napari_emmil.store.files import digest, remove, writing
-from napari_emmil.study.ledger import note_output
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.study.ledger import note_code
+from napari_emmil.study.old_record import name_ignored_marks
 from napari_emmil.study.reviews import SlideReview
 from napari_emmil.study.study import Study
 from napari_emmil.workers.map_slides import map_slides, require_shared
 
-Row = dict[str, object]
 _PICTURED = {"html", "png"}
+_CHECKING = "Checking slides"
 
 
 @dataclass(frozen=True)
@@ -61,15 +54,17 @@ class Prediction:
 class _Job:
     request: Request
     name: str
+    slide_id: str
+    """In the output, where a key codes it."""
     out: Path
     formats: tuple[str, ...]
     review: SlideReview
 
 
 def predict(
-    run: Run | PathLike,
-    slides: PathLike | Sequence[PathLike],
-    out: PathLike,
+    run: Run | PathLike | None = None,
+    slides: PathLike | Sequence[PathLike] | None = None,
+    out: PathLike | None = None,
     *,
     study: Study | PathLike | None = None,
     device: str = "auto",
@@ -77,42 +72,53 @@ def predict(
     report: Reporter = silent,
     **options: Any,
 ) -> list[Prediction]:
-    """Write slides.csv, patches/ and any exports to `out`. `options`: `PredictOptions` and `TableOptions`.
+    """Add to slides.csv, patches/ and any exports in `out`. `options`: `PredictOptions` and `TableOptions`.
 
-    A slide that fails keeps its row, and the batch goes on. The same call resumes an interrupted batch.
+    A `study` supplies its marks, and by default its newest run, its slides and a folder. A slide that fails
+    keeps its row, and the batch goes on. The same call resumes an interrupted batch.
     """
-    run, out, study = Run.open(run), Path(out).absolute(), Study.open(study)
+    study = Study.open(study)
+    run = Run.open(run) if run else newest_run(study)
+    out = Path(out).absolute() if out else study.results_of(run.folder, run.model.id)
     chosen, table_options = split_options(options, PredictOptions, TableOptions)
-    images = files_to_predict(run, as_paths(slides))
-    paths = list(images)
-    if not paths:
-        raise none_found(as_paths(slides))
+    pseudonyms = Pseudonyms.given(chosen.pseudonym_key, chosen.pseudonym_key_file)
+    given = list(study.setup.slides) if slides is None else as_paths(slides)
+    if not (images := files_to_predict(run, given)):
+        raise none_found(given)
     pictured = sorted(_PICTURED.intersection(chosen.export))
-    if pictured and (bare := [path for path in paths if not source_of(path).has_pixels and not images[path]]):
+    if pictured and (bare := [p for p in images if not (source_of(p).has_pixels or images[p])]):
         raise EmmilError(f"--export {pictured[0]} shows the slide, and {bare[0]} has none. Give its slide.")
-    matches = _table_rows(run, list(map(slide_path, paths)), chosen, table_options)
-    encoder_folder = chosen.encoder and chosen.encoder.absolute()
-    load_run(run.folder, run.model.id, encoder_folder)
-    columns = [*slide_row("", run.model, None), "patient", "slide_id"]
-    require_replaceable(out, columns, pseudonyms=bool(chosen.pseudonym_key))
-    with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-    note_output(out)
+    encoder = chosen.encoder and chosen.encoder.absolute()
+    load_run(run.folder, run.model.id, encoder)
 
-    def shown(text: str) -> str:
-        return pseudonym(chosen.pseudonym_key, text) if chosen.pseudonym_key else text
+    found = {path: _identified(path, done, len(images), report) for done, path in enumerate(images, start=1)}
+    paths = list(map(slide_path, images))
+    rows = table_rows(
+        run, paths, [each.slide_id for each in found.values()], chosen.table, table_options, study
+    )
+    for path, slide in found.items():
+        if isinstance(slide, SlideRef):
+            found[path] = _resolved(run, slide, rows.found.get(slide_path(path)), images[path], study, chosen)
+    readable = [slide for slide in found.values() if isinstance(slide, SlideRef)]
+    name_ignored_marks(study, readable, report)
+    if chosen.slide_mpp and (own := sum(slide.mpp is None for slide in readable)):
+        report(Notice(f"--slide-mpp is for slides with no scale; {own} of these keep their own."))
 
-    names = [shown(name) for name in distinct_names(list(map(slide_path, paths)))]
-    outcomes: dict[int, Prediction | SlideError] = {}
-    jobs: dict[int, _Job] = {}
-    for index, (path, match) in enumerate(zip(paths, matches, strict=True)):
-        try:
-            source = source_of(path)
-            slide = source.ref(path, mpp=match.mpp if match else None)
-            if chosen.plane is not None:
-                source.choose_plane(slide, study, chosen.plane)
-            slide = resolve_for(run, slide, study, chosen.slide_mpp, images[path])
-            source.require_mappable(slide, to_scale="ome-tiff" in chosen.export)
+    report(Writing(out))
+    with results_folder(out, run.model, pseudonyms) as folder:
+        entries = dict(
+            zip(images, folder.enter(paths, [each.slide_id for each in found.values()]), strict=True)
+        )
+        assign_patients(
+            folder.index, dict(zip(paths, entries.values(), strict=True)), rows, pseudonyms, report
+        )
+        outcomes: dict[Path, Prediction | SlideError] = {}
+        jobs: dict[Path, _Job] = {}
+        for path, slide in found.items():
+            if isinstance(slide, _Refused):
+                outcomes[path] = slide.error
+                continue
+            entry, match = entries[path], rows.found.get(slide_path(path))
             what = (
                 run.folder,
                 run.model.id,
@@ -121,42 +127,38 @@ def predict(
                 match.columns if match else {},
             )
             image = images[path][0].absolute() if images[path] else None
-            request = Request(*what, device, encoder_folder, image, out / RESULTS_FOLDER)
-            jobs[index] = _Job(
-                request, names[index], out, chosen.export, study.reviews.of_slide(slide.slide_id)
-            )
-        except SlideError as error:
-            outcomes[index] = error
-        report(Progress("Checking slides", index + 1, len(paths)))
-    if chosen.slide_mpp and (own := sum(job.request.slide.mpp is None for job in jobs.values())):
-        report(Notice(f"--slide-mpp is for slides with no scale; {own} of these keep their own."))
-    if scheduler is None and (
-        device != "auto"
-        or any(source_of(job.request.slide.path).needs_network(job.request.task) for job in jobs.values())
-    ):
-        from napari_emmil.nets.device import choose_device  # PyTorch takes over a second to import
+            request = Request(*what, device, encoder, image, out / RESULTS_FOLDER)
+            review = study.reviews.of_slide(slide.slide_id) if "html" in chosen.export else SlideReview()
+            jobs[path] = _Job(request, entry.slide, entry.slide_id, out, chosen.export, review)
+            folder.begin(entry, request.key)
+            if pseudonyms.key:
+                note_code(slide.slide_id, entry.slide_id)
+        folder.save()
+        if scheduler is None:
+            _name_device([job.request for job in jobs.values()], device, report)
+        order = list(jobs)
+        for place, outcome in map_slides(
+            _predict_slide, list(jobs.values()), "Predicting", scheduler, report
+        ):
+            outcomes[order[place]] = outcome
 
-        report(Notice(f"Device: {choose_device(device).description}."))
-    patients = [shown(match.patient) if match and match.patient else "" for match in matches]
-    batch = [_about(name, patients[index], jobs.get(index)) for index, name in enumerate(names)]
-    register(out, batch)
-    places = list(jobs)
-    for place, outcome in map_slides(_predict_slide, list(jobs.values()), "Predicting", scheduler, report):
-        outcomes[places[place]] = outcome
-
-    predictions = []
-    for index, name in enumerate(names):
-        if isinstance(outcome := outcomes[index], SlideError):
-            report(Notice(f"No answer: {outcome}"))
-            remove(slide_outputs(out, name))  # earlier maps must not pass for an answer
-            outcome = unanswered(name, paths[index], run.model, outcome, images[paths[index]])
-        outcome.row.update(patient=patients[index], slide_id=batch[index]["slide_id"])
-        predictions.append(outcome)
-    write_table(out / SLIDES_TABLE, [each.row for each in predictions])
-    remove([out / CASES_TABLE])
-    if any(patients):
-        write_table(out / CASES_TABLE, list(case_rows(run.model, predictions, patients)))
+        predictions = []
+        for path, entry in entries.items():
+            if isinstance(outcome := outcomes[path], SlideError):
+                report(Notice(f"No answer: {outcome}"))
+                outcome = unanswered(entry.slide, path, run.model, outcome, images[path])
+                folder.fail(entry, outcome.row, begun=path in jobs)
+            else:
+                entry.row = outcome.row
+            row = outcome.row | {"patient": entry.patient, "slide_id": entry.slide_id}
+            predictions.append(replace(outcome, row=row))
     return predictions
+
+
+def newest_run(study: Study) -> Run:
+    if finished := [folder for folder in study.outputs("run") if Run.is_in(folder)]:
+        return Run(finished[-1])
+    raise EmmilError("Give a run, or a study in which one was trained with `emmil train --study`.")
 
 
 def unanswered(
@@ -172,53 +174,52 @@ def unanswered(
     return Prediction(name, None, row, failed=not isinstance(error, NoDiagnosisError))
 
 
-def _about(name: str, patient: str, job: _Job | None) -> dict[str, str]:
-    row = {"slide": name, "patient": patient, "slide_id": "", "basis": ""}
-    if job is None:
-        return row
-    request = job.request
-    basis = digest(request.run_id, request.slide.slide_id, request.key.inputs.model_dump())
-    return row | {"slide_id": request.slide.slide_id, "basis": basis}
+@dataclass(frozen=True)
+class _Refused:
+    error: SlideError
+    slide_id: str = ""
+
+
+def _identified(path: Path, done: int, total: int, report: Reporter) -> SlideRef | _Refused:
+    report(Progress(_CHECKING, done, total))
+    try:
+        return source_of(path).ref(path)
+    except SlideError as error:
+        return _Refused(error)
+
+
+def _resolved(
+    run: Run, slide: SlideRef, row: Match | None, images: Sequence[Path], study: Study, chosen: PredictOptions
+) -> SlideRef | _Refused:
+    source = source_of(slide.path)
+    try:
+        if chosen.plane is not None:
+            source.choose_plane(slide, study, chosen.plane)
+        slide = resolve_for(
+            run, replace(slide, mpp=row.mpp if row else None), study, chosen.slide_mpp, images
+        )
+        source.require_mappable(slide, to_scale="ome-tiff" in chosen.export)
+    except SlideError as error:
+        return _Refused(error, slide.slide_id)
+    return slide
+
+
+def _name_device(requests: Sequence[Request], device: str, report: Reporter) -> None:
+    if device != "auto" or any(source_of(each.slide.path).needs_network(each.task) for each in requests):
+        from napari_emmil.nets.device import choose_device  # PyTorch takes over a second to import
+
+        report(Notice(f"Device: {choose_device(device).description}."))
 
 
 def _predict_slide(job: _Job, report: Reporter) -> Prediction:
     request = job.request
     require_shared(job.out)
-    result = serve(request, report)
-    run, *_ = load_run(request.run, request.run_id, request.encoder_folder)
+    result, run = serve(request, report), request.load()[0]
     write_patches(slide_outputs(job.out, job.name)[0], run, result)
-    write_result(portable_result_path(job.out / RESULTS_FOLDER, request.slide.slide_id), result)
+    coded = replace(result, summary=result.summary.model_copy(update={"slide_id": job.slide_id}))
+    write_result(portable_result_path(job.out / RESULTS_FOLDER, job.slide_id), coded)
     if job.formats:
         with request.picture.open() if request.picture else nullcontext() as slide:
             for each in job.formats:
                 export_slide(each, job.out, job.name, run, result, slide, job.review, request.marks)
     return Prediction(job.name, result.summary, slide_row(job.name, run.model, result), failed=False)
-
-
-def _table_rows(
-    run: Run, paths: Sequence[Path], chosen: PredictOptions, options: TableOptions
-) -> Sequence[Match | None]:
-    covariates = [each.name for each in run.model.covariates]
-    if chosen.table:
-        return read_slide_columns(chosen.table, paths, options, covariates)
-    if covariates:
-        raise EmmilError(f"The run {run.folder} also uses {', '.join(covariates)}. Give them with --table.")
-    return [None] * len(paths)
-
-
-def case_rows(model: Model, predictions: Sequence[Prediction], patients: Sequence[str]) -> Iterator[Row]:
-    cases = defaultdict(list)
-    for prediction, patient in zip(predictions, patients, strict=True):
-        if patient:
-            cases[patient].append(prediction)
-    by_class = [f"p_{name}" for name in model.classes]
-    for patient, slides in cases.items():
-        answered = {each.slide: each.summary for each in slides if each.summary}
-        row: Row = dict.fromkeys(["patient", "prediction", *by_class, *CASE_COLUMNS])
-        row |= {"patient": patient, "slides": len(slides), "unanswered": len(slides) - len(answered)}
-        if answered:
-            case = model.target.case(list(answered.values()))
-            row |= zip(by_class, case.probabilities, strict=True)
-            row |= {"prediction": case.prediction, "disagree": case.disagree}
-            row["deciding_slide"] = None if case.deciding is None else list(answered)[case.deciding]
-        yield row

@@ -52,9 +52,13 @@ class ResultKey:
         return cls(model.id, slide.slide_id, inputs)
 
     @property
+    def digest(self) -> str:
+        """It also changes when a release reads slides differently."""
+        return digest(self.run_id, self.slide_id, pixels_key(), self.inputs.model_dump())
+
+    @property
     def cache_path(self) -> Path:
-        name = digest(pixels_key(), self.inputs.model_dump())
-        return Cache().path(self.slide_id, f"result-{self.run_id}-{name}")
+        return Cache().path(self.slide_id, f"result-{self.digest}")
 
     def is_kept_at(self, path: Path) -> bool:
         summary = _summary(path)

@@ -1,97 +1,182 @@
-"""The folder that `predict` writes: which files there are its own, and whose slides each call left."""
+"""The folder that `predict` writes. Each call adds to it, or else is refused before any work."""
 
-import csv
-import io
-from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from napari_emmil.errors import StoreError
 from napari_emmil.export.formats import slide_outputs
-from napari_emmil.export.pseudonyms import is_pseudonym
-from napari_emmil.export.tables import write_table
-from napari_emmil.slides.files import BATCH_INDEX
-from napari_emmil.store.files import remove, write_bytes, writing
-from napari_emmil.text import unguard_cell
+from napari_emmil.export.pseudonyms import Pseudonyms
+from napari_emmil.export.tables import Row, slide_row, table_bytes
+from napari_emmil.model.record import Model
+from napari_emmil.model.result import Summary, read_result, read_summary
+from napari_emmil.prediction.cases import case_rows
+from napari_emmil.prediction.index import CASES_TABLE, SLIDES_TABLE, Index, Listed, read_index, write_index
+from napari_emmil.prediction.kept_results import RESULTS_FOLDER, ResultKey, portable_result_path
+from napari_emmil.slides.files import distinct_names
+from napari_emmil.store.files import bytes_digest, digest, file_digest, remove, write_bytes, writing
+from napari_emmil.store.locked_folder import locked
+from napari_emmil.study.ledger import note_output
+from napari_emmil.text import listing
 
-SLIDES_TABLE, CASES_TABLE = "slides.csv", "cases.csv"
-CASE_COLUMNS = ("deciding_slide", "disagree", "slides", "unanswered")
-"""They follow the patient, the prediction and its probabilities."""
-Cells = dict[str, str]
+_INTERRUPTED = "Not analysed yet. Repeat the command that it was given to."
 
 
-def require_replaceable(out: Path, slide_columns: Collection[str], *, pseudonyms: bool) -> None:
-    """Refuse a folder in which predicting would destroy a table, or leave real names beside pseudonyms."""
-    tables = {SLIDES_TABLE: slide_columns, CASES_TABLE: ("patient", "prediction", *CASE_COLUMNS)}
-    for name, columns in tables.items():
-        if (header := _header(out / name)) and _besides_classes(header) != _besides_classes(columns):
+@dataclass(eq=False)
+class ResultsFolder:
+    out: Path
+    model: Model
+    pseudonyms: Pseudonyms
+    index: Index
+
+    def enter(self, paths: Sequence[Path], ids: Sequence[str]) -> list[Listed]:
+        """The entry of each slide, new or from an earlier call. An unreadable file's id is empty."""
+        coded = self.pseudonyms
+        ids, places = list(map(coded.id, ids)), [coded.id(digest(str(path.absolute()))) for path in paths]
+        others = [each for each in self.index.slides if each.run_id not in ("", self.model.id)]
+        redone = set(ids)
+        if left := [each.slide for each in others if each.basis and each.slide_id not in redone]:
             raise StoreError(
-                f"Predicting would replace {out / name}, which is not as predict wrote it. Choose a new "
-                "folder with --out."
+                f"{self.out} holds another run's answers for {listing(left)}, and one table must not mix "
+                "runs. Choose a new folder with --out."
             )
-    if pseudonyms and any(row["slide"] and not is_pseudonym(row["slide"]) for row in slides_named_in(out)):
-        raise StoreError(f"{out} holds results under their real names. For pseudonyms, choose a new folder.")
+        by_name = {each.slide.casefold(): each for each in self.index.slides}
+        by_place = {each.place: each for each in self.index.slides}
+        known = [by_place.get(place) for place in places]
+        taken = {id(each) for each in known}
+        entries = []
+        for path, name, slide_id, place, entry in zip(
+            paths, distinct_names(paths), ids, places, known, strict=True
+        ):
+            if entry is None:
+                for candidate in map(coded.name, _names(path, name)):
+                    entry = by_name.get(candidate.casefold())
+                    if entry is None:
+                        entry = by_name[candidate.casefold()] = Listed(candidate)
+                        self.index.slides.append(entry)
+                        break
+                    if id(entry) not in taken and entry.slide_id in (slide_id, ""):  # it has moved
+                        break
+            assert entry
+            if slide_id and entry.slide_id not in (slide_id, ""):
+                self._set_aside(entry, name, by_name)
+            entry.slide_id, entry.place, entry.replaced = slide_id or entry.slide_id, place, False
+            taken.add(id(entry))
+            entries.append(entry)
+        return entries
+
+    def begin(self, entry: Listed, key: ResultKey) -> None:
+        """Files that rest on another run or scale go now, so that they cannot pass for this call's."""
+        basis = self.pseudonyms.id(key.digest)
+        if entry.basis != basis:
+            remove([*slide_outputs(self.out, entry.slide), self.result_path(entry)])
+            entry.run_id, entry.basis, entry.row = key.run_id, basis, None
+
+    def fail(self, entry: Listed, row: Row, *, begun: bool) -> None:
+        """An earlier answer of this run stays if its slide is merely out of reach."""
+        if begun or not (entry.run_id == self.model.id and entry.row and entry.row["prediction"]):
+            remove(slide_outputs(self.out, entry.slide))
+            entry.row, entry.basis = row, ""
+
+    def save(self) -> None:
+        write_index(self.out, self.index)
+
+    def publish(self) -> None:
+        """Write both tables, with the slides of every call."""
+        slides = self.index.slides
+        for entry in slides:
+            entry.row = entry.row or self._recovered(entry)
+        waiting = slide_row("", self.model, None, _INTERRUPTED)
+        rows = [
+            (e.row or waiting) | {"slide": e.slide, "patient": e.patient, "slide_id": e.slide_id}
+            for e in slides
+        ]
+        tables = {SLIDES_TABLE: table_bytes(rows)}
+        if cases := list(case_rows(self.model, self.index, self._summary)):
+            tables[CASES_TABLE] = table_bytes(cases)
+        digests = list(map(bytes_digest, tables.values()))
+        self.index.written += digests  # first, so that a crash leaves no table that looks edited
+        self.save()
+        for name, content in tables.items():
+            write_bytes(self.out / name, content)
+        remove([] if cases else [self.out / CASES_TABLE])
+        self.index.written = digests
+        self.save()
+
+    def result_path(self, entry: Listed) -> Path:
+        return portable_result_path(self.out / RESULTS_FOLDER, entry.slide_id)
+
+    def _set_aside(self, entry: Listed, name: str, by_name: dict[str, Listed]) -> None:
+        """A new file at a known path takes the name. The earlier one's answer stays, under another."""
+        if entry.basis and self.result_path(entry).exists():
+            names = (self.pseudonyms.name(f"{name} (earlier {number})") for number in count(1))
+            free = next(each for each in names if each.casefold() not in by_name)
+            earlier = replace(entry, slide=free, place="", named_as="", replaced=True)
+            self.index.slides.append(by_name.setdefault(free.casefold(), earlier))
+            for old, new in zip(
+                slide_outputs(self.out, entry.slide), slide_outputs(self.out, free), strict=True
+            ):
+                with writing(old), suppress(FileNotFoundError):
+                    old.replace(new)
+        entry.patient, entry.basis, entry.row = "", "", None
+
+    def _recovered(self, entry: Listed) -> Row | None:
+        """The row of a slide that an interrupted call had finished."""
+        with suppress(StoreError):
+            if entry.basis:
+                return slide_row(entry.slide, self.model, read_result(self.result_path(entry)))
+        return None
+
+    def _summary(self, entry: Listed) -> Summary | None:
+        with suppress(StoreError):
+            return read_summary(self.result_path(entry)) if entry.row and entry.row["prediction"] else None
+        return None
 
 
-def register(out: Path, batch: Sequence[Cells]) -> None:
-    """Add a batch to the index before it starts. slides.csv lists only the last call, once that has ended.
-
-    `basis` is a digest of all that a slide's files rest on. Those that rest on another slide, run or scale
-    go now, so that they cannot pass for this batch's.
-    """
-    fresh, rows = {row["slide"]: dict(row) for row in batch}, []
-    for old in _rows(out / BATCH_INDEX, batch[0]):
-        if (new := fresh.get(old["slide"])) is None:
-            rows.append(old)
-            continue
-        if old["basis"] != new["basis"]:
-            remove(slide_outputs(out, new["slide"]))
-        if old["slide_id"] == new["slide_id"]:
-            new["patient"] = new["patient"] or old["patient"]
-        elif old["slide_id"]:
-            rows.append(old | {"slide": ""})  # its file in results/ stays, for the viewer
-    write_table(out / BATCH_INDEX, [*rows, *fresh.values()])
+@contextmanager
+def results_folder(out: Path, model: Model, pseudonyms: Pseudonyms) -> Iterator[ResultsFolder]:
+    """Hold `out` for one call."""
+    _usable_index(out, pseudonyms)  # before the lock, whose file would stay in somebody's folder
+    with locked(out, RESULTS_FOLDER, "prediction"):
+        note_output(out)
+        folder = ResultsFolder(out, model, pseudonyms, _usable_index(out, pseudonyms))
+        yield folder
+        _require_unedited(out, folder.index)  # again: a batch can take hours
+        folder.publish()
 
 
-def slides_named_in(out: Path) -> list[Cells]:
-    """Rows with `slide`, `patient` and `slide_id`. A label table called slides.csv gives none."""
-    columns = ("slide", "patient", "slide_id")
-    listed = _rows(out / SLIDES_TABLE, (*columns, "prediction", "unfamiliar"))
-    return listed + _rows(out / BATCH_INDEX, columns)
+def _usable_index(out: Path, pseudonyms: Pseudonyms) -> Index:
+    index = read_index(out)
+    if index.slides and index.key != pseudonyms.check:
+        if not index.key:
+            raise StoreError(
+                f"{out} holds results under their real names. For pseudonyms, choose a new folder."
+            )
+        problem = "another key" if pseudonyms.key else "a key, and this call has none"
+        raise StoreError(
+            f"{out} holds pseudonyms made with {problem}. Give that key, or choose a new folder."
+        )
+    index.key = pseudonyms.check
+    _require_unedited(out, index)
+    return index
 
 
-def drop_rows(table: Path, columns: Iterable[str], unwanted: Callable[[Cells], bool]) -> None:
-    """Of a table that has those columns. The other rows stay exactly as they are."""
-    if rows := _rows(table, columns):
-        header, *lines = _lines(table)
-        text = io.StringIO(newline="")
-        kept = (line for line, row in zip(lines, rows, strict=True) if not unwanted(row))
-        csv.writer(text).writerows([header, *kept])
-        write_bytes(table, text.getvalue().encode(errors="surrogateescape"))
+def _require_unedited(out: Path, index: Index) -> None:
+    for path in (out / SLIDES_TABLE, out / CASES_TABLE):
+        if path.is_file() and path.stat().st_size and file_digest(path) not in index.written:
+            raise StoreError(
+                f"Predicting would replace {path}, which is not as predict wrote it. Give that file another "
+                "name, and repeat the command; or choose a new folder with --out."
+            )
 
 
-def _besides_classes(columns: Iterable[str]) -> set[str]:
-    return {name for name in columns if not name.startswith("p_")}
-
-
-def _header(table: Path) -> list[str]:
-    return next(filter(None, _lines(table)), [])
-
-
-def _rows(table: Path, columns: Iterable[str]) -> list[Cells]:
-    """Empty if the table lacks one of the columns."""
-    header, *lines = _lines(table) or [[]]
-    if not set(columns) <= set(header):
-        return []
-    return [dict(zip_longest(header, map(unguard_cell, line), fillvalue="")) for line in lines]
-
-
-def _lines(table: Path) -> list[list[str]]:
-    with writing(table):
-        if not table.is_file():
-            return []
-        with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-            try:
-                return list(csv.reader(file))
-            except csv.Error as error:
-                raise StoreError(f"{table} is not a table ({error}). Move it away.") from None
+def _names(path: Path, shortest: str) -> Iterator[str]:
+    """Ever longer tails of the path, and then numbers."""
+    parts = path.absolute().parts[1:]
+    yield shortest
+    for length in range(shortest.count("/") + 2, min(len(parts), shortest.count("/") + 3) + 1):
+        if ".." not in parts[-length:]:
+            yield "/".join(parts[-length:])
+    yield from (f"{shortest} ({number})" for number in count(2))

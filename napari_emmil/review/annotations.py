@@ -15,6 +15,8 @@ from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.text import text_key
 
 SUFFIXES = (".geojson", ".json", ".xml")
+EXPORT_MEMBER = "napari-emmil marks"
+"""The first member of the GeoJSON that a study exports."""
 LARGEST_FILE_MB = 200
 MOST_REGIONS = 20_000
 _FROM_QUPATH = (
@@ -39,7 +41,7 @@ class NoAnnotationsError(StoreError):
 @dataclass(frozen=True)
 class Annotations:
     regions: tuple[Region, ...]
-    """In level-0 pixels. Largest first, so that nested ones win."""
+    """In level-0 pixels. Largest first, so that nested ones win; or in a study's own order."""
     skipped: int
     """Detections, tiles, points and lines."""
 
@@ -78,7 +80,8 @@ def read_annotations(path: Path, bounds: Box) -> Annotations:
             f"{outside:,} of the {len(found):,} annotations in {path} lie outside this slide. "
             "Import them on the slide that they were drawn on."
         )
-    found.sort(key=lambda region: -region[1].area)
+    if not is_exported(path):
+        found.sort(key=lambda region: -region[1].area)
     return Annotations(tuple(found), len(objects) - len(found))
 
 
@@ -95,3 +98,13 @@ def usual_meaning(name: str, classes: Sequence[str], about: str | None = None) -
     meanings |= {text_key(known): (Kind.CLASS, known) for known in classes}
     parent, *subclasses = (meanings.get(part) for part in text_key(name).split(": "))
     return meanings.get(text_key(name)) or (None if any(subclasses) else parent)
+
+
+def annotation_class(mark: Note) -> str:
+    """The class from which `usual_meaning` makes that mark again."""
+    return "analyse here" if mark.kind is Kind.OUTLINE else mark.wording
+
+
+def is_exported(path: Path) -> bool:
+    with path.open("rb") as file:
+        return EXPORT_MEMBER.encode() in file.read(64)

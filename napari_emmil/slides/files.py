@@ -14,8 +14,8 @@ SLIDE_SUFFIXES = (
     *(".svs", ".tif", ".tiff", ".btf", ".tf8", ".tf2", ".qptiff", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs"),
     *(".svslide", ".bif", ".czi", ".avs", ".dcm", ".dicom", ".png", ".jpg", ".jpeg"),
 )
-BATCH_INDEX = "results/names.txt"
-"""It marks a folder that `emmil predict` wrote, whose heatmaps are no slides."""
+BATCH_INDEXES = ("results/index.json", "results/names.txt")
+"""Formats 2 and 1. Either marks a folder that `emmil predict` wrote, whose heatmaps are no slides."""
 _EXPORTED_PICTURES = ("png", "ome-tiff")
 _HASHED_WHOLE = 32 << 20
 _HASHED_ENDS = 1 << 20  # headers and tile tables lie at one end or the other
@@ -34,7 +34,7 @@ def find_slides(folder: Path) -> list[Path]:
 def _search(folder: Path, visited: set[Path]) -> list[Path]:
     visited.add(folder.resolve())
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    if os.access(folder / BATCH_INDEX, os.F_OK):
+    if any(os.access(folder / name, os.F_OK) for name in BATCH_INDEXES):
         entries = [path for path in entries if path.name not in _EXPORTED_PICTURES]
     files = [path for path in entries if path.suffix.lower() in SLIDE_SUFFIXES and not path.is_dir()]
     parts = {part for path in files for part in _companions(path)}

@@ -112,4 +112,13 @@ def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 def digest(*parts: object) -> str:
     """A short, stable key for JSON-like values; anything else counts by its `repr`."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:24]
+    return bytes_digest(json.dumps(parts, sort_keys=True, default=repr).encode())
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
+def file_digest(path: Path) -> str:
+    with writing(path):
+        return bytes_digest(path.read_bytes())

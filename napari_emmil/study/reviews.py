@@ -158,6 +158,10 @@ class Reviews:
         query = f"SELECT 1 FROM {_JOINED} WHERE slide_id = ? AND kind = ? AND reviewer = ?"
         return bool(self._rows(query, [slide_id, Kind.VERDICT.value, reviewer]))
 
+    def slide_ids(self) -> set[str]:
+        """Of every slide in the record, even if all its entries were undone."""
+        return {slide_id for (slide_id,) in self._rows("SELECT DISTINCT slide_id FROM notes", [])}
+
     def class_names(self) -> list[str]:
         """The names in "another class" marks, on any slide."""
         query = f"SELECT DISTINCT text {_STANDING} AND kind = ? ORDER BY text"

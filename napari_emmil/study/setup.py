@@ -69,13 +69,7 @@ class _File(Record):
 
 def read_setup(folder: Path) -> Setup:
     path = folder / SETUP_FILE
-    try:
-        stored = _File.model_validate(_document(path).unwrap())
-    except ValidationError as error:
-        fault = error.errors()[0]
-        if fault["loc"][0] == "format":
-            raise StoreError(f"{path} is from a newer napari-emmil. Upgrade napari-emmil.") from None
-        raise StoreError(f"In {path}, '{fault['loc'][0]}' is wrong: {fault['msg']}. Correct it.") from None
+    stored = _stored(path)
 
     def found(text: str) -> Path:
         places = [
@@ -127,6 +121,18 @@ def _kept_table(path: Path, folder: Path, stem: str) -> str:
     return portable_path(path, folder)
 
 
+def settle(folder: Path) -> Path | None:
+    """Where the study was, if it has moved or is a copy. Its paths count from here once all are found."""
+    setup, saved_in = read_setup(folder), _stored(folder / SETUP_FILE).saved_in
+    if saved_in in (None, str(folder)):
+        return None
+    paths = (setup.labels, setup.table.patient_table, *setup.slides)
+    if all(path is None or os.path.lexists(path) for path in paths):
+        with suppress(StoreError):  # a backup may be read-only
+            write_setup(folder, setup)
+    return Path(str(saved_in))
+
+
 def portable_path(path: Path, folder: Path) -> str:
     """Relative to the folder, unless the two share no more than a drive."""
     path = path.absolute().parent.resolve() / path.name
@@ -134,6 +140,16 @@ def portable_path(path: Path, folder: Path) -> str:
         if os.path.commonpath([path, folder]) != folder.anchor:
             return Path(os.path.relpath(path, folder)).as_posix()
     return str(path)
+
+
+def _stored(path: Path) -> _File:
+    try:
+        return _File.model_validate(_document(path).unwrap())
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if fault["loc"][0] == "format":
+            raise StoreError(f"{path} is from a newer napari-emmil. Upgrade napari-emmil.") from None
+        raise StoreError(f"In {path}, '{fault['loc'][0]}' is wrong: {fault['msg']}. Correct it.") from None
 
 
 def _document(path: Path) -> tomlkit.TOMLDocument:

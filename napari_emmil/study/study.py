@@ -14,9 +14,9 @@ from napari_emmil.store.files import writing
 from napari_emmil.store.folders import cache_folder
 from napari_emmil.study.corrections import Corrections
 from napari_emmil.study.index import SlideIndex
-from napari_emmil.study.ledger import note_output
+from napari_emmil.study.ledger import drop_outputs, note_output
 from napari_emmil.study.reviews import REVIEWS_FILE, Reviews
-from napari_emmil.study.setup import SETUP_FILE, Setup, read_setup, write_setup
+from napari_emmil.study.setup import SETUP_FILE, Setup, read_setup, settle, write_setup
 from napari_emmil.study.slides import TypedSlides
 
 Ref = TypeVar("Ref", bound=SlideRef)
@@ -44,7 +44,8 @@ class Study:
             raise StoreError(
                 f"{study} is not a study: it has no {SETUP_FILE}. Choose a study's folder, or start one."
             )
-        read_setup(folder)
+        if earlier := settle(folder):
+            drop_outputs([] if earlier.exists() else [earlier])
         note_output(folder)
         return Study(folder)
 
@@ -135,9 +136,10 @@ class Study:
             return earlier[-1]
         return self._own_folder / f"{kind}s" / f"{kind}-{_number(earlier[-1]) + 1 if earlier else 1}"
 
-    def results_of(self, run: Path) -> Path:
+    def results_of(self, run: Path, run_id: str) -> Path:
         """Where `predict` writes by default."""
-        return self._own_folder / "results" / run.name
+        own = run.resolve().parent.parent == self.folder
+        return self._own_folder / "results" / (run.name if own else f"{run.name}-{run_id[:8]}")
 
     @property
     def _own_folder(self) -> Path:

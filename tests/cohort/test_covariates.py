@@ -3,8 +3,9 @@ from math import nan
 import pytest
 from numpy.testing import assert_array_equal
 
-from napari_emmil.cohort.covariates import Covariate, read_slide_columns
+from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.slide_rows import read_slide_rows
 from napari_emmil.errors import CohortError
 from tests.cohort.tables import check, saying, write_text
 
@@ -58,12 +59,12 @@ def test_a_table_for_prediction_needs_no_labels(tmp_path):
     table = "Slide;Patient;mpp;Age\nx/a;p1;0,25;61\ny/a;p2;;50\nb;P1;;61\nelsewhere;p3;?!;70\n"
     table = write_text(tmp_path / "t.csv", table)
     slides = [tmp_path / name for name in ("b.svs", "x/a.svs", "new.svs")]
-    *found, new = read_slide_columns(table, slides, TableOptions(), ["age"])
+    *found, new = map(read_slide_rows(table, slides, TableOptions(), ["age"]).found.get, slides)
     assert [(m.patient, m.mpp, m.columns["age"]) for m in found] == [("P1", None, "61"), ("P1", 0.25, "61")]
     assert new is None
     with pytest.raises(CohortError, match="no column 'sex'"):
-        read_slide_columns(table, slides, TableOptions(), ["sex"])
+        read_slide_rows(table, slides, TableOptions(), ["sex"])
     with pytest.raises(CohortError, match="names any of these slides"):
-        read_slide_columns(table, slides[2:], TableOptions())
+        read_slide_rows(table, slides[2:], TableOptions())
     with pytest.raises(CohortError, match="could be any of"):
-        read_slide_columns(table, [tmp_path / "b.svs", tmp_path / "b.tiff"], TableOptions())
+        read_slide_rows(table, [tmp_path / "b.svs", tmp_path / "b.tiff"], TableOptions())

@@ -3,8 +3,9 @@
 import pandas as pd
 import pytest
 
-from napari_emmil.cohort.covariates import Covariate, read_slide_columns
+from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.slide_rows import read_slide_rows
 from napari_emmil.errors import CohortError
 from tests.cohort.tables import check, labels_of, saying, write_text
 
@@ -85,7 +86,9 @@ def test_normal_tissue_does_not_take_the_tumours_label(tmp_path):
         assert list(labels_of(cohort)) == tumours
         assert [saying(cohort, name) for name in normals] == [[("note", None)]] * 10
     slides = [tmp_path / normals[0]]  # for prediction, they are still the patient's
-    (match,) = read_slide_columns(tmp_path / "labels.csv", slides, TableOptions(match_prefix=True))
+    (match,) = read_slide_rows(
+        tmp_path / "labels.csv", slides, TableOptions(match_prefix=True)
+    ).found.values()
     assert match.patient == "TCGA-ZZ-0000"
 
     by_sample = "slide,label\nTCGA-ZZ-0000-06,G2\nTCGA-ZZ-0000-11,normal\n"

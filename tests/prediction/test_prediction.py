@@ -244,11 +244,22 @@ def test_a_stopped_batch_resumes_without_reading_finished_slides(
     assert contents(tmp_path / "broken") == contents(tmp_path / "unbroken")
 
 
-def test_a_damaged_cache_is_computed_again(tiny, pretrained_run, fresh_folders):
-    expected = napari_emmil.analyse(pretrained_run, tiny.unseen[0]).answer
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-9],
+        lambda data: data[:-3000] + bytes(2000) + data[-1000:],
+        lambda data: data.replace(b'cell_width\\":6', b'cell_width\\":7'),
+    ],
+)
+def test_a_damaged_cache_is_computed_again(tiny, pretrained_run, fresh_folders, damage):
+    expected = napari_emmil.analyse(pretrained_run, tiny.unseen[0])
+    sound = contents(Cache().folder)
     for path in Cache().folder.glob("by-slide/*/*"):
-        path.write_bytes(path.read_bytes()[:-9])
-    assert napari_emmil.analyse(pretrained_run, tiny.unseen[0]).answer == expected
+        path.write_bytes(damage(path.read_bytes()))
+    assert contents(Cache().folder) != sound
+    assert napari_emmil.analyse(pretrained_run, tiny.unseen[0]).summary == expected.summary
+    assert contents(Cache().folder) == sound
 
 
 def test_an_output_that_cannot_be_replaced_gets_a_message(tiny, pretrained_run, tmp_path):

@@ -11,7 +11,9 @@ from napari_emmil.evaluation.record import read_evaluation
 from napari_emmil.features import emmil_files
 from napari_emmil.model.result import read_result
 from napari_emmil.slides.files import slide_id
-from tests.cohorts import rows_of
+from napari_emmil.study.reviews import Kind, Note
+from tests.cohorts import contents, rows_of
+from tests.outputs import everything, kept_path
 
 UNSEEN = "synthetic-mixed.tiff"
 
@@ -89,3 +91,63 @@ def test_an_evaluation_holds_its_answers(old):
 
 def test_a_typed_scale_is_remembered(old):
     assert napari_emmil.info(old / "unseen/bare.tiff")["mpp"] == 1
+
+
+def test_a_results_folder_opens_at_its_own_scales_and_is_added_to(old):
+    run, out, before = (
+        napari_emmil.Run(old / "pretrained"),
+        old / "results",
+        rows_of(old / "results/slides.csv"),
+    )
+    assert kept_path(run, old / "slides/synthetic-01.tiff", [out / "results"]).stem == before[2]["slide_id"]
+    napari_emmil.predict(run, old / "slides/synthetic-02.tiff", out)
+    *kept, added = rows_of(out / "slides.csv")
+    assert added["slide"] == "synthetic-02.tiff"
+    for found, wanted in zip(kept, before, strict=True):
+        assert {name: found[name] for name in wanted} == wanted | {"note": found["note"]}
+    assert [row["slides"] for row in rows_of(out / "cases.csv")] == ["2", "1"]
+
+
+def test_a_note_typed_into_its_table_is_not_overwritten(old):
+    table = old / "results/slides.csv"
+    table.write_text(table.read_text().replace("new,,", "new,mine,", 1))
+    with pytest.raises(napari_emmil.EmmilError, match="not as predict wrote it"):
+        napari_emmil.predict(old / "pretrained", old / "unseen", old / "results")
+
+
+def test_the_global_record_is_named_then_adopted_and_never_changed(old, tmp_path):
+    marked, record, events = old / "slides/synthetic-01.tiff", contents(old / "data"), []
+    ignoring = napari_emmil.analyse(old / "pretrained", marked, report=events.append)
+    assert any(marked.name in getattr(event, "text", "") for event in events)
+    study = napari_emmil.init(tmp_path / "study", old / "labels.csv", old / "slides", report=events.append)
+    assert "--adopt-reviews" in events[-1].text
+    study.reviews.add([Note(slide_id(marked), Kind.VERDICT, "mixed")], "reader 2")
+    for _ in range(2):
+        napari_emmil.init(study, adopt_reviews=True)
+
+    saved = [
+        (each.note.wording, each.reviewer, each.blinded) for each in study.reviews.entries(slide_id(marked))
+    ]
+    assert saved == [
+        ("artefact", "reader 1", False),
+        ("necrosis", "reader 1", False),
+        ("verdict normal", "reader 2", True),
+        ("“Fold at 3 o’clock”", "reader 2", False),
+        ("verdict mixed", "reader 2", False),
+    ]
+    typed = study.typed[slide_id(old / "unseen" / UNSEEN)]
+    assert (typed.label, typed.patient) == ("normal", "P-typed")
+    assert napari_emmil.info(old / "unseen/bare.tiff", study=study)["mpp"] == 1
+    assert len(napari_emmil.analyse(old / "pretrained", marked, study=study).cells) == len(ignoring.cells) - 1
+    assert record.items() <= contents(old / "data").items()
+
+    napari_emmil.forget("synthetic-01", study=study, yes=True)
+    assert b"Fold at" not in everything(old / "data", study.folder)
+
+
+def test_a_run_retrains_once_it_is_shown_its_slides(old, tmp_path):
+    run = napari_emmil.Run(old / "pretrained")
+    again = napari_emmil.retrain(run, tmp_path / "again", labels=old / "labels.csv", slides=old / "slides")
+    assert [each.held_out_by for each in again.training.slides] == [
+        each.held_out_by for each in run.training.slides
+    ]

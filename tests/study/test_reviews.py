@@ -9,29 +9,28 @@ import shapely
 
 from napari_emmil.errors import StoreError
 from napari_emmil.study.corrections import corrections_of
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 
-pytestmark = pytest.mark.usefixtures("fresh_folders")
 RING = shapely.box(0, 0, 100, 100) - shapely.box(40, 40, 60.5, 60.5)
 
 
-def test_an_entry_keeps_who_when_where_and_on_which_run():
+def test_an_entry_keeps_who_when_where_and_on_which_run(study):
     note = Note("a1", Kind.CLASS, "Größe'); <b>x</b>", RING)
     start = datetime.now(UTC).replace(microsecond=0)
-    Reviews().add([note], "reader 1", "run7", blinded=True)
-    (entry,) = Reviews().entries("a1")
+    study.reviews.add([note], "reader 1", "run7", blinded=True)
+    (entry,) = study.reviews.entries("a1")
     assert (entry.note, entry.reviewer, entry.run_id, entry.blinded) == (note, "reader 1", "run7", True)
     assert start <= entry.time <= datetime.now(UTC)
 
 
-def test_reading_creates_nothing():
-    reviews = Reviews()
+def test_reading_creates_nothing(study):
+    reviews = study.reviews
     assert (reviews.overview(), corrections_of("a1").marks, reviews.forget("a1")) == ({}, (), 0)
     assert not reviews.path.parent.exists()
 
 
-def test_undo_takes_back_a_whole_action_and_restores_the_earlier_verdict():
-    reviews = Reviews()
+def test_undo_takes_back_a_whole_action_and_restores_the_earlier_verdict(study):
+    reviews = study.reviews
     reviews.add([Note("a1", Kind.VERDICT, "normal")], "one")
     reviews.add([Note("a1", Kind.VERDICT, "tumour")], "two")
     changed = reviews.add([Note("a1", Kind.VERDICT, "unsure")], "one")
@@ -51,14 +50,14 @@ def test_undo_takes_back_a_whole_action_and_restores_the_earlier_verdict():
     assert (review.verdict.reviewer, review.marks) == ("two", 0)
 
 
-def test_an_action_that_fails_halfway_saves_nothing():
+def test_an_action_that_fails_halfway_saves_nothing(study):
     with pytest.raises(StoreError):
-        Reviews().add([Note("a1", Kind.COMMENT, "fine"), Note("a1", Kind.COMMENT, "\ud800")], "one")
-    assert Reviews().entries("a1") == []
+        study.reviews.add([Note("a1", Kind.COMMENT, "fine"), Note("a1", Kind.COMMENT, "\ud800")], "one")
+    assert study.reviews.entries("a1") == []
 
 
-def test_forgetting_leaves_no_trace_in_the_file():
-    reviews = Reviews()
+def test_forgetting_leaves_no_trace_in_the_file(study):
+    reviews = study.reviews
     reviews.add([Note("b2", Kind.COMMENT, "stays")], "one")
     for _ in range(30):
         action = reviews.add([Note("feedface", Kind.COMMENT, "identifying words " * 40)], "one")
@@ -70,8 +69,8 @@ def test_forgetting_leaves_no_trace_in_the_file():
     assert list(reviews.overview()) == ["b2"]
 
 
-def test_a_damaged_or_newer_record_is_refused_and_left_alone():
-    reviews = Reviews()
+def test_a_damaged_or_newer_record_is_refused_and_left_alone(study):
+    reviews = study.reviews
     reviews.add([Note("a1", Kind.COMMENT, "text")], "one")
     with closing(sqlite3.connect(reviews.path)) as database:
         database.execute("PRAGMA user_version = 99")
@@ -85,19 +84,21 @@ def test_a_damaged_or_newer_record_is_refused_and_left_alone():
 
 
 WRITER = """
-import itertools, shapely
+import itertools, pathlib, shapely, sys
 from napari_emmil.study.reviews import Kind, Note, Reviews
 for n in itertools.count():
-    Reviews().add([Note("a1", Kind.CLASS, str(n), shapely.box(0, 0, 9, 9))] * 50, "one")
+    Reviews(pathlib.Path(sys.argv[1])).add([Note("a1", Kind.CLASS, str(n), shapely.box(0, 0, 9, 9))] * 50, "one")
     print(n, flush=True)
 """
 
 
-def test_a_kill_in_the_middle_of_writing_loses_no_saved_action():
-    with subprocess.Popen([sys.executable, "-c", WRITER], stdout=subprocess.PIPE) as writer:
+def test_a_kill_in_the_middle_of_writing_loses_no_saved_action(study):
+    with subprocess.Popen(
+        [sys.executable, "-c", WRITER, study.reviews.path], stdout=subprocess.PIPE
+    ) as writer:
         saved = [writer.stdout.readline() for _ in range(10)]
         writer.kill()
         saved += writer.stdout.readlines()
-    texts = [entry.note.text for entry in Reviews().entries("a1")]
+    texts = [entry.note.text for entry in study.reviews.entries("a1")]
     assert len(texts) in (50 * len(saved), 50 * (len(saved) + 1))
     assert texts == [str(place // 50) for place in range(len(texts))]

@@ -1,0 +1,233 @@
+"""A study's marks and verdicts, to and from files that other programs read."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from getpass import getuser
+from pathlib import Path
+
+import shapely
+
+from napari_emmil.arrays import PathLike, as_paths
+from napari_emmil.cohort.names import SlideNames
+from napari_emmil.errors import EmmilError, SlideError, StoreError
+from napari_emmil.export.tables import Row, read_rows, write_table
+from napari_emmil.features.sources.choose import PIXELS
+from napari_emmil.progress import Notice, Reporter, silent
+from napari_emmil.review.annotations import (
+    EXPORT_MEMBER,
+    SUFFIXES,
+    Meaning,
+    NoAnnotationsError,
+    annotation_class,
+    is_exported,
+    read_annotations,
+    usual_meaning,
+)
+from napari_emmil.slides.files import distinct_names, expand_slides
+from napari_emmil.slides.geometry import Box
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.store.files import write_bytes
+from napari_emmil.study.reviews import Entry, Kind, Note
+from napari_emmil.study.study import Study
+from napari_emmil.text import listing, text_key, tidy
+from napari_emmil.training.check import Slides, checked_cohort
+
+VERDICTS_TABLE = "verdicts.csv"
+_VERDICT_COLUMNS = ("slide", "reviewer", "verdict", "comment", "time", "blinded", "slide_id")
+_SKIP = "skip"
+
+
+@dataclass(frozen=True)
+class Marked:
+    """One slide's file of marks."""
+
+    slide: str
+    path: Path
+    marks: int
+
+
+def import_marks(
+    study: Study | PathLike,
+    paths: PathLike | Sequence[PathLike],
+    *,
+    classes: Mapping[str, str] | None = None,
+    slides: Slides = None,
+    reviewer: str | None = None,
+    report: Reporter = silent,
+) -> list[Marked]:
+    """Add annotation files, each named after its slide, to the study: all of them or, on any fault, none.
+
+    An annotation's class is a class name, `not <class>`, `artefact` or `analyse here`. `classes` says which
+    of those any other is, or names a new class for it, or says `skip`. `slides` adds folders to the study's.
+    """
+    study = Study.open(study)
+    cohort = checked_cohort(study.setup, study, report, least_patients=None)[1]
+    known = [*cohort.classes, *(entry.stated_label for entry in cohort.entries), *study.reviews.class_names()]
+    known = list(dict.fromkeys(filter(None, known)))
+    mapped = {text_key(name): tidy(text) for name, text in (classes or {}).items()}
+    files = _slide_files(study, slides)
+    names, faults, unknown = SlideNames(list(files)), [], set()
+    found: list[tuple[Marked, list[Note]]] = []
+    for path, name in _annotation_files(as_paths(paths)):
+        try:
+            matches = names.find(name) or names.find(Path(name).name)
+            if len(matches) != 1:
+                raise StoreError(f"{path}: {names.explain(name, matches).partition(' Correct the name,')[0]}")
+            slide = PIXELS.ref(files[matches[0]])
+            with slide.open() as opened:
+                annotations = read_annotations(path, opened.bounds)
+        except NoAnnotationsError:
+            report(Notice(f"{path} outlines nothing."))
+        except (SlideError, StoreError) as error:
+            faults.append(str(error))
+        else:
+            used = {
+                name for name, _ in annotations.regions if text_key(mapped.get(text_key(name), "")) != _SKIP
+            }
+            meanings = {name: each for name in used if (each := _meaning(name, known, mapped))}
+            unknown |= used - set(meanings)
+            notes = _unless_standing(
+                annotations.notes(slide.slide_id, meanings), study.marks(slide.slide_id).marks
+            )
+            found.append((Marked(slide.name, path, len(notes)), notes))
+    if unknown:
+        faults.append(
+            f"The annotation classes {listing(sorted(unknown), repr)} mean nothing here. Say what each is "
+            f"with --class NAME=MEANING: one of {listing(known, repr)}, 'not' before one of those, 'artefact', "
+            f"'analyse here', a new class, or '{_SKIP}'."
+        )
+    if faults:
+        raise StoreError("No marks were imported:" + "".join(f"\n  {fault}" for fault in faults))
+    for _, notes in found:
+        if notes:
+            study.reviews.add(notes, reviewer or getuser())
+    return [marked for marked, _ in found]
+
+
+def export_marks(
+    study: Study | PathLike, out: PathLike, *, slides: Slides = None, report: Reporter = silent
+) -> list[Marked]:
+    """Write `<slide name>.geojson` for each slide with marks, and verdicts.csv with verdicts and comments."""
+    study, out = Study.open(study), Path(out).absolute()
+    reviewed, files = set(study.reviews.overview()), _slide_files(study, slides)
+    refs: dict[str, SlideRef] = {}
+    for name, path in zip(distinct_names(list(files)), files.values(), strict=True):
+        if len(refs) < len(reviewed) and (slide := _readable(path, name)) and slide.slide_id in reviewed:
+            refs.setdefault(slide.slide_id, slide)
+    if elsewhere := reviewed - set(refs):
+        report(Notice(f"{len(elsewhere)} reviewed slides lie elsewhere, and go by their ids. Add --slides."))
+    names = {each: refs[each].name if each in refs else each for each in reviewed}
+    marks = {each: [n for n in study.reviews.entries(each) if n.note.shape is not None] for each in reviewed}
+    targets = {
+        each: out / f"{names[each]}.geojson"
+        for each in sorted(reviewed, key=names.__getitem__)
+        if marks[each]
+    }
+    earlier = [path for path in out.rglob("*.geojson") if is_exported(path)]
+    foreign = [path.name for path in targets.values() if path.exists() and path not in earlier]
+    if any(tuple(row) != _VERDICT_COLUMNS for row in read_rows(out / VERDICTS_TABLE)):
+        foreign.append(VERDICTS_TABLE)
+    if foreign:
+        raise StoreError(f"Exporting would replace {listing(foreign)} in {out}. Choose a new folder.")
+
+    for slide_id, path in targets.items():
+        bounds = None
+        if slide_id in refs:
+            with refs[slide_id].open() as opened:
+                bounds = opened.bounds
+        features = [_feature(saved, bounds) for saved in marks[slide_id]]
+        write_bytes(
+            path, json.dumps({EXPORT_MEMBER: 1, "type": "FeatureCollection", "features": features}).encode()
+        )
+    if stale := [path.name for path in earlier if path not in targets.values()]:
+        report(Notice(f"These files of an earlier export no longer match any marks: {listing(stale)}."))
+    rows = [
+        row
+        for each in sorted(reviewed, key=names.__getitem__)
+        for row in _verdict_rows(study, each, names[each])
+    ]
+    write_table(out / VERDICTS_TABLE, rows, _VERDICT_COLUMNS)
+    return [Marked(names[each], path, len(marks[each])) for each, path in targets.items()]
+
+
+def _slide_files(study: Study, others: Slides) -> dict[Path, Path]:
+    """A file that was renamed is known by its table's name too."""
+    files = {path: path for path in expand_slides([*study.setup.slides, *as_paths(others)])}
+    by_path = defaultdict(list)
+    for slide_id, name in study.index.names().items():
+        if (path := study.index.path(slide_id)) and path.exists() and path.name != Path(name).name:
+            by_path[path.resolve()].append(name)
+    for path in list(files):
+        files |= {path.parent / name: path for name in by_path[path.resolve()]}
+    return files
+
+
+def _annotation_files(paths: Sequence[Path]) -> list[tuple[Path, str]]:
+    """Each with the name of its slide."""
+    found = {}
+    for given in paths:
+        if not given.is_dir():
+            found[given] = f"{given.absolute().parent.name}/{given.stem}"
+        for path in sorted(given.rglob("[!.]*")):
+            if path.suffix.lower() in SUFFIXES and path.is_file():
+                found[path] = path.relative_to(given).with_suffix("").as_posix()
+    if not found:
+        raise EmmilError(f"{listing(paths)} holds no annotation file ({', '.join(SUFFIXES)}).")
+    return list(found.items())
+
+
+def _meaning(name: str, known: Sequence[str], mapped: Mapping[str, str]) -> Meaning | None:
+    text = mapped.get(text_key(name), "")
+    if meaning := usual_meaning(text or name, known):
+        return meaning
+    if text_key(text).startswith("not "):
+        return Kind.NOT_DISCRIMINATIVE, text[4:]
+    return (Kind.CLASS, text) if text else None
+
+
+def _unless_standing(notes: Sequence[Note], standing: Sequence[Note]) -> list[Note]:
+    def key(note: Note) -> tuple[str, bytes]:
+        return text_key(annotation_class(note)), shapely.to_wkb(shapely.normalize(note.shape))
+
+    return [] if set(map(key, notes)) <= set(map(key, standing)) else list(notes)
+
+
+def _readable(path: Path, name: str) -> SlideRef | None:
+    try:
+        return replace(PIXELS.ref(path), name=name)
+    except SlideError:
+        return None
+
+
+def _feature(saved: Entry, bounds: Box | None) -> dict[str, object]:
+    """As QuPath writes an annotation: counted from the corner of the scanned area."""
+    origin = (bounds.x, bounds.y) if bounds else (0, 0)
+    shape = shapely.transform(saved.note.shape, lambda xy: xy - origin)
+    properties = {
+        "objectType": "annotation",
+        "classification": {"name": annotation_class(saved.note)},
+        "metadata": {"reviewer": saved.reviewer, "time": saved.time.isoformat()},
+    }
+    return {"type": "Feature", "geometry": shapely.geometry.mapping(shape), "properties": properties}
+
+
+def _verdict_rows(study: Study, slide_id: str, name: str) -> list[Row]:
+    """One for each reviewer who gave a verdict or a comment."""
+    review, rows = study.reviews.of_slide(slide_id), []
+    for reviewer in dict.fromkeys([*review.verdicts, *(each.reviewer for each in review.comments)]):
+        comments = [each for each in review.comments if each.reviewer == reviewer]
+        verdict = review.verdicts.get(reviewer)
+        latest, said = verdict or comments[-1], "\n".join(each.note.text for each in comments)
+        cells = (
+            name,
+            reviewer,
+            verdict and verdict.note.text,
+            said,
+            latest.time.isoformat(),
+            latest.blinded,
+            slide_id,
+        )
+        rows.append(Row(zip(_VERDICT_COLUMNS, cells, strict=True)))
+    return rows
