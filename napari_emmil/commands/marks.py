@@ -95,8 +95,8 @@ def import_marks(
     if unknown:
         faults.append(
             f"The annotation classes {listing(sorted(unknown), repr)} mean nothing here. Say what each is "
-            f"with --class NAME=MEANING: one of {listing(known, repr)}, 'not' before one of those, 'artefact', "
-            f"'analyse here', a new class, or '{_SKIP}'."
+            f"with --class NAME=MEANING: one of {listing(known, repr)}, 'not' before one of those, "
+            f"'artefact', 'analyse here', a new class, or '{_SKIP}'."
         )
     if faults:
         raise StoreError("No marks were imported:" + "".join(f"\n  {fault}" for fault in faults))

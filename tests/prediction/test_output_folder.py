@@ -132,7 +132,9 @@ def test_a_second_call_at_once_is_refused_and_loses_nothing(predict, tmp_path):
 
     def meanwhile(event):
         if isinstance(event, Progress) and event.stage == "Predicting" and not refusals:
-            refusals.append(pytest.raises(EmmilError, predict, LESION))
+            with pytest.raises(EmmilError) as refusal:
+                predict(LESION)
+            refusals.append(refusal)
 
     predict(NORMAL, report=meanwhile)
     refusals[0].match("Another prediction")

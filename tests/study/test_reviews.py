@@ -86,8 +86,9 @@ def test_a_damaged_or_newer_record_is_refused_and_left_alone(study):
 WRITER = """
 import itertools, pathlib, shapely, sys
 from napari_emmil.study.reviews import Kind, Note, Reviews
+reviews = Reviews(pathlib.Path(sys.argv[1]))
 for n in itertools.count():
-    Reviews(pathlib.Path(sys.argv[1])).add([Note("a1", Kind.CLASS, str(n), shapely.box(0, 0, 9, 9))] * 50, "one")
+    reviews.add([Note("a1", Kind.CLASS, str(n), shapely.box(0, 0, 9, 9))] * 50, "one")
     print(n, flush=True)
 """
 
