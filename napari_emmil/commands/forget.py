@@ -63,7 +63,7 @@ def forget(
     if not (key := text_key(patient)):
         raise EmmilError("The patient's id is empty. Give it as the label table has it.")
     table: list[_Claim] = []
-    if labels or slides or study.setup.labels:
+    if labels is not None or slides or study.setup.labels:
         setup, cohort = checked_cohort(
             study.setup, study, silent, labels, slides, options, least_patients=None
         )

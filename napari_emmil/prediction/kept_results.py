@@ -84,9 +84,9 @@ def find_result(
 ) -> tuple[SlideRef, Path | None]:
     """The slide resolved, and its result if one is kept. `slide.mpp` is its table's scale, if it has one.
 
-    The `results` folders of `predict` that the user opened come first. They stand in for the table that they
-    were made with, for the precision unless float32 is asked for, and outside a study for its marks and
-    planes too. The cache never stands in for anything.
+    The `results` folders of `predict` that the user opened come first. They stand in for the table
+    and the precision that they were made with, and outside a study for its marks and planes too.
+    The cache never stands in for anything.
     """
     marks = study.marks(slide.slide_id)
     for path in (portable_result_path(folder, slide.slide_id) for folder in folders):
@@ -96,8 +96,7 @@ def find_result(
             if study.folder is None:
                 as_made = replace(as_made, plane=as_made.plane or made.plane)
             cells = made.covariates if columns is None else columns
-            precision: Precision = "float32" if asked_precision() == "float32" else made.precision
-            key = ResultKey.of(run.model, as_made, marks, cells, precision)
+            key = ResultKey.of(run.model, as_made, marks, cells, made.precision)
             if study.folder is None:
                 key = replace(key, inputs=key.inputs.model_copy(update={"exclusions": made.exclusions}))
             if key.is_kept_at(path):

@@ -1,5 +1,6 @@
 """The content and the last place of each slide of a study's table, by which a moved one is found again."""
 
+import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class SlideIndex:
 
     def path(self, slide_id: str) -> Path | None:
         seen = self._read().get(slide_id)
-        return self.folder / seen.path if seen and self.folder else None
+        return Path(os.path.normpath(self.folder / seen.path)) if seen and self.folder else None
 
     def update(self, slides: Iterable[tuple[SlideRef, str]]) -> None:
         """With these slides and their patients. One that has lost its name to another is dropped."""

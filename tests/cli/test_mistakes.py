@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -92,10 +93,11 @@ def test_a_plane_is_chosen_remembered_and_named(tiny, emmil, predict, tmp_path, 
     metadata = {"axes": "ZYXS", "PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}
     tifffile.imwrite(stack := tmp_path / "a.ome.tif", planes, tile=(128, 128), metadata=metadata)
     rows = []
-    for options in ([], ["--plane", 1], [], ["--plane", 2]):
+    for options in ([], ["--plane", 1], []):
         predict(stack, tmp_path / "out", *options)
         rows += rows_of(tmp_path / "out/slides.csv")
-    assert [row["prediction"] for row in rows] == ["round-cell", "spindle-cell", "spindle-cell", ""]
+    assert [row["prediction"] for row in rows] == ["round-cell", "spindle-cell", "spindle-cell"]
+    assert predict(stack, tmp_path / "out", "--plane", 2)[0] == 1
     assert "plane 1" in rows[2]["note"]
     assert json.loads(emmil("info", stack, "--json")[1])["plane"] == 1
     assert predict(tiny.unseen[0], tmp_path / "flat", "--plane", 1)[0] == 0
@@ -104,10 +106,9 @@ def test_a_plane_is_chosen_remembered_and_named(tiny, emmil, predict, tmp_path, 
 def test_one_file_of_a_dicom_series_stands_for_the_slide(tiny, predict, tmp_path):
     (tmp_path / "series").mkdir()
     files = write_dicom(tmp_path / "series", tifffile.imread(tiny.unseen[1]).repeat(2, 0).repeat(2, 1))
-    rows = []
     for given in (files[-1], tmp_path / "series"):
         assert predict(given, tmp_path / "out")[0] == 0
-        rows += rows_of(tmp_path / "out/slides.csv")
+    rows = rows_of(tmp_path / "out/slides.csv")
     assert [row.pop("slide") for row in rows] == [files[-1].name, "series"]
     assert rows[0] == rows[1]
 
@@ -154,7 +155,7 @@ def test_a_slide_that_cannot_be_read_at_all_is_a_failure_and_not_blank(tiny, emm
     slide = slides / "synthetic-01.tiff"
     spoil_tile(write_slide(slide, tifffile.imread(slide)[:512, :512], 1.0, tile=512), 0)
     assert predict(slide, tmp_path / "out")[0] == 1
-    status, _, log = emmil(*tiny.arguments(tmp_path / "run", **PRETRAINED), "--slides", slides)
+    status, _, log = emmil(*replace(tiny, slides=slides).arguments(tmp_path / "run", **PRETRAINED))
     assert status == 1
     assert "synthetic-01.tiff has too little tissue that can be read" in log.splitlines()[-1]
 

@@ -111,7 +111,9 @@ def test_a_whole_number_is_one_id_however_it_is_written(tmp_path, form):
         assert labels_of(cohort) == {"1_a.svs": "x", "2_a.svs": "y"}
 
 
-@pytest.mark.parametrize(("one", "other"), [("007", "7"), ("1.1", "1.10"), ("100000", "1e+05"), ("1 200", "1200")])
+@pytest.mark.parametrize(
+    ("one", "other"), [("007", "7"), ("1.1", "1.10"), ("100000", "1e+05"), ("1 200", "1200")]
+)
 def test_other_spellings_of_a_number_are_a_named_ambiguity(tmp_path, one, other):
     second = write_text(tmp_path / "s.csv", f"patient,slide\n{one},a\n")
     for cohort in (

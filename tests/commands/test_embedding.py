@@ -174,7 +174,9 @@ def test_scales_blank_slides_and_names_that_come_again(local, tmp_path):
 
 def test_forgetting_a_patient_removes_their_embeddings(copy, local, tmp_path):
     napari_emmil.embed(local.cohort.slides / "synthetic-01.tiff", tmp_path / "own", **local.encoding)
-    done = napari_emmil.forget("synthetic-01", labels=local.cohort.labels, slides=copy, search=[copy])
+    done = napari_emmil.forget(
+        "synthetic-01", labels=local.cohort.labels, slides=copy, search=[copy], yes=True
+    )
     assert set(done.results) == {copy, tmp_path / "own"}
     assert not list(tmp_path.rglob("synthetic-01*"))
     assert len(list(copy.glob("*.emmil"))) == 8

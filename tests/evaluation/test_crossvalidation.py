@@ -139,7 +139,7 @@ def test_only_an_evaluations_own_files_are_replaced_and_only_when_asked(evaluate
 
 def test_a_forgotten_patient_is_in_no_file_of_an_evaluation(evaluated, tmp_path, fresh_folders):
     evaluated()
-    assert forget("synthetic-05").results == [tmp_path / "out"]
+    assert forget("synthetic-05", yes=True).results == [tmp_path / "out"]
     assert len(rows_of(tmp_path / "out" / "slides.csv")) == 11
     assert not [p for p in (tmp_path / "out").rglob("*.*") if b"synthetic-05" in p.read_bytes()]
 

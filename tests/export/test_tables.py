@@ -1,4 +1,5 @@
 import csv
+import os
 
 import numpy as np
 import pytest
@@ -64,8 +65,8 @@ def test_a_training_slide_is_discriminative_for_its_own_label(tmp_path):
 
 
 def test_pseudonyms_depend_on_the_key():
-    # Test case 2 of RFC 4231.
-    assert pseudonym("Jefe", "what do ya want for nothing?") == "x5bdcc146bf60754e"
-    assert pseudonym("one", "P7") != pseudonym("two", "P7")
-    with pytest.raises(EmmilError, match="empty"):
+    # Test case 4 of RFC 4231.
+    assert pseudonym(bytes(range(1, 26)).decode(), os.fsdecode(b"\xcd" * 50)) == "x82558a389a443c0e"
+    assert pseudonym("one secret phrase", "P7") != pseudonym("another phrase", "P7")
+    with pytest.raises(EmmilError, match="guess"):
         pseudonym(" ", "P7")

@@ -1,7 +1,9 @@
 """A results folder accumulates, and its cases are never sure of what they have not seen."""
 
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import napari_emmil
@@ -17,7 +19,10 @@ NORMAL, LESION = "synthetic-round-cell.tiff", "synthetic-spindle-cell.tiff"
 def run(pretrained_run, tmp_path_factory):
     """Sure of its answers, with round cells as the background."""
     changed = {"background": "round-cell", "plausible_from": (0.5,) * 3, "id": "5e" * 12}
-    changed |= {"case_rule": "any"} if "case_rule" in type(pretrained_run.model).model_fields else {}
+    regression = pretrained_run.model.regression
+    changed["regression"] = replace(
+        regression, coefficients=tuple(map(tuple, (4 * np.array(regression.coefficients)).tolist()))
+    )
     folder = tmp_path_factory.mktemp("sure")
     write_run(folder, pretrained_run.model.model_copy(update=changed), pretrained_run.weights(), None)
     shutil.copytree(pretrained_run.encoder_folder, folder / "encoder")

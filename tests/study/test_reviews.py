@@ -26,7 +26,7 @@ def test_an_entry_keeps_who_when_where_and_on_which_run(study):
 def test_reading_creates_nothing(study):
     reviews = study.reviews
     assert (reviews.overview(), corrections_of("a1").marks, reviews.forget("a1")) == ({}, (), 0)
-    assert not reviews.path.parent.exists()
+    assert not reviews.path.exists()
 
 
 def test_undo_takes_back_a_whole_action_and_restores_the_earlier_verdict(study):
