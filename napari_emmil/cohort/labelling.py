@@ -1,12 +1,12 @@
 """Gives each matched file one class and one patient."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from napari_emmil.cohort.barcodes import is_normal_tissue
 from napari_emmil.cohort.cohort import Fault, Problem
-from napari_emmil.cohort.labels import Label, distinct_labels, doubtful_labels, unlabelled
+from napari_emmil.cohort.labels import distinct_labels, doubtful_labels, unlabelled
 from napari_emmil.cohort.matching import Match, Matching, match_rows, merge_repeats
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
@@ -23,6 +23,8 @@ class LabelledSlide:
     patient: str
     match: Match
     stated_label: str
+    correction: str = ""
+    """The name by which `relabel` speaks of it, if it does."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
     label_of = {row.number: labels[text_key(row.cells[column])] for row in table.rows}
     names = SlideNames(files, folders)
     matching = match_rows(table, names)
-    corrected, problems = _corrections(table.options, labels, names, matching)
+    corrections, problems = _corrections(table.options, names, matching)
+    corrected = {path: labels[text_key(table.options.relabel[name])] for path, name in corrections.items()}
     inherited = _inherited_by_normal_tissue(matching, corrected)
 
     groups = {path: group for path, group in matching.matches.items() if path not in inherited}
@@ -66,10 +69,19 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
         classes = {label.becomes for label in stated[path].values()}
         agreed = (classes.pop() or "") if len(classes) == 1 else ""
         slides.append(
-            LabelledSlide(name_of[path], agreed, match.patient, match, stated[path][match.row].text)
+            LabelledSlide(
+                name_of[path],
+                agreed,
+                match.patient,
+                match,
+                stated[path][match.row].text,
+                corrections.get(path, ""),
+            )
         )
     unused = [
-        LabelledSlide(path.name, "", group[0].patient, group[0], label_of[group[0].row].text)
+        LabelledSlide(
+            path.name, "", group[0].patient, group[0], label_of[group[0].row].text, corrections.get(path, "")
+        )
         for path, group in sorted(matching.matches.items())
         if path not in name_of
     ]
@@ -97,12 +109,12 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
 
 
 def _corrections(
-    options: TableOptions, labels: Mapping[str, Label], names: SlideNames, matching: Matching
-) -> tuple[dict[Path, Label], list[Problem]]:
+    options: TableOptions, names: SlideNames, matching: Matching
+) -> tuple[dict[Path, str], list[Problem]]:
     corrected, problems = {}, []
     for name, text in options.relabel.items():
         if len(found := names.find(name)) == 1 and found[0] in matching.matches:
-            corrected[found[0]] = labels[text_key(text)]
+            corrected[found[0]] = name
             now = f"is labelled '{text}'" if text else "is left out"
             message = f"{name} {now} by your correction, whatever the table says."
             fault = Fault("slides have a corrected label", name)

@@ -11,6 +11,7 @@ from napari_emmil.cohort.probe import SLIDE_FILES, Folders, Source, as_folders
 from napari_emmil.cohort.sheets import list_sheets
 from napari_emmil.cohort.table import ROLES, Role
 from napari_emmil.errors import EmmilError
+from napari_emmil.slides.files import distinct_names
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Preview:
     labels: list[Label] = field(default_factory=list)
     slides: list[LabelledSlide] = field(default_factory=list)
     unused: list[LabelledSlide] = field(default_factory=list)
+    full_names: dict[Path, str] = field(default_factory=dict)
+    """For each file, a name that fits no other."""
     problems: tuple[Problem, ...] = ()
 
 
@@ -40,7 +43,9 @@ def preview_table(
         preview.roles = {role: found[0] for role in ROLES if len(found := table.candidates(role)) == 1}
         preview.labels = list(distinct_labels(table).values())
         if slides:
-            labelled = label_slides(table, folders := as_folders(slides), source.list_files(folders))
+            files = source.list_files(folders := as_folders(slides))
+            labelled = label_slides(table, folders, files)
+            preview.full_names = dict(zip(files, distinct_names(files), strict=True))
             preview.slides, preview.unused = labelled.slides, labelled.unused
             preview.problems = in_row_order(labelled.problems)
     except EmmilError as error:

@@ -97,9 +97,9 @@ def test_a_study_is_set_up_trained_marked_moved_and_retrained_with_nothing_retyp
         form = train.table_form
         form.fields["label_column"].value = "Befund"
         checked(session)
-        lines = {form.labels.item(row, 0).text(): row for row in range(form.labels.rowCount())}
-        form.labels.item(lines["Round cells, see report"], 2).setText("round-cell")
-        form.labels.item(lines["?"], 0).setCheckState(Qt.CheckState.Unchecked)
+        lines = {form.editor.labels.item(row, 0).text(): row for row in range(form.editor.labels.rowCount())}
+        form.editor.labels.item(lines["Round cells, see report"], 2).setText("round-cell")
+        form.editor.labels.item(lines["?"], 0).setCheckState(Qt.CheckState.Unchecked)
         typed = {"encoder": trained.run.encoder_folder, "patch_size": 64, "fine": 1, "coarse": 4}
         for name, value in (typed | {"rounds": 2, "inner_folds": 2, "p1": 30, "p2": 30}).items():
             QTest.keyClicks(train.settings_form[name].native, str(value))

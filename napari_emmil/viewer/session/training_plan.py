@@ -7,8 +7,10 @@ from pathlib import Path
 
 from napari_emmil.cohort.cohort import Cohort, Problem
 from napari_emmil.cohort.preview import Preview, preview_table
+from napari_emmil.cohort.probe import SLIDE_FILES
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.features.cohorts import has_pixels
+from napari_emmil.features.sources.choose import find_files, slide_path
 from napari_emmil.model.target import background_class
 from napari_emmil.nets.encoders.known import with_encoder_defaults
 from napari_emmil.progress import Reporter
@@ -18,6 +20,7 @@ from napari_emmil.study.study import Study
 from napari_emmil.training.check import checked_cohort
 from napari_emmil.training.cost import Estimate, estimate
 
+_FILES = replace(SLIDE_FILES, find=lambda folder: list(map(slide_path, find_files(folder))))
 Stamps = dict[Path, tuple[int, int] | None]
 """The time and the size of each file; None for one that is missing."""
 
@@ -51,7 +54,7 @@ def make_plan(setup: Setup, study: Study, earlier: Plan | None, report: Reporter
     labels, table, settings = setup.labels, setup.table, with_encoder_defaults(setup.settings)
     assert labels
     tables, folders = stamps_of(filter(None, (labels, table.patient_table))), stamps_of(setup.slides)
-    preview = preview_table(labels, setup.slides or None, table)
+    preview = preview_table(labels, setup.slides or None, table, _FILES)
     plan = Plan(setup, study, tables | folders, preview, preview.problems)  # a missing slide may yet arrive
     if not setup.slides:
         return plan

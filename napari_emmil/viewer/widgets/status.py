@@ -5,6 +5,7 @@ from qtpy.QtWidgets import QProgressBar, QVBoxLayout, QWidget
 from napari_emmil.viewer.session.jobs import Job, Priority
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.widgets.controls import button, duration, label, row, show_text, tooltip
+from napari_emmil.viewer.widgets.remedies import in_window_words
 
 _LONGEST_ERROR = 600  # characters; the tooltip has the rest
 
@@ -35,7 +36,7 @@ class Status(QWidget):
             layout.addWidget(widget)
 
     def refresh(self) -> None:
-        error, running = self._session.error, self._session.jobs.running
+        error, running = in_window_words(self._session.error), self._session.jobs.running
         self.error.setText(error[:_LONGEST_ERROR] + "…" * (len(error) > _LONGEST_ERROR))
         self.error.setToolTip(tooltip(error[: 5 * _LONGEST_ERROR]))
         self._unsaved.setVisible(bool(self._session.unsaved))

@@ -232,6 +232,19 @@ def test_qupath_classes_are_confirmed_before_import(panel, tab, tmp_path):
     assert saved(panel.session) == []
 
 
+def test_asap_annotations_are_imported(panel, tab, tmp_path):
+    corners = "".join(f'<Coordinate X="{x}" Y="{y}"/>' for x, y in [(9, 9), (90, 9), (9, 90)])
+    drawn = f'<Annotation Type="Polygon" PartOfGroup="not mixed">{corners}</Annotation>'
+    (path := tmp_path / "a.xml").write_text(
+        f"<ASAP_Annotations><Annotations>{drawn}</Annotations></ASAP_Annotations>"
+    )
+    (importer := tab.history.importer).dialog = None
+    importer.read(path)
+    wait_until(lambda: importer.dialog)
+    click(importer.dialog.confirm)
+    assert saved(panel.session) == [(Kind.NOT_DISCRIMINATIVE, "mixed")]
+
+
 def test_why_this_answer_adds_up_and_leads_to_its_regions(panel, tab):
     session, why = panel.session, panel.show_tab("Prediction").findChild(WhyThisAnswer)
     why.header.setChecked(True)

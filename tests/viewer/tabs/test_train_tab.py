@@ -52,14 +52,14 @@ def test_a_real_sheet_is_mended_in_the_form_and_the_study_keeps_that(panel, tab,
     assert form.native.isVisible()
     form.fields["label_column"].value = "Befund"
     checked(tab)
-    assert [form.labels.item(row, 0).text() for row in range(4)] == [
+    assert [form.editor.labels.item(row, 0).text() for row in range(4)] == [
         "GBM",
         "glioblastoma",
         "normal",
         "see <b>note</b>",
     ]
-    form.labels.item(1, 2).setText("GBM")
-    form.labels.item(3, 0).setCheckState(Qt.CheckState.Unchecked)
+    form.editor.labels.item(1, 2).setText("GBM")
+    form.editor.labels.item(3, 0).setCheckState(Qt.CheckState.Unchecked)
     checked(tab)
     assert panel.session.cohort.classes == ("GBM", "normal")
     assert "GBM 4 slides, 4 patients, normal 3 slides, 3 patients" in words(tab)
@@ -90,10 +90,50 @@ def test_a_real_sheet_is_mended_in_the_form_and_the_study_keeps_that(panel, tab,
     assert tab.start.isEnabled()
 
 
+def test_free_text_becomes_classes_by_rule_by_selection_and_by_slide(panel, tab, sheet):
+    from qtpy.QtCore import Qt
+
+    findings = ["Carcinoma, G2", "ductal carcinoma", "no carcinoma", "benign", "fat", "", "'--", "benign"]
+    sheet.write_text("slide;label\n" + "".join(f"s{n};{text}\n" for n, text in enumerate(findings)))
+    tab.session.choose_table(sheet, sheet.parent / "slides")
+    tab.sections[0].header.setChecked(True)
+    editor = tab.table_form.editor
+
+    def line(text):
+        return editor.labels.findItems(text, Qt.MatchFlag.MatchExactly)[0]
+
+    def classes():
+        return [entry.label for entry in checked(tab).cohort.entries]
+
+    assert checked(tab).cohort.errors
+    assert "--leave-out" not in tab.cohort_view.problems.toPlainText()
+    assert "“Patient column”" in tab.cohort_view.problems.toPlainText()
+    line("(no label)").setCheckState(Qt.CheckState.Unchecked)
+    editor.text.setText("CARCINOMA")
+    assert editor.labels.rowCount() == 3
+    editor.name.setText("tumour")
+    click(editor.add_rule)
+    assert classes() == ["tumour", "tumour", "tumour", "benign", "fat", "benign"]
+    for text in ("no carcinoma", "benign", "fat"):
+        line(text).setSelected(True)
+    editor.name.setText("normal")
+    click(editor.assign)
+    assert classes() == ["tumour"] * 2 + ["normal"] * 4
+    editor.slides.item(6, 1).setText("tumour")
+    assert classes() == ["tumour"] * 2 + ["normal"] * 3 + ["tumour", "normal"]
+    assert tab.start.isEnabled()
+    assert check(study=panel.session.study).labels == classes()
+
+    editor.slides.item(6, 1).setText("")
+    editor.rules.item(0, 0).setCheckState(Qt.CheckState.Unchecked)
+    assert classes() == [*findings[:2], *["normal"] * 4]
+
+
 def test_the_command_gives_the_same_options_back():
     settings = Settings(preset="paper", mpp=(0.97,), p1=80, keep=("pen", "blood"), corrections=False)
     merge = {"a, b": "it's $(x)", "-ve": "normal"}
-    table = TableOptions(sheet="Tab 2", merge=merge, leave_out=("x, y", "-"), match_prefix=True)
+    table = TableOptions(sheet="Tab 2", merge=merge, leave_out=("x, y", "-", ""), match_prefix=True)
+    table = table.model_copy(update={"contains": {"no ca": "normal"}, "relabel": {"a.svs": ""}})
     paths = Path("/a b/t;rm.csv"), Path("/s"), Path("/o'o")
     command = training_command(Setup(paths[0], paths[1:], table, settings), NO_STUDY, "cpu")
     parsed = vars(build_parser().parse_args(shlex.split(command)[1:]))
@@ -168,4 +208,4 @@ def test_blinded_reading_hides_which_slide_has_which_label(panel, tab, sheet):
     for blinded in (False, True, False):
         panel.session.blinded = blinded
         assert ("s0" in words(tab) + tab.cohort_view.problems.toPlainText()) != blinded
-        assert bool(tab.table_form.slides.rowCount()) != blinded
+        assert bool(tab.table_form.editor.slides.rowCount()) != blinded

@@ -114,5 +114,5 @@ def _offers(name: str, classes: Sequence[str], about: str | None) -> dict[Meanin
         offers.setdefault((Kind.CLASS, known_spelling(name, classes)), f"New class for patches: {name}")
     if about:
         offers[Kind.DISCRIMINATIVE, about] = f"Discriminative for {about}"
-        offers[Kind.NOT_DISCRIMINATIVE, about] = f"Not discriminative for {about}"
+    offers |= {(Kind.NOT_DISCRIMINATIVE, known): f"Not {known}" for known in filter(None, [*classes, about])}
     return offers | {(Kind.ARTEFACT, ""): "Artefact", (Kind.OUTLINE, ""): "Analyse only here"}

@@ -77,7 +77,9 @@ class Labeller(Section):
         if blinded:
             hint = "Labels are hidden in blinded reading."
         elif item and item.entry:
-            hint = "This label comes from the label table. Change it there."
+            hint = (
+                "This label is the table's. Correct it there, or under “Columns and labels” in the Train tab."
+            )
         else:
             hint = "" if item else "Open a slide to label it."
         show_text(self.message, self._saved or hint)

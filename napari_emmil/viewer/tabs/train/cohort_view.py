@@ -1,23 +1,21 @@
 """What a checked cohort holds, and what is wrong with it."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from qtpy.QtWidgets import QPlainTextEdit, QVBoxLayout, QWidget
 
 from napari_emmil.cohort.cohort import Cohort, Problem
-from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.splits import patients_per_class
 from napari_emmil.errors import EmmilError
 from napari_emmil.export.colours import class_colours
 from napari_emmil.text import counted
 from napari_emmil.viewer.widgets.controls import Section, label, show_text, tooltip
 from napari_emmil.viewer.widgets.plots import Bar, Bars
+from napari_emmil.viewer.widgets.remedies import in_window_words
 
 _SHOWN_CLASSES = 14
 _ORDER = ("error", "warning", "note")
-_TABLE_OPTION = "|".join(f"--{name.replace('_', '-')}" for name in TableOptions.model_fields)
 
 
 class CohortView(QWidget):
@@ -47,20 +45,16 @@ class CohortView(QWidget):
                 bars.append(Bar(name, slides[name] / max(slides.values()), text, colour))
         self.counts.set_bars(bars)
         worst_first = sorted(problems, key=lambda problem: _ORDER.index(problem.severity))
-        show_text(self.first_problem, next((_in_words(p) for p in worst_first if p.severity != "note"), ""))
+        show_text(
+            self.first_problem,
+            next((in_window_words(str(p)) for p in worst_first if p.severity != "note"), ""),
+        )
         self.problems.setPlainText(
-            "\n\n".join(f"{p.severity.capitalize()}. {_in_words(p)}" for p in worst_first)
+            "\n\n".join(f"{p.severity.capitalize()}. {in_window_words(str(p))}" for p in worst_first)
         )
         kinds = Counter(problem.severity for problem in worst_first)
         self._section.set_title("Check: " + ", ".join(counted(count, kind) for kind, count in kinds.items()))
         self._section.setVisible(bool(problems))
 
     def refuse(self, error: EmmilError) -> None:
-        show_text(self.first_problem, str(error))
-
-
-def _in_words(problem: Problem) -> str:
-    """A remedy names options of the command line; say where the window has them."""
-    if not re.search(_TABLE_OPTION, text := str(problem)):
-        return text
-    return re.sub(rf" \(({_TABLE_OPTION})\)", "", text) + " See “Columns and labels”."
+        show_text(self.first_problem, in_window_words(str(error)))

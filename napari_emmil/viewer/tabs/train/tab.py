@@ -28,6 +28,7 @@ from napari_emmil.viewer.widgets.controls import (
 )
 from napari_emmil.viewer.widgets.forms import chosen_path, form_of, path_box, show_path
 from napari_emmil.viewer.widgets.plots import Curve
+from napari_emmil.viewer.widgets.remedies import in_window_words
 from napari_emmil.viewer.widgets.timers import single_shot
 
 _TYPING_MILLISECONDS = 350
@@ -88,7 +89,7 @@ class TrainTab(Tab):
         self.sections = (
             Section(
                 "Columns and labels",
-                "Choose the tab and columns; merge or leave out labels.",
+                "Choose the tab and columns; turn labels into classes; correct a slide.",
                 self.table_form.native,
             ),
             Section("Settings", "The defaults suit most cohorts.", self.settings_form.native),
@@ -168,7 +169,7 @@ class TrainTab(Tab):
         """The list of slides and the wording of problems name labels, which a blinded reader must not see."""
         if plan := self._planner.last:
             blinded = self.session.blinded
-            self.table_form.show(replace(plan.preview, slides=[]) if blinded else plan.preview)
+            self.table_form.show(replace(plan.preview, slides=[], unused=[]) if blinded else plan.preview)
             problems = [Problem(each.severity, None, _HIDDEN) if blinded else each for each in plan.problems]
             self.cohort_view.describe(plan.cohort, problems)
 
@@ -198,7 +199,7 @@ class TrainTab(Tab):
         self._started = self.session.training or self._started
         shown = set(map(str, self._planner.last.problems)) if self._planner.last else set()
         notices = [text for text in self._started.notices if text not in shown] if self._started else []
-        show_text(self.notices, "" if self.session.blinded else "\n".join(notices[-3:]))
+        show_text(self.notices, "" if self.session.blinded else "\n".join(map(in_window_words, notices[-3:])))
 
     def _copy(self) -> None:
         self.command.selectAll()

@@ -6,13 +6,12 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from psygnal import Signal
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QAbstractItemView, QTableWidgetItem
 
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview
 from napari_emmil.cohort.table import ROLES, Role
-from napari_emmil.viewer.widgets.controls import column, fill_table, keep_narrow, label, table, tooltip
+from napari_emmil.viewer.tabs.train.label_editor import LabelEditor
+from napari_emmil.viewer.widgets.controls import column, keep_narrow, tooltip
 from napari_emmil.viewer.widgets.forms import chosen_path, form_of, path_box, show_path
 
 _TITLES = {
@@ -21,7 +20,6 @@ _TITLES = {
     "patient": "Patient column",
     "mpp": "µm/px column",
 }
-_SHOWN_ROWS = 500
 
 
 class TableForm:
@@ -30,8 +28,6 @@ class TableForm:
     def __init__(self) -> None:
         self._preview = Preview()
         self._given = TableOptions()
-        self._merge: dict[str, str] = {}
-        self._left_out: set[str] = set()
         self.fields: dict[str, Any] = {}
         self.fields["sheet"] = ComboBox(label="Excel tab", choices=self._sheets)
         for role in ROLES:
@@ -52,14 +48,9 @@ class TableForm:
         self._choosers = [field for field in self.fields.values() if isinstance(field, ComboBox)]
         for chooser in self._choosers:
             keep_narrow(chooser.native)
-        how = "Untick a label to leave it out. Type the same class beside two labels to merge them."
-        self.labels = table(how, ("Label", "Rows", "Class"), narrow=[1])
-        self.labels.setEditTriggers(QAbstractItemView.EditTrigger.AllEditTriggers)
-        self.labels.itemChanged.connect(self._edit)
-        self.slides = table(
-            f"What was matched; up to {_SHOWN_ROWS} slides are listed.", ("Slide", "Class", "Patient")
-        )
-        self.native = column(form_of(self.fields.values()), label(how), self.labels, self.slides)
+        self.editor = LabelEditor()
+        self.editor.changed.connect(lambda: self.changed.emit())
+        self.native = column(form_of(self.fields.values()), self.editor.native)
 
     def options(self) -> TableOptions:
         values = {name: field.value or None for name, field in self.fields.items()}
@@ -67,12 +58,12 @@ class TableForm:
             "patient_table": chosen_path(self.fields["patient_table"]),
             "match_prefix": bool(values["match_prefix"]),
         }
-        values |= {"merge": self._merge, "leave_out": tuple(sorted(self._left_out))}
-        return TableOptions(**self._given.model_dump() | values)
+        return TableOptions(**self._given.model_dump() | values | self.editor.options())
 
     def show_options(self, options: TableOptions) -> None:
         """Those that have no field here are kept as they are."""
-        self._given, self._merge, self._left_out = options, dict(options.merge), set(options.leave_out)
+        self._given = options
+        self.editor.show_options(options)
         self.show(Preview())
         with self.changed.blocked():
             for name, field in self.fields.items():
@@ -87,18 +78,7 @@ class TableForm:
         with self.changed.blocked():
             for chooser in self._choosers:
                 chooser.reset_choices()
-        self.labels.blockSignals(True)
-        labels = [each for each in preview.labels if each.text][:_SHOWN_ROWS]
-        fill_table(
-            self.labels, [(e.text, str(e.rows), e.becomes or self._merge.get(e.text, e.text)) for e in labels]
-        )
-        for index, each in enumerate(labels):
-            name, becomes = self._label_cells(index)
-            name.setFlags(name.flags() | Qt.ItemFlag.ItemIsUserCheckable)
-            name.setCheckState(Qt.CheckState.Unchecked if each.becomes is None else Qt.CheckState.Checked)
-            becomes.setFlags(becomes.flags() | Qt.ItemFlag.ItemIsEditable)
-        self.labels.blockSignals(False)
-        fill_table(self.slides, [(s.name, s.label, s.patient) for s in preview.slides[:_SHOWN_ROWS]])
+        self.editor.show(preview)
 
     def _sheets(self, _: object) -> list[tuple[str, str]]:
         return [("automatic", ""), *self._offers("sheet", self._preview.sheets)]
@@ -113,23 +93,3 @@ class TableForm:
         return [
             (name, name) for name in dict.fromkeys([*names, getattr(self._given, option), chosen]) if name
         ]
-
-    def _label_cells(self, row: int) -> tuple[QTableWidgetItem, QTableWidgetItem]:
-        name, becomes = self.labels.item(row, 0), self.labels.item(row, 2)
-        assert name
-        assert becomes
-        return name, becomes
-
-    def _edit(self, item: QTableWidgetItem) -> None:
-        name, typed = self._label_cells(item.row())
-        becomes = typed.text().strip()
-        others = {each.text for each in self._preview.labels} - {
-            name.text()
-        }  # any that have gone are dropped
-        self._merge = {text: merged for text, merged in self._merge.items() if text in others}
-        self._left_out &= others
-        if name.checkState() == Qt.CheckState.Unchecked:
-            self._left_out.add(name.text())
-        elif becomes not in ("", name.text()):
-            self._merge[name.text()] = becomes
-        self.changed.emit()
