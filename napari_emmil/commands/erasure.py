@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from napari_emmil.cohort.names import SlideNames
 from napari_emmil.errors import SlideError
 from napari_emmil.evaluation.record import FOLDS_FOLDER, files_about
 from napari_emmil.export.formats import slide_outputs
@@ -27,7 +28,7 @@ from napari_emmil.store.files import file_digest, remove
 from napari_emmil.store.locked_folder import locked
 from napari_emmil.study.ledger import codes_of, drop_codes
 from napari_emmil.study.old_record import old_labels, old_reviews
-from napari_emmil.study.study import NO_STUDY, Study
+from napari_emmil.study.study import BOOKMARK_FILE, NO_STUDY, Study
 from napari_emmil.text import counted, listing, text_key
 
 
@@ -132,7 +133,7 @@ class Erasure:
             old_labels().forget(slide_id)
             drop_codes(slide_id)
         for study in self.studies:
-            study.index.forget(self.names)
+            _drop_names(study, self.names)
 
     def __str__(self) -> str:
         slides = (
@@ -187,3 +188,15 @@ def _output(folder: Path, patients: Collection[str], ids: set[str]) -> _Output:
 
 def _holds(study: Study, ids: Collection[str]) -> bool:
     return not {*study.reviews.slide_ids(), *study.typed.ids(), *study.index.names()}.isdisjoint(ids)
+
+
+def _drop_names(study: Study, names: Mapping[str, str]) -> None:
+    assert study.folder
+    setup, theirs = study.setup, SlideNames([Path(name) for name in names.values()])
+    relabel = {slide: label for slide, label in setup.table.relabel.items() if not theirs.find(slide)}
+    if relabel != setup.table.relabel:
+        study.save(replace(setup, table=setup.table.model_copy(update={"relabel": relabel})))
+    bookmark = study.folder / BOOKMARK_FILE
+    if bookmark.exists() and any(slide_id.encode() in bookmark.read_bytes() for slide_id in names):
+        remove([bookmark])
+    study.index.forget(names)

@@ -29,7 +29,7 @@ from napari_emmil.slides.files import distinct_names, expand_slides
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.files import write_bytes
-from napari_emmil.study.reviews import Entry, Kind, Note
+from napari_emmil.study.reviews import Kind, Note, SavedNote
 from napari_emmil.study.study import Study
 from napari_emmil.text import listing, text_key, tidy
 from napari_emmil.training.check import Slides, checked_cohort
@@ -201,7 +201,7 @@ def _readable(path: Path, name: str) -> SlideRef | None:
         return None
 
 
-def _feature(saved: Entry, bounds: Box | None) -> dict[str, object]:
+def _feature(saved: SavedNote, bounds: Box | None) -> dict[str, object]:
     """As QuPath writes an annotation: counted from the corner of the scanned area."""
     origin = (bounds.x, bounds.y) if bounds else (0, 0)
     shape = shapely.transform(saved.note.shape, lambda xy: xy - origin)

@@ -28,7 +28,7 @@ from napari_emmil.prediction.kept_results import ResultKey
 from napari_emmil.progress import Event, Notice, Progress, Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.store.files import digest
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.training.checkpoints import load_history, save_history
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import Fitted, History, fit
@@ -40,7 +40,7 @@ from napari_emmil.workers.map_slides import map_slides
 class _HeldOutSlide:
     name: str
     task: SlideTask
-    corrections: Corrections
+    corrections: Marks
     inputs: Inputs
     predictor: Predictor
     patch_variants: Mapping[str, PatchVariant]
@@ -51,7 +51,7 @@ class CrossValidation:
     """Slides are read when the first unfinished fold needs them, and then serve every fold."""
 
     cohort: Cohort
-    marks: Mapping[str, Corrections]
+    marks: Mapping[str, Marks]
     plan: Mapping[str, set[str]]
     """The ids of the slides that each fold tests."""
     settings: Settings

@@ -8,7 +8,7 @@ from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
 from napari_emmil.settings import ExportFormat
 from napari_emmil.slides.slide import Slide
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import SlideReview
 
 _SUFFIXES = {"geojson": ".geojson", "ome-tiff": ".ome.tif", "html": ".html", "png": ".png"}
@@ -34,7 +34,7 @@ def export_slide(
     result: SlideResult,
     slide: Slide | None,
     review: SlideReview | None = None,
-    marks: Corrections | None = None,
+    marks: Marks | None = None,
 ) -> Path:
     """Write folder/<format>/<name>.<suffix>, and return that path."""
     path = export_path(format, folder, name)

@@ -8,7 +8,7 @@ from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.progress import Reporter, silent
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 
 
 def embed_slide(
@@ -21,7 +21,7 @@ def embed_slide(
     return source_of(task.slide.path).embeddings(task, report, focus, on_block)
 
 
-def without_exclusions(embeddings: Embeddings, corrections: Corrections) -> Embeddings:
+def without_exclusions(embeddings: Embeddings, corrections: Marks) -> Embeddings:
     return embeddings.within(corrections.mask(embeddings.quality, embeddings.header.grid))
 
 

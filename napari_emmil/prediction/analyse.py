@@ -25,7 +25,7 @@ from napari_emmil.progress import Reporter, silent
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.old_record import name_ignored_marks
 from napari_emmil.study.study import Study
 
@@ -37,7 +37,7 @@ class Request:
     run: Path
     run_id: str
     slide: SlideRef
-    marks: Corrections
+    marks: Marks
     columns: Mapping[str, str] = field(default_factory=dict)
     """Its row of a table."""
     device: str = "auto"

@@ -15,7 +15,7 @@ from napari_emmil.nets.precision import Precision, asked_precision
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.files import digest
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.study import Study
 from napari_emmil.text import column_key
 
@@ -36,7 +36,7 @@ class ResultKey:
         cls,
         model: Model,
         slide: SlideRef,
-        marks: Corrections,
+        marks: Marks,
         columns: Mapping[str, str],
         precision: Precision | None = None,
     ) -> Self:
@@ -110,15 +110,3 @@ def _summary(path: Path) -> Summary | None:
     with suppress(StoreError):
         return read_summary(path) if path.exists() else None
     return None
-
-
-def kept_path(
-    run: Run,
-    slide_id: str,
-    *,
-    folders: Sequence[Path] = (),
-    mpp: float | None = None,
-    covariates: Mapping[str, str] | None = None,
-) -> Path | None:
-    slide = SlideRef(name="", path=Path(), slide_id=slide_id, mpp=mpp)
-    return find_result(run, slide, Study(), covariates, folders)[1]

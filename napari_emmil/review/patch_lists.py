@@ -15,7 +15,7 @@ from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run, SlideRounds
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.ref import SlideRef
-from napari_emmil.study.corrections import patch_shape
+from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.study.study import Study
 

@@ -14,7 +14,6 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from napari_emmil.errors import StoreError
-from napari_emmil.store.folders import data_folder
 
 FORMAT_VERSION = 1
 REVIEWS_FILE = "reviews.sqlite"
@@ -70,7 +69,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Entry:
+class SavedNote:
     """A saved note. Notes that were saved together share an `action`, and are undone together."""
 
     note: Note
@@ -87,13 +86,13 @@ class Entry:
 class SlideReview:
     """What lists and reports say about one slide's review."""
 
-    verdicts: Mapping[str, Entry] = field(default_factory=dict)
+    verdicts: Mapping[str, SavedNote] = field(default_factory=dict)
     """Each reviewer's last one, the newest last."""
-    comments: tuple[Entry, ...] = ()
+    comments: tuple[SavedNote, ...] = ()
     marks: int = 0
 
     @property
-    def verdict(self) -> Entry | None:
+    def verdict(self) -> SavedNote | None:
         return next(reversed(list(self.verdicts.values())), None)
 
     @property
@@ -105,7 +104,7 @@ class SlideReview:
 class Reviews:
     """Each call is one transaction, on disk when it returns. Threads and processes may share the record."""
 
-    path: Path | None = field(default_factory=lambda: data_folder() / REVIEWS_FILE)
+    path: Path | None
     """None outside a study, where there are no reviews."""
 
     def add(self, notes: Iterable[Note], reviewer: str, run_id: str = "", *, blinded: bool = False) -> int:
@@ -124,11 +123,11 @@ class Reviews:
         with self._open() as database:
             database.execute("UPDATE actions SET undone = ? WHERE id = ?", (_now(), action))
 
-    def entries(self, slide_id: str) -> list[Entry]:
+    def entries(self, slide_id: str) -> list[SavedNote]:
         """What stands for one slide, oldest first."""
         return self._entries("slide_id = ?", slide_id)
 
-    def action(self, action: int) -> list[Entry]:
+    def action(self, action: int) -> list[SavedNote]:
         return self._entries("action = ?", action)
 
     def overview(self, slide_id: str | None = None) -> dict[str, SlideReview]:
@@ -136,8 +135,8 @@ class Reviews:
         where, values = ("1", []) if slide_id is None else ("slide_id = ?", [slide_id])
         counting = f"SELECT slide_id, COUNT(shape) {_STANDING} AND {where} GROUP BY slide_id"
         marks = dict(self._rows(counting, values))
-        verdicts: dict[str, dict[str, Entry]] = {}
-        comments: dict[str, list[Entry]] = {}
+        verdicts: dict[str, dict[str, SavedNote]] = {}
+        comments: dict[str, list[SavedNote]] = {}
         for entry in self._entries(f"shape IS NULL AND {where}", *values):
             if entry.note.kind is Kind.VERDICT:
                 of_slide = verdicts.setdefault(entry.note.slide_id, {})
@@ -190,7 +189,7 @@ class Reviews:
             database.executemany("INSERT OR IGNORE INTO actions VALUES (?, ?, ?, ?, ?, ?)", actions)
             database.executemany("INSERT OR IGNORE INTO notes VALUES (?, ?, ?, ?, ?, ?)", notes)
 
-    def _entries(self, where: str, *values: object) -> list[Entry]:
+    def _entries(self, where: str, *values: object) -> list[SavedNote]:
         rows = self._rows(f"{_ENTRIES} AND {where} ORDER BY notes.id", values)
         with self._explaining():
             return [_entry(*row) for row in rows]
@@ -239,9 +238,9 @@ def _entry(
     time: str,
     run: str,
     blinded: int,
-) -> Entry:
+) -> SavedNote:
     note = Note(slide, Kind(kind), text, shapely.from_wkb(shape))
-    return Entry(note, action, who, datetime.fromisoformat(time), run, bool(blinded))
+    return SavedNote(note, action, who, datetime.fromisoformat(time), run, bool(blinded))
 
 
 def _now() -> str:

@@ -12,9 +12,9 @@ from napari_emmil.slides.files import find_slides, slide_id
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.files import writing
 from napari_emmil.store.folders import cache_folder
-from napari_emmil.study.corrections import Corrections
 from napari_emmil.study.index import SlideIndex
 from napari_emmil.study.ledger import drop_outputs, note_output
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import REVIEWS_FILE, Reviews
 from napari_emmil.study.setup import SETUP_FILE, Setup, read_setup, settle, write_setup
 from napari_emmil.study.slides import TypedSlides
@@ -98,9 +98,9 @@ class Study:
     def index(self) -> SlideIndex:
         return SlideIndex(self.folder)
 
-    def marks(self, slide_id: str) -> Corrections:
+    def marks(self, slide_id: str) -> Marks:
         notes = (saved.note for saved in self.reviews.entries(slide_id))
-        return Corrections(tuple(note for note in notes if note.shape is not None))
+        return Marks(tuple(note for note in notes if note.shape is not None))
 
     def resolve(self, slide: Ref, recorded: float | None = None) -> Ref:
         """The slide with the scale and the plane at which it is read. A scale is never guessed.

@@ -14,24 +14,24 @@ from napari_emmil.progress import Notice, Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.files import digest
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.old_record import name_ignored_marks
 from napari_emmil.study.study import Study
 
-CohortMarks = Mapping[str, Corrections]
+CohortMarks = Mapping[str, Marks]
 """By slide id."""
 
 
 def cohort_marks(cohort: Cohort, settings: Settings, study: Study, report: Reporter) -> CohortMarks:
     """As they stand now, so that a mark made during the work changes none of it."""
     if not settings.corrections:
-        return {entry.slide_id: Corrections() for entry in cohort.entries}
+        return {entry.slide_id: Marks() for entry in cohort.entries}
     name_ignored_marks(study, cohort.entries, report)
     reviewed = study.reviews.overview()
     return {
         entry.slide_id: study.marks(entry.slide_id).merged(cohort.merge, entry.label, entry.stated_label)
         if entry.slide_id in reviewed
-        else Corrections()
+        else Marks()
         for entry in cohort.entries
     }
 

@@ -19,7 +19,7 @@ from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.workers.map_slides import map_slides
 
 
@@ -27,7 +27,7 @@ from napari_emmil.workers.map_slides import map_slides
 class Sample:
     entry: Entry
     task: SlideTask
-    corrections: Corrections
+    corrections: Marks
     grid: Grid
     cells: Ints
     added: Mask
@@ -46,7 +46,7 @@ class Sample:
 
 def sample_slides(
     cohort: Cohort,
-    marks: Mapping[str, Corrections],
+    marks: Mapping[str, Marks],
     settings: Settings,
     encoder: EncoderRef | None,
     device: str,
@@ -70,7 +70,7 @@ def sample_slides(
     return [samples[index] for index in sorted(samples)]
 
 
-def _sample(job: tuple[Entry, SlideTask, Corrections], report: Reporter) -> Sample:
+def _sample(job: tuple[Entry, SlideTask, Marks], report: Reporter) -> Sample:
     entry, task, corrections = job
     embeddings, added = _select(task, corrections, report)
     held = embeddings if source_of(entry.path).has_pixels else None
@@ -86,7 +86,7 @@ def _shelved(sample: Sample, remote: bool) -> Sample:
     return replace(sample, held=None) if cache_path(sample.task).exists() else sample
 
 
-def _select(task: SlideTask, corrections: Corrections, report: Reporter) -> tuple[Embeddings, Mask]:
+def _select(task: SlideTask, corrections: Marks, report: Reporter) -> tuple[Embeddings, Mask]:
     """The usual sample, or another if an outline leaves little of it; and the marked cells that it lacks."""
     usual = embed_slide(task, report)
     if not corrections.marks:

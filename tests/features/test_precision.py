@@ -11,7 +11,7 @@ from napari_emmil.features import from_pixels
 from napari_emmil.features.sources.choose import PIXELS
 from napari_emmil.prediction.analyse import Request, serve
 from napari_emmil.prediction.kept_results import find_result
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.study import NO_STUDY
 
 
@@ -48,7 +48,7 @@ def test_a_worker_computes_in_the_clients_precision(pretrained_run, tiny, monkey
     with monkeypatch.context() as client:
         client.setenv("EMMIL_PRECISION", "float32")
         slide = PIXELS.ref(tiny.unseen[0])
-        sent = pickle.dumps(Request(pretrained_run.folder, pretrained_run.model.id, slide, Corrections()))
+        sent = pickle.dumps(Request(pretrained_run.folder, pretrained_run.model.id, slide, Marks()))
     assert serve(pickle.loads(sent)).summary.inputs.precision == "float32"
     assert computed == ["float32"]
 

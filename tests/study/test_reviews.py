@@ -8,7 +8,6 @@ import pytest
 import shapely
 
 from napari_emmil.errors import StoreError
-from napari_emmil.study.corrections import corrections_of
 from napari_emmil.study.reviews import Kind, Note
 
 RING = shapely.box(0, 0, 100, 100) - shapely.box(40, 40, 60.5, 60.5)
@@ -25,7 +24,7 @@ def test_an_entry_keeps_who_when_where_and_on_which_run(study):
 
 def test_reading_creates_nothing(study):
     reviews = study.reviews
-    assert (reviews.overview(), corrections_of("a1").marks, reviews.forget("a1")) == ({}, (), 0)
+    assert (reviews.overview(), study.marks("a1").marks, reviews.forget("a1")) == ({}, (), 0)
     assert not reviews.path.exists()
 
 

@@ -15,7 +15,7 @@ from napari_emmil.progress import Notice, Progress
 from napari_emmil.review.compare_runs import compare_runs
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.synthetic.cohort import draw_demo_slide
-from napari_emmil.study.corrections import patch_shape
+from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.training import slide_head as slide_model
 from napari_emmil.training import threshold_search as search

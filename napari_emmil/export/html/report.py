@@ -23,7 +23,7 @@ from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult, Summary
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import SlideReview
 
 _OVERVIEW_PIXELS = 1100
@@ -69,7 +69,7 @@ class Section:
         result: SlideResult,
         slide: Slide,
         review: SlideReview | None = None,
-        marks: Corrections | None = None,
+        marks: Marks | None = None,
     ) -> Self:
         box, label = tissue_box(result, slide), class_of_interest(model, result.answer)
         picture = Picture.read(slide, result.grid, box, _OVERVIEW_PIXELS)
@@ -78,7 +78,7 @@ class Section:
         def painted(shown: CellMap) -> str:
             return _jpeg(picture.paint(result, shown.image, shown.legend))
 
-        marks = marks or Corrections()
+        marks = marks or Marks()
         latest = marks.latest(result.grid, result.cells)
         side, patches = min(model.settings.patch_size, _PATCH_PIXELS), []
         for index in _peaks(result.cells, smoothed[:, label] * result.probabilities[:, label]):

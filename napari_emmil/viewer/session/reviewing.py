@@ -11,8 +11,8 @@ from psygnal import Signal
 from napari_emmil.store.files import write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.records import Record
-from napari_emmil.study.corrections import TEACHING
-from napari_emmil.study.reviews import Entry, Note
+from napari_emmil.study.marks import TEACHING
+from napari_emmil.study.reviews import Note, SavedNote
 from napari_emmil.study.study import Study
 from napari_emmil.text import counted, text_key, tidy
 from napari_emmil.viewer.session.latest import Latest
@@ -39,7 +39,7 @@ class Reviewing:
         self.session = session
         self._study = session.study
         self.loading = Latest(session.jobs)
-        self._entries: list[Entry] = []
+        self._entries: list[SavedNote] = []
         self._done: list[int] = []
         self._undone: list[list[Note]] = []
         self._waiting: list[Callable[[Study], object]] = []
@@ -50,7 +50,7 @@ class Reviewing:
         session.blinded = session.blinded or kept.blinded
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[SavedNote]:
         """Of the open slide, oldest first. A blinded reader sees nobody else's."""
         session = self.session
         return [entry for entry in self._entries if not session.hidden or entry.reviewer == session.reviewer]
@@ -151,7 +151,7 @@ class Reviewing:
         where = "" if here else " on another slide"
         self.reported.emit(f"{verb}{where}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")
 
-    def _show(self, entries: list[Entry]) -> None:
+    def _show(self, entries: list[SavedNote]) -> None:
         self._entries = entries
         self.entries_changed.emit()
 

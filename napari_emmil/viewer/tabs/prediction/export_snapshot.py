@@ -15,7 +15,7 @@ from napari_emmil.model.run import Run
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide, open_slide
-from napari_emmil.study.corrections import Corrections
+from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import SlideReview
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.items import Item
@@ -118,7 +118,7 @@ class Snapshot:
             return None
         return read_result(kept) if kept else None
 
-    def _reviews(self, result: SlideResult) -> tuple[SlideReview, Corrections]:
+    def _reviews(self, result: SlideResult) -> tuple[SlideReview, Marks]:
         study, identity = self.kept.study, result.summary.slide_id
         return study.reviews.of_slide(identity), study.marks(identity)
 

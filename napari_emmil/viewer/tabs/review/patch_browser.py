@@ -13,7 +13,7 @@ from napari_emmil.model.run import Run
 from napari_emmil.review import patch_lists
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList, Source
 from napari_emmil.slides.patches import patch_box
-from napari_emmil.study.corrections import patch_shape
+from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Note, SlideReview
 from napari_emmil.study.study import Study
 from napari_emmil.viewer.session.latest import Latest

@@ -15,14 +15,14 @@ from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import digest
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.text import spellings, text_key
 
 TEACHING = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE, Kind.CLASS)
 
 
 @dataclass(frozen=True)
-class Corrections:
+class Marks:
     """The standing marks of one slide, oldest first. Where they overlap, the later one wins."""
 
     marks: tuple[Note, ...] = ()
@@ -124,11 +124,6 @@ class Corrections:
             limits[cells_under(outline.shape, grid)] = Quality.TISSUE
         limits[_of_kinds(self._limits, (Kind.ARTEFACT,))[_last_marks(self._limits, grid)]] = Quality.ARTEFACT
         return limits
-
-
-def corrections_of(slide_id: str) -> Corrections:
-    notes = (entry.note for entry in Reviews().entries(slide_id))
-    return Corrections(tuple(note for note in notes if note.shape is not None))
 
 
 def patch_shape(grid: Grid, cell: Sequence[int] | Ints) -> BaseGeometry:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.slides.geometry import Grid, Spacing
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.study.corrections import Corrections, cells_under, patch_shape
+from napari_emmil.study.marks import Marks, cells_under, patch_shape
 from napari_emmil.study.reviews import Kind, Note
 
 CLASSES = ("normal", "GBM", "LGG", "normal brain")
@@ -67,7 +67,7 @@ def test_a_patch_mark_outlives_a_change_of_patch_size():
     ],
 )
 def test_what_marks_mean_depends_on_the_label(marks, label, expected):
-    corrections = Corrections(tuple(on((0, 1), *mark) for mark in marks))
+    corrections = Marks(tuple(on((0, 1), *mark) for mark in marks))
     marked = corrections.instance_marks(GRID, CELLS, CLASSES, CLASSES.index(label), 0)
     assert (
         marked is None
@@ -80,7 +80,7 @@ def test_outlines_add_up_and_only_tissue_is_relabelled():
     quality = np.full(GRID.shape, Quality.TISSUE, np.uint8)
     quality[0, 0], quality[7, 7] = Quality.PEN, Quality.GLASS
     outlines = [Note("a1", Kind.OUTLINE, "", shapely.box(0, y, 200, y + 100)) for y in (0, 300)]
-    masked = Corrections((on((3, 1), Kind.ARTEFACT), *outlines)).mask(quality, GRID)
+    masked = Marks((on((3, 1), Kind.ARTEFACT), *outlines)).mask(quality, GRID)
     assert np.argwhere(masked == Quality.TISSUE).tolist() == [[0, 1], [3, 0]]
     assert masked[[0, 7, 3, 5], [0, 7, 1, 5]].tolist() == [
         Quality.PEN,
@@ -92,9 +92,9 @@ def test_outlines_add_up_and_only_tissue_is_relabelled():
 
 def test_only_marks_that_change_the_analysed_tissue_spoil_a_result():
     artefact = on((2, 2), Kind.ARTEFACT)
-    alone = Corrections((artefact,))
-    beside, over = (Corrections((artefact, on(cell, Kind.CLASS, "GBM"))) for cell in [(2, 3), (2, 2)])
-    assert Corrections((on((2, 2), Kind.CLASS, "GBM"),)).exclusions == ""
+    alone = Marks((artefact,))
+    beside, over = (Marks((artefact, on(cell, Kind.CLASS, "GBM"))) for cell in [(2, 3), (2, 2)])
+    assert Marks((on((2, 2), Kind.CLASS, "GBM"),)).exclusions == ""
     assert "" != alone.exclusions == beside.exclusions != over.exclusions
     assert len({alone.digest, beside.digest, over.digest}) == 3
 
@@ -102,8 +102,8 @@ def test_only_marks_that_change_the_analysed_tissue_spoil_a_result():
 def test_single_patches_survive_when_a_large_region_is_thinned():
     region = Note("a1", Kind.CLASS, "GBM", shapely.box(0, 0, 800, 600))
     marks = region, on((7, 7), Kind.NOT_DISCRIMINATIVE, "GBM"), on((7, 0), Kind.ARTEFACT)
-    assert Corrections(marks).taught(GRID, CELLS, 100).tolist() == [*range(48), 63]
-    few = Corrections(marks).taught(GRID, CELLS, 8)
+    assert Marks(marks).taught(GRID, CELLS, 100).tolist() == [*range(48), 63]
+    few = Marks(marks).taught(GRID, CELLS, 8)
     assert (len(few), few[-1]) == (8, 63)
     assert np.ptp(few[:-1]) > 24
 
@@ -119,5 +119,5 @@ def test_single_patches_survive_when_a_large_region_is_thinned():
     ],
 )
 def test_a_merge_renames_a_mark_only_where_it_stays_true(kind, merge, label, stated, expected):
-    marks = Corrections((Note("a", kind, "OD", shapely.box(0, 0, 1, 1)),))
+    marks = Marks((Note("a", kind, "OD", shapely.box(0, 0, 1, 1)),))
     assert marks.merged(merge, label, stated).marks[0].text == expected
