@@ -1,7 +1,7 @@
 """Simulate a reviewer from true tile labels, and print patch AUROC on the test slides as JSON.
 
 Each cohort folder holds slides/, cells.csv (slide, x, y, size, truth) and fold-0/{train,test}.csv.
-The simulated marks go through the review record, in a temporary folder, and through `retrain`.
+The simulated marks go through a study in a temporary folder, and through `retrain`.
 """
 
 import argparse
@@ -21,7 +21,8 @@ from napari_emmil.model.run import Run
 from napari_emmil.prediction.analyse import analyse
 from napari_emmil.review.patch_lists import Patch, proposed_in_cohort
 from napari_emmil.slides.geometry import Grid
-from napari_emmil.study.reviews import Kind, Reviews
+from napari_emmil.study.reviews import Kind
+from napari_emmil.study.study import Study
 from napari_emmil.training.train import retrain, train
 
 CORRECTIONS = (25, 50, 100)
@@ -48,40 +49,42 @@ def patch_auroc(run: Run, cohort: Path, tiles: pd.DataFrame) -> float:
     return round(float(roc_auc_score(truths, scores)), 4)
 
 
-def proposed(run: Run) -> Iterator[Patch]:
+def proposed(run: Run, study: Study) -> Iterator[Patch]:
     """From the top of the gallery's list."""
-    patches = proposed_in_cohort(run, EVERY_PATCH)
+    patches = proposed_in_cohort(run, study, EVERY_PATCH)
     return (patches[place] for place in range(len(patches)))
 
 
-def at_random(run: Run) -> Iterator[Patch]:
-    patches = proposed_in_cohort(run, EVERY_PATCH)
+def at_random(run: Run, study: Study) -> Iterator[Patch]:
+    patches = proposed_in_cohort(run, study, EVERY_PATCH)
     return (patches[place] for place in np.random.default_rng(0).permutation(len(patches)))
 
 
 def review(
-    first: Run, cohort: Path, tiles: pd.DataFrame, choose: Callable[[Run], Iterator[Patch]]
+    first: Run, cohort: Path, tiles: pd.DataFrame, choose: Callable[[Run, Study], Iterator[Patch]]
 ) -> list[float]:
     """Answer "does it show this class?" truthfully, and retrain at each count of `CORRECTIONS`."""
     run, done, curve = first, 0, []
+    study = Study.create(first.folder.with_name(choose.__name__))
     for count in CORRECTIONS:
-        answers = ((p, true_classes(tiles, p.source.name, p.source.grid).get(p.cell)) for p in choose(run))
+        answers = (
+            (p, true_classes(tiles, p.source.name, p.source.grid).get(p.cell)) for p in choose(run, study)
+        )
         for patch, truth in islice((answer for answer in answers if answer[1]), count - done):
             kind = Kind.DISCRIMINATIVE if truth == patch.about else Kind.NOT_DISCRIMINATIVE
-            Reviews().add([patch.note(kind, patch.about)], "simulation", run.model.id)
-        run, done = retrain(run, first.folder.with_name(f"{choose.__name__}-{count}")), count
+            study.reviews.add([patch.note(kind, patch.about)], "simulation", run.model.id)
+        run, done = retrain(run, study=study), count
         curve.append(patch_auroc(run, cohort, tiles))
     return curve
 
 
 def simulate(cohort: Path, scratch: Path, options: dict[str, object]) -> dict[str, object]:
     tiles = pd.read_csv(cohort / "cells.csv")
-    os.environ["EMMIL_DATA"] = str(scratch / "no-reviews")
+    os.environ["EMMIL_DATA"] = str(scratch / "data")
     first = train(cohort / "fold-0/train.csv", cohort / "slides", scratch / "first", **options)
     start = patch_auroc(first, cohort, tiles)
     curves = {}
     for choose in (proposed, at_random):
-        os.environ["EMMIL_DATA"] = str(scratch / choose.__name__)
         curves[choose.__name__] = [start, *review(first, cohort, tiles, choose)]
     selection = first.model.selection
     return {
