@@ -14,6 +14,7 @@ from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.export.formats import export_slide, slide_outputs
 from napari_emmil.export.pseudonyms import Pseudonyms
 from napari_emmil.export.tables import Row, slide_row, write_patches
+from napari_emmil.features.recipe import has_map
 from napari_emmil.features.sources.choose import slide_path, source_of
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary, write_result
@@ -85,6 +86,8 @@ def predict(
     given = list(study.setup.slides) if slides is None else as_paths(slides)
     if not (images := files_to_predict(run, given)):
         raise none_found(given)
+    if chosen.export and not has_map(run.model.settings):
+        raise EmmilError("This run's features have no coordinates, so there is no map. Leave out --export.")
     pictured = sorted(_PICTURED.intersection(chosen.export))
     if pictured and (bare := [p for p in images if not (source_of(p).has_pixels or images[p])]):
         raise EmmilError(f"--export {pictured[0]} shows the slide, and {bare[0]} has none. Give its slide.")
@@ -198,7 +201,8 @@ def _resolved(
         slide = resolve_for(
             run, replace(slide, mpp=row.mpp if row else None), study, chosen.slide_mpp, images
         )
-        source.require_mappable(slide, to_scale="ome-tiff" in chosen.export)
+        if has_map(run.model.settings):
+            source.require_mappable(slide, to_scale="ome-tiff" in chosen.export)
     except SlideError as error:
         return _Refused(error, slide.slide_id)
     return slide
