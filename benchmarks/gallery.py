@@ -9,7 +9,6 @@ up, since only the gallery is measured. `stall_ms` and `cpu_ms` are as in workli
 import argparse
 import json
 import math
-import os
 import sys
 import tempfile
 from collections.abc import Callable
@@ -19,21 +18,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from worklist import measure  # it also makes the tests' helpers importable
+from long_lists import keep_as, measure, resized, small_run
 
-from napari_emmil.model.result import write_result
 from napari_emmil.model.run import Run
-from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.slide import open_slide
-from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.store.cache import Cache
+from napari_emmil.slides.synthetic.cohort import draw_demo_slide
 from napari_emmil.study.reviews import Kind
+from napari_emmil.study.study import Study
 from napari_emmil.viewer.app import open_viewer
 from napari_emmil.viewer.panel import panel_of
-from tests.export.planted import make_result, make_run
-from tests.slide_files import texture, write_slide
 
 MARKS = 1000
 PATCH_SIZE = 32
@@ -44,26 +39,19 @@ def prepare(folder: Path, path: Path, count: int) -> Run:
     with open_slide(path) as slide:
         spacing, size = slide.require_spacing(), (slide.width, slide.height)
     mpp = math.sqrt(size[0] * spacing.x * size[1] * spacing.y / count) / PATCH_SIZE
-    run = make_run(folder / "run", sigma=1.0, patch_size=PATCH_SIZE, mpp=(mpp,))
-    both_scales = run.model.settings.model_copy(update={"mpp": (mpp, 4 * mpp)})
-    run.model = run.model.model_copy(update={"settings": both_scales})
-    grid, rng, identity = (
-        Grid.covering(*size, spacing, run.model.geometry),
-        np.random.default_rng(0),
-        slide_id(path),
-    )
-    quality = np.zeros(grid.shape, np.uint8)
-    quality.flat[:count] = Quality.TISSUE
-    result = make_result(run.model, grid, quality, rng.dirichlet((1, 1), count), slide_id=identity)
-    write_result(cached_result_path(Cache(), run, identity), result)
+    run, result = small_run(folder)
+    settings = run.model.settings.model_copy(update={"patch_size": PATCH_SIZE, "mpp": (mpp, 4 * mpp)})
+    run.model = run.model.model_copy(update={"settings": settings})
+    grid = Grid.covering(*size, spacing, run.model.geometry)
+    tissue = np.arange(grid.rows * grid.columns).reshape(grid.shape) < count
+    keep_as(slide_id(path), resized(result, grid, tissue, np.random.default_rng(0).uniform(size=count)))
     return run
 
 
 def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
-    os.environ.update(EMMIL_CACHE=str(folder / "cache"), EMMIL_DATA=str(folder / "data"))
-    path = path or write_slide(folder / "slide.tif", texture(4096, 4096), 2.0, (1, 4, 16), tile=256)
+    path = path or draw_demo_slide(folder / "slide.tif", side=64)
     run = prepare(folder, path, count)
-    viewer = open_viewer([path])
+    viewer = open_viewer([path], study=Study.create(folder / "study"))
     viewer.window.resize(1366, 768)
     tab = panel_of(viewer).show_tab("Review")
     session, browser, gallery = tab.session, tab.browser, tab.browser.gallery
@@ -86,7 +74,7 @@ def benchmark(folder: Path, path: Path | None, count: int) -> dict[str, object]:
 
     def mark(start: int, stop: int) -> Callable[[], None]:
         return lambda: tab.reviewing.save(
-            [gallery.patches[n].note(Kind.CLASS, "normal") for n in range(start, stop)]
+            [gallery.patches[n].note(Kind.CLASS, run.model.classes[0]) for n in range(start, stop)]
         )
 
     measure([], busy)  # the window's first painting is not the gallery's

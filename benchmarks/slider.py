@@ -1,12 +1,11 @@
 """Dragging P1, P2 and σ on 100,000 locations, against napari redrawing that layer unchanged. Prints JSON.
 
-Run it from the repository root, on a display: python benchmarks/slider.py
+Run it on a display: python benchmarks/slider.py
 Each step lasts until the window is painted. Steps of the two kinds alternate, and the medians are compared.
 """
 
 import json
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from long_lists import resized, small_run
 from qtpy.QtWidgets import QApplication
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
@@ -21,11 +21,8 @@ from scipy.special import expit
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS
 from napari_emmil.model.run import CLASS_SCORES, Run, write_run
 from napari_emmil.slides.geometry import Grid, Spacing
+from napari_emmil.slides.synthetic.cohort import draw_demo_slide
 from napari_emmil.viewer.session.maps import REGION
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.export.planted import make_result, make_run
-from tests.slide_files import texture, write_slide
 
 LOCATIONS, SIDE = 100_000, 450
 DRAGS = {"p1": range(20, 80), "p2": range(20, 80), "sigma": (*SIGMAS[1:], *SIGMAS[-2::-1])}
@@ -40,11 +37,7 @@ def milliseconds(step: Callable[[], object]) -> float:
 
 
 def main(folder: Path) -> None:
-    os.environ |= {
-        "EMMIL_CACHE": str(folder),
-        "EMMIL_DATA": str(folder),
-        "NAPARI_CONFIG": str(folder / "s.yaml"),
-    }
+    os.environ["NAPARI_CONFIG"] = str(folder / "s.yaml")
     from napari_emmil.viewer.app import open_viewer
     from napari_emmil.viewer.panel import panel_of
 
@@ -53,14 +46,15 @@ def main(folder: Path) -> None:
     tissue = blobs > np.sort(blobs, axis=None)[-LOCATIONS - 1]
     tumour = expit(40 * blobs[tissue] - 2 + rng.normal(size=LOCATIONS))
     class_scores = np.broadcast_to(np.percentile(tumour, PERCENTILES), (2, len(SIGMAS), len(PERCENTILES)))
-    write_run(folder / "run", make_run(folder / "plain").model, {CLASS_SCORES: class_scores}, None)
-    run = Run(folder / "run")
-    grid = Grid(SIDE, SIDE, 4, 4, Spacing(8, 8))
-    result = make_result(run.model, grid, tissue.astype(np.uint8), np.stack([1 - tumour, tumour], axis=1))
-    viewer = open_viewer([write_slide(folder / "slide.tif", texture(4 * SIDE, 4 * SIDE), 8)])
+    plain, result = small_run(folder)
+    write_run(folder / "shared", plain.model, {CLASS_SCORES: class_scores}, None)
+    run = Run(folder / "shared")
+    slide = draw_demo_slide(folder / "slide.tif", side=34)  # at least 1,800 px each way, at 1 µm/px
+    result = resized(result, Grid(SIDE, SIDE, 4, 4, Spacing(1, 1)), tissue, tumour)
+    viewer = open_viewer([slide])
     panel = panel_of(viewer)
     session, tab = panel.session, panel.show_tab("Thresholds")
-    session.run, session.selection, session.shown_class = run, run.model.selection, "tumour"
+    session.run, session.selection, session.shown_class = run, run.model.selection, run.model.classes[1]
     session.result = result
     session.show_map(REGION)
     layer = viewer.layers[REGION]

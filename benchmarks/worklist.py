@@ -2,47 +2,41 @@
 
     python benchmarks/worklist.py [--slides N]
 
-Run it from the repository root, on a display. The slides are tiny synthetic files and the results are made
+Run it on a display. The slides are tiny synthetic files and the results are made
 up, since only the list is measured. `stall_ms` is wall time; `cpu_ms` is what the window's own thread spent
 in one stall, which other programs on the machine do not inflate.
 """
 
 import argparse
 import json
-import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
-from qtpy.QtCore import QEventLoop, QTimer
+from long_lists import keep_as, measure, small_run
 
 from napari_emmil.cohort.cohort import Cohort, Entry
-from napari_emmil.model.result import write_result
+from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
-from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.slides.files import slide_id
-from napari_emmil.store.cache import Cache
-from napari_emmil.study.reviews import Kind, Note, Reviews
+from napari_emmil.slides.synthetic.cohort import draw_demo_slide
+from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.study.study import Study
 from napari_emmil.viewer.app import open_viewer
 from napari_emmil.viewer.panel import panel_of
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.export.planted import CLASSES, make_run
-from tests.slide_files import texture, write_slide
-from tests.viewer.made_up import made_up_result
 
 FIRST_SLIDE = "first slide"
 """Left out of the worst stall: napari then imports libraries and compiles shaders, however short the list."""
 
 
-def make_cohort(folder: Path, run: Run, count: int) -> Cohort:
+def make_cohort(folder: Path, run: Run, result: SlideResult, study: Study, count: int) -> Cohort:
     """Three slides to a patient, each with a kept answer, and a verdict on every fifth."""
-    image = write_slide(folder / "pattern.tif", texture(64, 64), tile=64).read_bytes()
+    image = draw_demo_slide(folder / "pattern.tif", side=2).read_bytes()
     (folder / "slides").mkdir()
+    classes = run.model.classes
     rng, entries = np.random.default_rng(0), []
     for number in range(count):
         path = folder / "slides" / f"slide-{number}.tif"
@@ -51,46 +45,28 @@ def make_cohort(folder: Path, run: Run, count: int) -> Cohort:
             name=path.name,
             path=path,
             slide_id=slide_id(path),
-            label=CLASSES[rng.integers(2)],
+            label=classes[rng.integers(2)],
             patient=f"P{number // 3}",
         )
-        result = made_up_result(run, entry.slide_id, rng.uniform(), rng.uniform() < 0.05)
-        write_result(cached_result_path(Cache(), run, entry.slide_id), result)
+        second = rng.uniform()
+        call = classes[second > 0.5]
+        answer = {
+            "prediction": call,
+            "probabilities": (1 - second, second),
+            "unfamiliar": rng.uniform() < 0.05,
+        }
+        keep_as(entry.slide_id, result, plausible=classes if 0.3 < second < 0.7 else (call,), **answer)
         entries.append(entry)
-    Reviews().add([Note(entry.slide_id, Kind.VERDICT, entry.label) for entry in entries[::5]], "benchmark")
-    return Cohort(tuple(entries), CLASSES)
-
-
-def measure(steps: list[Callable[[], object]], busy: Callable[[], bool]) -> dict[str, float]:
-    """Take one step every 0.1 s, as a quick user would, then wait for the work that they started."""
-    loop, timer = QEventLoop(), QTimer()
-    beats = [(time.perf_counter(), time.thread_time())]
-    due = beats[0][0]
-
-    def beat() -> None:
-        nonlocal due
-        beats.append((now := time.perf_counter(), time.thread_time()))
-        if steps and now > due:
-            steps.pop(0)()
-            due = time.perf_counter() + 0.1
-        elif busy():
-            due = max(due, now)
-        elif now > due + 0.4:
-            loop.quit()
-
-    timer.timeout.connect(beat)
-    timer.start(2)
-    loop.exec()
-    timer.stop()
-    stall, cpu = (1000 * np.diff(beats, axis=0).max(axis=0)).round(1)
-    return {"stall_ms": stall, "cpu_ms": cpu, "seconds": round(beats[-1][0] - beats[0][0], 1)}
+    study.reviews.add(
+        [Note(entry.slide_id, Kind.VERDICT, entry.label) for entry in entries[::5]], "benchmark"
+    )
+    return Cohort(tuple(entries), classes)
 
 
 def benchmark(folder: Path, count: int) -> dict[str, object]:
-    os.environ.update(EMMIL_CACHE=str(folder / "cache"), EMMIL_DATA=str(folder / "data"))
-    run = make_run(folder / "run")
-    cohort = make_cohort(folder, run, count)
-    viewer = open_viewer()
+    (run, result), study = small_run(folder), Study.create(folder / "study")
+    cohort = make_cohort(folder, run, result, study, count)
+    viewer = open_viewer(study=study)
     viewer.window.resize(1366, 768)
     tab = panel_of(viewer).show_tab("Slides")
     session, bar = tab.session, tab.table.verticalScrollBar()
@@ -105,7 +81,7 @@ def benchmark(folder: Path, count: int) -> dict[str, object]:
         "load a cohort": [lambda: setattr(session, "cohort", cohort)],
         "sort": each(tab.order.setCurrentIndex, [*range(tab.order.count()), 1]),
         "filter": each(tab.filter.setCurrentIndex, [*range(tab.filter.count()), 0]),
-        "search": each(tab.search.setText, ["s", "sl", "slide-1", "slide-12 tum", ""]),
+        "search": each(tab.search.setText, ["s", "sl", "slide-1", "slide-12 spi", ""]),
         "scroll": each(lambda share: bar.setValue(int(share * bar.maximum())), [*np.linspace(0, 1, 20)]),
         "blind": each(lambda on: setattr(session, "blinded", on), [True, False]),
         "verdict": [lambda: session.reviews_changed.emit(cohort.entries[0].slide_id)],

@@ -49,6 +49,7 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
         wait(lambda: session.result)
 
     session.reviewer = "reviewer"
+    panel.studies.create(Path("my-study"))
     (mixed,) = Path("unseen").absolute().glob("*mixed*")
     session.use_run(Run("run"))
     session.open_slides([mixed])
@@ -66,8 +67,8 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
     why.header.setChecked(False)
 
     train = panel.show_tab("Train")
-    train.settings_form.show(session.run.model.settings)
-    for box, name in ((train.labels, "labels.csv"), (train.slides, "slides"), (train.out, "my-model")):
+    train.settings_form.show(session.run.model.settings.model_copy(update={"corrections": True}))
+    for box, name in ((train.labels, "labels.csv"), (train.slides, "slides")):
         box.line_edit.value = name  # relative, so that no picture shows where this machine keeps them
     wait(lambda: session.plan)
     yield "train", train

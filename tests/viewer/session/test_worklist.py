@@ -98,8 +98,25 @@ def bench(made_up):
 def test_a_patients_slides_stand_together_under_their_case(bench):
     assert bench.listed() == "s1 s4 s2 s3 s5 s10"
     assert [line for line in bench.worklist.lines if isinstance(line, Heading)] == bench.worklist.lines[:1]
-    case, answered = bench.catalogue.case("ames")
-    assert (case.prediction, case.disagree, answered) == ("tumour", True, 2)
+    case = bench.catalogue.case("ames")
+    assert (case.prediction, case.disagree, case.note) == ("tumour", True, "")
+
+
+def test_a_case_that_lacks_a_slide_of_its_table_is_no_sure_negative(made_up):
+    entries = [
+        replace(each, patient="Ames") if each.name == "s2.tif" else each for each in made_up.cohort.entries
+    ]
+    bench = Bench(made_up.study)
+    bench.set(cohort=replace(made_up.cohort, entries=tuple(entries)), run=made_up.run)
+    bench.set(paths=(made_up.slides / "s1.tif", made_up.slides / "s2.tif"))  # not s4, which has the tumour
+    bench.catalogue.include_cohort(False)
+    bench.settle()
+    unlisted = bench.catalogue.case("ames")
+    Cache().clear(made_up.ids["s4.tif"])
+    later = Bench(made_up.study)
+    later.set(cohort=made_up.cohort, run=made_up.run)
+    for case in (unlisted, later.catalogue.case("ames")):
+        assert (case.prediction, case.uncertain) == ("normal", True)
 
 
 def test_sorting_filtering_and_searching(bench):
@@ -158,7 +175,7 @@ def test_blinded_reading_hides_the_answer_from_every_order_and_filter(bench):
     assert bench.item("s1").finding.prediction == "normal"
     assert bench.catalogue.case("ames") is None
     bench.judge("s4", "normal")
-    assert bench.catalogue.case("ames").case.prediction == "tumour"
+    assert bench.catalogue.case("ames").prediction == "tumour"
 
 
 def test_a_result_at_a_corrected_scale_stays_listed(made_up, tmp_path):

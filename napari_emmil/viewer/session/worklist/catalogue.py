@@ -1,6 +1,6 @@
 """The listed slides and what is known about each, filled in from disk a little at a time."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -12,13 +12,14 @@ from psygnal import Signal
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.model.result import SlideResult
+from napari_emmil.model.target import Case
 from napari_emmil.study.reviews import SlideReview
 from napari_emmil.study.slides import Typed
 from napari_emmil.text import text_key
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.state import State
 from napari_emmil.viewer.session.worklist.items import UNREVIEWED, Finding, Item, list_items
-from napari_emmil.viewer.session.worklist.loading import CaseFinding, Facts, KeptResults, take_turn
+from napari_emmil.viewer.session.worklist.loading import Facts, KeptResults, take_turn
 
 _MOST_IN_A_TURN = 400
 
@@ -34,10 +35,12 @@ class Catalogue:
         self.patients: dict[str, list[Item]] = {}
         """The slides of each patient who has several, by the patient's `text_key`."""
         self.patient_of: dict[Item, str] = {}
+        self.unlisted: Counter[str] = Counter()
+        """By patient, how many slides of the label table are not listed."""
         self.with_cohort = True
         self.touched: set[Item] = set()
         """Slides whose place in an order may have changed. The worklist empties it."""
-        self._cases: dict[str, CaseFinding | None] = {}
+        self._cases: dict[str, Case | None] = {}
         self._judged: set[str] = set()
         """Whose case is up to date. The others keep their old one meanwhile, so that no line jumps."""
         self._reviews: dict[str, SlideReview] = {}
@@ -78,7 +81,7 @@ class Catalogue:
         self.with_cohort = include
         self._relist()
 
-    def case(self, patient: str) -> CaseFinding | None:
+    def case(self, patient: str) -> Case | None:
         """None while any of the patient's slides is hidden, since the case label would give it away."""
         found = self._cases.get(patient)
         hidden = found and self._session.blinded and any(item.hidden for item in self.patients[patient])
@@ -118,6 +121,10 @@ class Catalogue:
     def _relist(self) -> None:
         def adopt(found: tuple[list[Item], dict[str, SlideReview]]) -> None:
             self.items, self._reviews = {item.path: item for item in found[0]}, found[1]
+            left_out = cohort.entries if cohort and not with_cohort else ()
+            self.unlisted = Counter(
+                text_key(e.patient) for e in left_out if e.path.absolute() not in self.items
+            )
             self._start_over(forget=False)
             self._on_opened()
 
@@ -232,12 +239,12 @@ class Catalogue:
     def _continue(self) -> None:
         """Start the next turn: slides first, because they say who the patients are."""
         if not self._surveying.pending:
-            kept, patients = self.kept, self.patients
+            kept, patients, unlisted = self.kept, self.patients, self.unlisted
             unjudged = (key for key in patients if key not in self._judged)
             if items := list(islice(self._unsurveyed, _MOST_IN_A_TURN)):
                 self._take_turn(kept.facts, items, self._keep_facts)
             elif kept.run and (keys := list(islice(unjudged, _MOST_IN_A_TURN))):
-                self._take_turn(lambda key: kept.case(patients[key]), keys, self._keep_cases)
+                self._take_turn(lambda key: kept.case(patients[key], unlisted[key]), keys, self._keep_cases)
         self.changed.emit()
 
     def _take_turn(self, work: Callable[[Any], Any], tasks: list[Any], keep: Callable[[Any], None]) -> None:
@@ -247,7 +254,7 @@ class Catalogue:
 
         self._surveying.ask(partial(take_turn, work, tasks), finish)
 
-    def _keep_cases(self, found: list[tuple[str, CaseFinding | None]]) -> None:
+    def _keep_cases(self, found: list[tuple[str, Case | None]]) -> None:
         self._cases.update(found)
         self.touched.update(item for patient, _ in found for item in self.patients[patient])
         self._judged.update(patient for patient, _ in found)

@@ -31,12 +31,6 @@ class Facts(NamedTuple):
     problem: str = ""
 
 
-class CaseFinding(NamedTuple):
-    case: Case
-    answered: int
-    """How many of the patient's slides it rests on."""
-
-
 @dataclass(frozen=True)
 class KeptResults:
     """Where the kept results of one run are."""
@@ -66,11 +60,13 @@ class KeptResults:
         except EmmilError as error:
             return Facts(problem=str(error))
 
-    def case(self, items: Sequence[Item]) -> CaseFinding | None:
+    def case(self, items: Sequence[Item], unlisted: int) -> Case | None:
+        """`unlisted` more of the patient's slides are in the label table, but not among `items`."""
         summaries = [summary for item in items if (summary := self._summary(item, item.slide_id))]
         if not (self.run and summaries):
             return None
-        return CaseFinding(self.run.model.target.case(summaries), len(summaries))
+        missing = len(items) + unlisted - len(summaries)
+        return self.run.model.target.case(summaries, missing)
 
     def result_path(self, item: Item, identity: str) -> Path | None:
         return self.find(item.path, identity, item.entry)[1] if self.run and identity else None

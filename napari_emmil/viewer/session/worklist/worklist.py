@@ -67,7 +67,7 @@ class Worklist:
 
     def _disagrees(self, item: Item) -> bool:
         found = self.catalogue.case(self.catalogue.patient_of.get(item, ""))
-        return bool(found and found.case.disagree)
+        return bool(found and found.disagree)
 
     def _pin(self) -> None:
         item, context = self.catalogue.current, self._context

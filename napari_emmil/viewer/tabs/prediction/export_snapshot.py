@@ -17,6 +17,7 @@ from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide, open_slide
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import SlideReview
+from napari_emmil.text import text_key
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.loading import KeptResults
@@ -34,6 +35,8 @@ class Snapshot:
     label: int
     selection: Selection
     case: list[Item]
+    unlisted: int
+    """More slides of that patient, which the label table has but the list has not."""
     kept: KeptResults
     key: str
     """For pseudonyms; empty for real names."""
@@ -52,6 +55,7 @@ class Snapshot:
             label,
             selection,
             case,
+            session.worklist.catalogue.unlisted[text_key(case[0].patient)] if case else 0,
             KeptResults.of(session),
             key,
         )
@@ -81,7 +85,7 @@ class Snapshot:
                     )
             else:
                 unanswered.append(self._named(item.name))
-        case = model.target.case([section.summary for section in sections])
+        case = model.target.case([section.summary for section in sections], len(unanswered) + self.unlisted)
         deciding = None if case.deciding is None else sections[case.deciding].name
         patient = self._named(self.case[0].patient)
         summary = CaseSection(

@@ -47,11 +47,9 @@ def slide_wording(item: Item, *, has_model: bool, grouped: bool) -> Wording:
 def case_wording(catalogue: Catalogue, patient: str) -> Wording:
     if not (items := catalogue.patients.get(patient)):  # regrouped since the list was last drawn
         return Wording("", "", "", [], "")
-    count, answer, flags = f"{len(items)} slides", "No case label yet", []
-    if found := catalogue.case(patient):
-        case = found.case
+    count, answer, flags, note = f"{len(items)} slides", "No case label yet", [], ""
+    if case := catalogue.case(patient):
         answer = f"Case: {case.prediction} {percent(max(case.probabilities))}"
-        flags = ["disagree"] * case.disagree
-        if found.answered < len(items):
-            answer += f" (from {found.answered} of {len(items)})"
-    return Wording(f"Patient {items[0].patient}", count, answer, flags, "")
+        flags = ["uncertain"] * case.uncertain + ["unusual"] * case.unfamiliar + ["disagree"] * case.disagree
+        note = case.note
+    return Wording(f"Patient {items[0].patient}", count, answer, flags, note)
