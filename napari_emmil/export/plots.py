@@ -1,7 +1,7 @@
 """matplotlib without pyplot or global settings, so that any thread may draw."""
 
 import io
-from typing import Literal
+from typing import Any, Literal
 
 from matplotlib.figure import Figure
 
@@ -20,6 +20,8 @@ def plain(text: str) -> str:
 
 def figure_bytes(figure: Figure, format: Literal["png", "svg"]) -> bytes:
     buffer = io.BytesIO()
-    options = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {"metadata": {"Date": None}}
+    # A tight box grows to hold a title that the layout has left over the edge.
+    png: dict[str, Any] = {"pil_kwargs": {"compress_level": 1}, "bbox_inches": "tight", "pad_inches": 0.04}
+    options = png if format == "png" else {"metadata": {"Date": None}}
     figure.savefig(buffer, format=format, dpi=DPI, facecolor="white", **options)
     return buffer.getvalue()

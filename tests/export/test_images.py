@@ -11,7 +11,7 @@ from PIL import Image
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.export.cell_maps import CellMap, Ramp, Swatches, paint
-from napari_emmil.export.figure import draw_figure
+from napari_emmil.export.figure import draw_figure, write_figure
 from napari_emmil.export.formats import export_slide
 from napari_emmil.export.maps import class_of_interest
 from napari_emmil.export.pictures import Picture
@@ -114,3 +114,17 @@ def test_a_normal_slide_shows_its_most_suspicious_class(tmp_path):
 def test_an_unknown_format_lists_the_known_ones(tmp_path):
     with pytest.raises(EmmilError, match="geojson, ome-tiff, html, png"):
         export(plant(tmp_path), "pdf", tmp_path)
+
+
+@pytest.mark.parametrize("size", [(900, 400), (700, 500), (60, 500)])
+@pytest.mark.parametrize(
+    "legend", [Ramp("viridis"), Swatches((("normal", "#000000"), ("tumour", "#ff0000")))]
+)
+def test_no_title_runs_off_the_figure(tmp_path, size, legend):
+    planted, caption = plant(tmp_path), "Resembles slides labelled “WHO GRADE 3 MAMMARY CARCINOMA”, smoothed"
+    result = planted.result
+    shown = CellMap("", caption, result.grid, np.zeros(result.grid.shape, np.float32), legend)
+    with open_slide(planted.path) as slide:
+        write_figure(tmp_path / "figure.png", planted.run.model, result, slide, Box(0, 0, *size), shown)
+    pixels = np.asarray(Image.open(tmp_path / "figure.png").convert("L"))
+    assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255

@@ -22,6 +22,8 @@ from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
 from tests.browser import Page
 from tests.viewer.made_up import make_up
 
+KEY = "a long and secret phrase"
+
 
 @pytest.fixture
 def tab(panel):
@@ -125,10 +127,13 @@ def test_exports_with_pseudonyms_and_none_while_blinded(tab, made_up, tmp_path):
     load(tab, made_up)
     click_line(tab, 2)
     exports = tab.panel.show_tab("Prediction").findChild(ExportButton)
-    exports.pseudonyms.trigger()
-    asking = dialog_of(exports, QInputDialog)
-    asking.setTextValue("a secret")
-    asking.accept()
+    for key in ("x", KEY):
+        tab.session.error = ""
+        exports.pseudonyms.trigger()
+        asking = dialog_of(exports, QInputDialog)
+        asking.setTextValue(key)
+        asking.accept()
+        assert exports.pseudonyms.isChecked() == (key == KEY) == ("12 characters" not in tab.session.error)
     names = ("one.html", "case.html", "view.png", "a.geojson", "a.ome.tif", "a.csv")
     for action, name in zip(exports.choices.values(), names, strict=True):
         action.trigger()
@@ -139,7 +144,7 @@ def test_exports_with_pseudonyms_and_none_while_blinded(tab, made_up, tmp_path):
     exports.pseudonyms.trigger()
     case = Page((tmp_path / "case.html").read_text(encoding="utf-8")).text
     assert all(
-        pseudonym("a secret", name) in case and name not in case for name in ("Ames", "s1.tif", "s4.tif")
+        pseudonym(KEY, name) in case and name not in case for name in ("Ames", "s1.tif", "s4.tif")
     )
     assert "The slides disagree" in case
     assert json.loads((tmp_path / "a.geojson").read_text())["features"][0]["properties"]["name"] == "tumour"

@@ -1,5 +1,6 @@
 """The Export menu of the Prediction tab."""
 
+from napari_emmil.export.pseudonyms import require_strong
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -112,7 +113,7 @@ class ExportButton(QWidget):
             dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
             dialog.setWindowTitle("Pseudonyms")
             dialog.setLabelText(
-                "A long, secret phrase. The same phrase always gives the same codes.\n"
+                "A secret phrase of at least 12 characters. The same phrase always gives the same codes.\n"
                 "It is not stored. Reviewers' names and comments stay as typed."
             )
             dialog.setTextEchoMode(QLineEdit.EchoMode.Password)
@@ -120,6 +121,10 @@ class ExportButton(QWidget):
             dialog.open()
 
     def _use_key(self, key: str) -> None:
-        self._key = key if key.strip() else ""
+        self._key = ""
+        if key.strip():
+            with self._session.reporting():
+                require_strong(key)
+                self._key = key
         self.pseudonyms.setChecked(bool(self._key))
         self.button.setText("Export with pseudonyms" if self._key else "Export")
