@@ -72,12 +72,14 @@ def check_cohort(
     ]
 
     usable = tuple(entry for entry in entries if entry.label)
+    accounted = {entry.name for entry in usable} | {slide.name for slide in unused}
     cohort = Cohort(
         usable,
         tuple(sorted({entry.label for entry in usable})),
         table=labels,
         merge=merges(distinct_labels(table).values(), options),
         unused=tuple((slide.patient, slide.match.path) for slide in unused),
+        lacking=(*found.absent, *(slide.patient for slide in labelled if slide.name not in accounted)),
     )
     problems += _class_problems(cohort, folds, training)
     if usable:

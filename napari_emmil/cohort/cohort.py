@@ -75,6 +75,8 @@ class Cohort:
     """The class that each merged or renamed label became."""
     unused: tuple[tuple[str, Path], ...] = ()
     """The patient and the file of each slide that has a row, but was left out or has no label."""
+    lacking: tuple[str, ...] = ()
+    """The patient of each other slide that has a row but no entry, as when its file is missing or damaged."""
 
     @property
     def labels(self) -> list[str]:

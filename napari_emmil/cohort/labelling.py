@@ -34,6 +34,8 @@ class Labelling:
     unused: list[LabelledSlide]
     """Slides that have a row, but are left out."""
     problems: list[Problem]
+    absent: list[str]
+    """The patient of each row that found no file."""
 
 
 def read_label_table(path: Path, options: TableOptions) -> Table:
@@ -105,7 +107,7 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
         problems.append(Problem("note", None, "The table has no header, so its first row is used as data."))
     patients = spellings(slide.patient for slide in slides)
     slides = [replace(s, patient=patients[text_key(s.patient)] or s.name) for s in slides]
-    return Labelling(slides, unused, problems)
+    return Labelling(slides, unused, problems, [row.patient for row in matching.absent])
 
 
 def _corrections(

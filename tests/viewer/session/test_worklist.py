@@ -115,7 +115,13 @@ def test_a_case_that_lacks_a_slide_of_its_table_is_no_sure_negative(made_up):
     Cache().clear(made_up.ids["s4.tif"])
     later = Bench(made_up.study)
     later.set(cohort=made_up.cohort, run=made_up.run)
-    for case in (unlisted, later.catalogue.case("ames")):
+    cases, table = [unlisted, later.catalogue.case("ames")], made_up.cohort.table
+    table.write_text(table.read_text().replace("<b>x</b>", "Ames"))
+    for spoil in (lambda path: path.write_bytes(b"damaged"), lambda path: path.unlink()):
+        spoil(made_up.slides / "s4.tif")
+        later.set(cohort=check_cohort(table, made_up.slides))
+        cases.append(later.catalogue.case("ames"))
+    for case in cases:
         assert (case.prediction, case.uncertain) == ("normal", True)
 
 

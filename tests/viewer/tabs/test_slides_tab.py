@@ -143,9 +143,7 @@ def test_exports_with_pseudonyms_and_none_while_blinded(tab, made_up, tmp_path):
         assert not tab.session.error
     exports.pseudonyms.trigger()
     case = Page((tmp_path / "case.html").read_text(encoding="utf-8")).text
-    assert all(
-        pseudonym(KEY, name) in case and name not in case for name in ("Ames", "s1.tif", "s4.tif")
-    )
+    assert all(pseudonym(KEY, name) in case and name not in case for name in ("Ames", "s1.tif", "s4.tif"))
     assert "The slides disagree" in case
     assert json.loads((tmp_path / "a.geojson").read_text())["features"][0]["properties"]["name"] == "tumour"
     assert Image.open(tmp_path / "view.png").width > 2000

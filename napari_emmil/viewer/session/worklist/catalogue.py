@@ -1,7 +1,7 @@
 """The listed slides and what is known about each, filled in from disk a little at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -10,6 +10,7 @@ from typing import Any
 
 from psygnal import Signal
 
+from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.errors import EmmilError
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.target import Case
@@ -36,7 +37,7 @@ class Catalogue:
         """The slides of each patient who has several, by the patient's `text_key`."""
         self.patient_of: dict[Item, str] = {}
         self.unlisted: Counter[str] = Counter()
-        """By patient, how many slides of the label table are not listed."""
+        """By patient, how many slides of the label table are not listed, or have no file."""
         self.with_cohort = True
         self.touched: set[Item] = set()
         """Slides whose place in an order may have changed. The worklist empties it."""
@@ -121,10 +122,7 @@ class Catalogue:
     def _relist(self) -> None:
         def adopt(found: tuple[list[Item], dict[str, SlideReview]]) -> None:
             self.items, self._reviews = {item.path: item for item in found[0]}, found[1]
-            left_out = cohort.entries if cohort and not with_cohort else ()
-            self.unlisted = Counter(
-                text_key(e.patient) for e in left_out if e.path.absolute() not in self.items
-            )
+            self.unlisted = _unlisted(cohort, self.items, with_cohort=with_cohort) if cohort else Counter()
             self._start_over(forget=False)
             self._on_opened()
 
@@ -274,3 +272,9 @@ class Catalogue:
             moved |= item.patient != patient
         if moved:
             self._regroup()
+
+
+def _unlisted(cohort: Cohort, listed: Container[Path], *, with_cohort: bool) -> Counter[str]:
+    files = [*cohort.unused, *(() if with_cohort else ((e.patient, e.path) for e in cohort.entries))]
+    patients = (patient for patient, path in files if path.absolute() not in listed)
+    return Counter(map(text_key, (*patients, *cohort.lacking)))

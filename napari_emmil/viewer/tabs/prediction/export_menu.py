@@ -1,6 +1,5 @@
 """The Export menu of the Prediction tab."""
 
-from napari_emmil.export.pseudonyms import require_strong
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QAction, QInputDialog, QLineEdit, QMenu, QPushButton, QVBoxLayout, QWidget
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.export.pseudonyms import require_strong
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.prediction.export_snapshot import Snapshot
 from napari_emmil.viewer.widgets.controls import button, label, row, tooltip
