@@ -164,7 +164,7 @@ def _class_problems(cohort: Cohort, folds: int | None, training: bool) -> Iterat
                 f"The class '{name}' is rare, with {count} patient{'s' * (count > 1)}. "
                 "Add patients, merge it with another (--merge) or leave it out (--leave-out)."
             )
-            yield Problem("warning", None, message)
+            yield Problem("warning", None, message, Fault("classes are rare", f"'{name}'"))
 
 
 def _confounders(cohort: Cohort) -> Iterator[Problem]:

@@ -151,11 +151,18 @@ def in_row_order(problems: Iterable[Problem]) -> tuple[Problem, ...]:
 
 
 def _as_one(group: list[Problem]) -> list[Problem]:
-    subjects = {(each.fault and each.fault.subject) or f"row {each.row}": each for each in group}
     first = group[0]
-    if len(subjects) < _MANY or first.fault is None:
+    if len(group) < _MANY or first.fault is None:
         return group
-    named = listing(subjects, most=_NAMED[first.severity])
-    example = f"In row {first.row}, for one: {first.message}" if first.row else first.message
-    message = f"{len(subjects):,} {first.fault.plural} ({named}). {example}"
+    subjects = defaultdict(list)
+    for each in group:
+        subjects[(each.fault and each.fault.subject) or f"row {each.row}"].append(each)
+    if 1 < len(subjects) < _MANY:
+        return [each for alike in subjects.values() for each in _as_one(alike)]
+    if len(subjects) == 1:
+        message = f"In {len(group):,} rows ({listing([each.row for each in group])}): {first.message}"
+    else:
+        named = listing(subjects, most=_NAMED[first.severity])
+        example = f"In row {first.row}, for one: {first.message}" if first.row else first.message
+        message = f"{len(subjects):,} {first.fault.plural} ({named}). {example}"
     return [Problem(first.severity, None, message, parts=tuple(group))]

@@ -1,5 +1,6 @@
 """From the labels as a table words them to classes."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.table import Table
 from napari_emmil.text import folded, listing, spellings, text_key
 
+_NEGATION = re.compile(r"\b(no|not|non|without|negative for|free of)\b[^.,;]*$")
 _MAY_BE_A_CLASS = "na"  # no abnormality, nasal or necrotic area, as well as R's missing value
 
 
@@ -106,6 +108,12 @@ def doubtful_labels(used: Sequence[tuple[int, Label]], options: TableOptions) ->
         if label.becomes:
             for rule in label.rules:
                 taken[rule].add(label.text)
+                if _NEGATION.search(folded(label.text).partition(folded(rule))[0]):
+                    message = (
+                        f"'{label.text}' may deny '{rule}', yet that rule makes it '{label.becomes}'. "
+                        "Give it a class yourself (--merge)."
+                    )
+                    yield Problem("warning", row, message, Fault("labels may deny their rule", label.text))
         elif len(label.rules) > 1:
             rules = listing(label.rules, lambda rule: f"'{rule}' ({options.contains[rule]})")
             message = f"'{label.text}' fits rules for different classes: {rules}. Give it a class (--merge)."

@@ -185,6 +185,9 @@ def test_rules_turn_free_text_into_classes(tmp_path):
     assert cohort.merge["Invasive CARCINOMA"] == "tumour"  # so that marks follow
     assert saying(cohort, "contain 'carcinoma' are 'tumour': 'Invasive CARCINOMA'.") == [("note", None)]
 
+    assert not saying(cohort, "may deny")
+    assert saying(check(tmp_path, table, files, contains={"carcinoma": "x"}), "may deny") == [("warning", 3)]
+
     rules = {"carcinoma": "tumour", "invasive": "other"}
     assert saying(check(tmp_path, table, files, contains=rules), "different classes") == [("error", 2)]
     assert check(tmp_path, table, files, contains=rules, merge={wordings[0]: "x"}).labels[0] == "x"

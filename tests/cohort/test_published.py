@@ -205,3 +205,5 @@ def test_a_fault_that_hits_many_rows_is_one_message(tmp_path):
         ("3 rows have no label", [305, 306, 307]),
     ]
     assert len(cohort.problems) < 8
+    cohort = check(tmp_path, "slide,label\n" + "gone,x\n" * 40, FILES)
+    assert saying(cohort, "'gone'") == saying(cohort, "In 40 rows") == [("error", None)]

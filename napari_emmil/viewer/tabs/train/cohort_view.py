@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from textwrap import shorten
 
 from qtpy.QtWidgets import QPlainTextEdit, QVBoxLayout, QWidget
 
@@ -15,6 +16,7 @@ from napari_emmil.viewer.widgets.plots import Bar, Bars
 from napari_emmil.viewer.widgets.remedies import in_window_words
 
 _SHOWN_CLASSES = 14
+_LONGEST_FIRST = 500  # characters
 _ORDER = ("error", "warning", "note")
 
 
@@ -45,10 +47,8 @@ class CohortView(QWidget):
                 bars.append(Bar(name, slides[name] / max(slides.values()), text, colour))
         self.counts.set_bars(bars)
         worst_first = sorted(problems, key=lambda problem: _ORDER.index(problem.severity))
-        show_text(
-            self.first_problem,
-            next((in_window_words(str(p)) for p in worst_first if p.severity != "note"), ""),
-        )
+        first = next((in_window_words(str(p)) for p in worst_first if p.severity != "note"), "")
+        show_text(self.first_problem, shorten(first, _LONGEST_FIRST, placeholder="… See “Check”."))
         self.problems.setPlainText(
             "\n\n".join(f"{p.severity.capitalize()}. {in_window_words(str(p))}" for p in worst_first)
         )

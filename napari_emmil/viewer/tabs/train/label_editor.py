@@ -5,7 +5,7 @@ from typing import Any
 
 from psygnal import Signal
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QAbstractItemView, QLineEdit, QTableWidget, QTableWidgetItem
+from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QLineEdit, QTableWidget, QTableWidgetItem
 
 from napari_emmil.cohort.labelling import LabelledSlide
 from napari_emmil.cohort.labels import Label
@@ -33,7 +33,7 @@ class LabelEditor:
 
         self.text = _box("Labels that contain…", "Show only these labels. “Add rule” gives them all a class.")
         how = "Untick a label to leave it out. Select several with Shift or Ctrl to give them one class."
-        self.labels = table(how, ("Label", "Rows", "Class"), narrow=[1, 2])
+        self.labels = table(how, ("Label", "Rows", "Class"), narrow=[1])
         self.labels.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         self.labels.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.name = _box("Class", "The class for the selected labels, or for the rule.")
@@ -44,7 +44,7 @@ class LabelEditor:
             self._rule,
         )
         self.leave_out = button("Leave out", "Do not use the rows of the selected labels.", self._leave_out)
-        self.rules = table("Untick a rule to remove it.", ("Rule: contains", "Class"), narrow=[1])
+        self.rules = table("Untick a rule to remove it.", ("Rule: contains", "Class"))
         self.find = _box("Slides whose names contain…", f"Up to {_SHOWN_ROWS} slides are listed.")
         correct = "Type over a slide's class to correct it, and clear it to go back to the table's."
         self.slides = table(correct, ("Slide", "Class", "Patient"))
@@ -53,8 +53,15 @@ class LabelEditor:
         self._by_slide = column(label(correct), self.find, self.slides)
         self.native = column(self._by_label, self._by_slide)
 
+        for widget, place in ((self.labels, 2), (self.rules, 1)):  # wordings need the room
+            header = widget.horizontalHeader()
+            assert header is not None
+            header.setSectionResizeMode(place, QHeaderView.ResizeMode.Fixed)
+            header.resizeSection(place, 11 * widget.fontMetrics().averageCharWidth())
         for widget in (self.labels, self.slides):
             widget.setEditTriggers(_Trigger.DoubleClicked | _Trigger.EditKeyPressed | _Trigger.AnyKeyPressed)
+        for action in (self.assign, self.add_rule, self.leave_out):
+            action.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # or the tab scrolls when it is disabled
         self.labels.itemChanged.connect(self._edit_label)
         self.labels.itemSelectionChanged.connect(self._enable)
         self.rules.itemChanged.connect(self._remove_rule)
