@@ -16,6 +16,7 @@ contributions:
       filename_patterns: [
         "*.svs", "*.tif", "*.tiff", "*.btf", "*.tf8", "*.tf2", "*.qptiff", "*.ndpi", "*.vms", "*.vmu", "*.scn",
         "*.mrxs", "*.svslide", "*.bif", "*.czi", "*.avs", "*.dcm", "*.dicom", "*.png", "*.jpg", "*.jpeg",
+        "*.zarr", "*.ozx", "*.zarr.zip", "*.vsi", "*.isyntax", "*.kfb",
       ]
   sample_data:
     - {command: napari-emmil.sample, key: demo, display_name: Synthetic H&E slide and demo model}

@@ -12,7 +12,7 @@ from napari_emmil.cohort.cohort import Fault, Problem, Severity, in_row_order
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.numbers import equal_numbers, is_missing, parse_number
 from napari_emmil.cohort.table import Row, Table, read_table
-from napari_emmil.slides.slide import CREDIBLE_MPP
+from napari_emmil.slides.geometry import CREDIBLE_MPP
 from napari_emmil.text import listing, spellings, text_key
 
 _MPP_UNIT = re.compile(r"\s*([µμu]m|microns?)(\s*/\s*(px|pixel))?$", re.IGNORECASE)

@@ -75,7 +75,6 @@ class Source:
 
 def _probe_slide(path: Path) -> Probe:
     with open_slide(path) as slide:
-        slide.require_one_scene()
         return Probe(slide_id(path), slide.spacing, slide.scanner, (slide.width, slide.height))
 
 

@@ -1,4 +1,4 @@
-"""A figure for a paper or a talk: H&E beside a heatmap. It holds no identifier."""
+"""A figure for a paper or a talk: the slide beside a heatmap. It holds no identifier."""
 
 import textwrap
 from pathlib import Path
@@ -48,7 +48,7 @@ def draw_figure(picture: Picture, result: SlideResult, shown: CellMap) -> Figure
     panels = figure.subplots(1, 2)
     heatmap = picture.paint(result, shown.image, legend)
     share, length = scale_bar(picture.width_um)
-    for axes, pixels, heading in zip(panels, (picture.pixels, heatmap), ("H&E", title), strict=True):
+    for axes, pixels, heading in zip(panels, (picture.pixels, heatmap), ("Slide", title), strict=True):
         axes.imshow(pixels, interpolation="nearest")
         axes.set_title(plain(heading), fontsize=9)
         axes.set(xticks=[], yticks=[])

@@ -4,19 +4,28 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from napari_emmil.errors import SlideError
 from napari_emmil.slides.formats.choose import main_file
 from napari_emmil.slides.formats.dicom import is_dicom, series_in, series_of
-from napari_emmil.slides.slide import explaining_failure
-
-SLIDE_SUFFIXES = (
-    *(".svs", ".tif", ".tiff", ".btf", ".tf8", ".tf2", ".qptiff", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs"),
-    *(".svslide", ".bif", ".czi", ".avs", ".dcm", ".dicom", ".png", ".jpg", ".jpeg"),
+from napari_emmil.slides.formats.kinds import (
+    READ_SUFFIXES,
+    UNREAD_FORMATS,
+    is_mirax_folder,
+    is_named_like_a_slide,
+    is_zarr,
+    why_not_read,
 )
+from napari_emmil.slides.formats.source import UnsupportedError
+from napari_emmil.slides.slide import explaining_failure, open_slide
+
+SLIDE_SUFFIXES = (*READ_SUFFIXES, *UNREAD_FORMATS)
 BATCH_INDEXES = ("results/index.json", "results/names.txt")
 """Formats 2 and 1. Either marks a folder that `emmil predict` wrote, whose heatmaps are no slides."""
 _EXPORTED_PICTURES = ("png", "ome-tiff")
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "__MACOSX")
 _HASHED_WHOLE = 32 << 20
 _HASHED_ENDS = 1 << 20  # headers and tile tables lie at one end or the other
 _HASHED_BLOCKS, _BLOCK_BYTES = 256, 16 << 10
@@ -26,6 +35,8 @@ def find_slides(folder: Path) -> list[Path]:
     """Every slide in a folder and its subfolders, sorted.
 
     A DICOM series is listed once: as its folder if that holds no other slide, or else as its first file.
+    So that none is skipped in silence, the list holds slides in formats that cannot be read, and subfolders
+    that cannot be searched: opening one raises the reason.
     """
     with explaining_failure(folder):
         return sorted(_search(folder, set()))
@@ -33,17 +44,53 @@ def find_slides(folder: Path) -> list[Path]:
 
 def _search(folder: Path, visited: set[Path]) -> list[Path]:
     visited.add(folder.resolve())
+    if is_zarr(folder) or is_mirax_folder(folder):
+        return [folder]
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     if any(os.access(folder / name, os.F_OK) for name in BATCH_INDEXES):
         entries = [path for path in entries if path.name not in _EXPORTED_PICTURES]
-    files = [path for path in entries if path.suffix.lower() in SLIDE_SUFFIXES and not path.is_dir()]
-    parts = {part for path in files for part in _companions(path)}
-    slides = [path for path in files if path not in parts and not is_dicom(path)]
+    files = [path for path in entries if is_named_like_a_slide(path) and not os.path.isdir(path)]  # noqa: PTH112
+    parts = {part for path in files for part in _stands_for(path, entries)}
+    slides = [path for path in files if path not in parts and not (is_dicom(path) and path.is_file())]
     for path in entries:
-        if path.is_dir() and path.resolve() not in visited and os.access(path, os.R_OK | os.X_OK):
-            slides += [slide for slide in _search(path, visited) if slide not in parts]
+        if path not in parts and path.name not in _SYSTEM_FOLDERS:
+            slides += _search_below(path, visited)
     series = series_in(folder)
     return [folder] if len(series) == 1 and not slides else slides + [files[0] for files in series]
+
+
+def _stands_for(path: Path, entries: Sequence[Path]) -> list[Path]:
+    """What is not listed because of this file: its parts, or itself if it is the archive of a neighbour."""
+    suffix, bare = path.suffix.lower(), path.with_suffix("")
+    if suffix == ".mrxs":
+        return [bare]
+    if suffix == ".vsi":
+        return [path.with_name(f"_{path.stem}_")]
+    is_spare = why_not_read(path) and suffix not in UNREAD_FORMATS and bare in entries
+    return [path] if is_spare else _companions(path)
+
+
+def _search_below(path: Path, visited: set[Path]) -> list[Path]:
+    try:
+        if not path.is_dir():
+            is_lost_folder = not path.suffix and path.is_symlink() and not path.exists()
+            return [path] if is_lost_folder else []
+        if not os.access(path, os.R_OK | os.X_OK):
+            return [path]
+        return [] if path.resolve() in visited else _search(path, visited)
+    except OSError:
+        return [] if is_named_like_a_slide(path) and not os.path.isdir(path) else [path]  # noqa: PTH112
+
+
+def why_skipped(path: Path) -> str | None:
+    """Why something that `find_slides` lists cannot be opened, if that shows without decoding any of it."""
+    try:
+        with explaining_failure(path):
+            if why_not_read(main_file(path)) or is_zarr(path) or path.suffix.lower() == ".mrxs":
+                open_slide(path).close()
+    except SlideError as error:
+        return str(error)
+    return None
 
 
 def expand_slides(paths: Iterable[Path]) -> list[Path]:
@@ -51,8 +98,11 @@ def expand_slides(paths: Iterable[Path]) -> list[Path]:
     slides: dict[Path, Path] = {}
     for path in paths:
         for slide in find_slides(path) if path.is_dir() else [path]:
-            is_series = slide.is_dir() or (is_dicom(slide) and slide.is_file())
-            slides.setdefault(_absolute(series_of(main_file(slide))[0] if is_series else slide), slide)
+            first = slide
+            with suppress(UnsupportedError, OSError):  # it stays as it is, and fails when it is opened
+                if is_dicom(main := main_file(slide)):
+                    first = series_of(main)[0]
+            slides.setdefault(_absolute(first), slide)
     return list(slides.values())
 
 
@@ -60,6 +110,8 @@ def slide_id(path: Path) -> str:
     """A hash of the slide's content, over all its files. Names and places play no part."""
     with explaining_failure(path):
         main = main_file(path)
+        if main.is_dir():
+            return _store_id(main)
         files = series_of(main) if is_dicom(main) else [main, *_companions(main)]
         return hashlib.sha256(b"".join(sorted(map(_digest, files)))).hexdigest()[:32]
 
@@ -94,6 +146,19 @@ def _companions(path: Path) -> list[Path]:
         values = {line.partition(b"=")[2].strip() for line in path.read_bytes().splitlines()}
         return [part for part in path.parent.iterdir() if os.fsencode(part.name) in values]
     return []
+
+
+def _store_id(folder: Path) -> str:
+    """Of a Zarr store: by the names of all its files, its metadata, and chunks spread evenly among them."""
+    names = sorted(
+        Path(parent, name).relative_to(folder).as_posix()
+        for parent, _, files in os.walk(folder)
+        for name in files
+        if name.startswith(".z") or not name.startswith(".")
+    )
+    metadata = [name for name in names if name.endswith((".zattrs", ".zarray", "zarr.json"))]
+    digests = (_digest(folder / name) for name in metadata + names[:: 1 + len(names) // _HASHED_BLOCKS])
+    return hashlib.sha256(b"".join([os.fsencode("\n".join(names)), *digests])).hexdigest()[:32]
 
 
 def _digest(path: Path) -> bytes:

@@ -17,6 +17,8 @@ COARSE_SPAN = 2
 """Cells along one side of the group that shares a coarse patch."""
 BLOCK_SPAN = 4
 """Cells along one side of a block, the unit of sampling and of work."""
+CREDIBLE_MPP = (0.05, 10.0)
+"""From 200X to 1X. The resolutions of screens and printers, 72 to 2400 dpi, all lie above it."""
 _WHOLE_PIXEL_TOLERANCE = 1e-4  # relative; files store their scale with a few digits only
 
 

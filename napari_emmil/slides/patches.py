@@ -10,7 +10,7 @@ from napari_emmil.errors import SlideError
 from napari_emmil.slides.geometry import BLOCK_SPAN, COARSE_SPAN, Box, Grid, PatchGeometry
 from napari_emmil.slides.slide import Slide
 
-READING_VERSION = 2
+READING_VERSION = 3
 """Part of cache keys. It changes whenever the pixels of a patch would."""
 _COARSEST_SCAN = 1.5  # times the fine scale: beyond it, enlarging would invent the detail that is judged
 _MOST_COARSE_GAP = 0.25  # of a coarse patch; it is only context, and many cells share each of its tiles
@@ -64,10 +64,11 @@ class PatchReader:
     """Reads the patches of one slide, a block at a time. Threads may share it."""
 
     def __init__(self, slide: Slide, geometry: PatchGeometry) -> None:
-        slide.require_one_scene()
         spacing = slide.require_spacing()
-        if fault := too_coarse(str(slide.path), max(spacing), geometry.mpp[0]):
-            raise SlideError(fault)
+        for number, times in enumerate(slide.coarseness, start=1):
+            name = f"Scene {number} of {slide.path}" if len(slide.areas) > 1 else str(slide.path)
+            if fault := too_coarse(name, max(spacing) * times, geometry.mpp[0]):
+                raise SlideError(fault)
         self.slide, self.geometry = slide, geometry
         self.grid = Grid.covering(slide.width, slide.height, spacing, geometry)
 

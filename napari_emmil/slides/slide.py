@@ -1,45 +1,62 @@
 """A slide file as sRGB pixels, whatever its format."""
 
+import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from napari_emmil.arrays import Mask, Pixels
 from napari_emmil.errors import SlideError, UnknownScaleError
-from napari_emmil.slides.formats.choose import open_source
-from napari_emmil.slides.formats.source import Source, UnsupportedError
+from napari_emmil.slides.formats.choose import open_images
+from napari_emmil.slides.formats.colour import GLASS
+from napari_emmil.slides.formats.source import Level, Source, UnsupportedError, if_credible, require_size
 from napari_emmil.slides.geometry import Box, Spacing
 from napari_emmil.slides.render import render
+from napari_emmil.slides.scenes import place_scenes
 from napari_emmil.slides.tiles import Tiles
 
-CREDIBLE_MPP = (0.05, 10.0)
-"""From 200X to 1X. The resolutions of screens and printers, 72 to 2400 dpi, all lie above it."""
 _GIVEN_MPP = (0.01, 1000.0)
-_MOST_UNEQUAL_SPACING = 4
 
 
 class Slide:
     """An open slide. Threads may share it. It closes when it is collected, if not before."""
 
-    def __init__(self, path: Path, source: Source, mpp: float | None) -> None:
-        header = source.header
+    def __init__(self, path: Path, images: Sequence[Source], mpp: float | None) -> None:
+        placed = place_scenes(images)
         self.path = path
-        self.levels = header.levels
-        self.width, self.height = header.levels[0].width, header.levels[0].height
-        self.spacing = _if_credible(header.stated_spacing) if mpp is None else Spacing(mpp, mpp)
+        self.areas = tuple(box for _, box in placed)
+        """Where each image lies that the file stores apart."""
+        self._main = next(index for index, box in enumerate(self.areas) if box[:2] == (0, 0))
+        header = placed[self._main].source.header
+        self.width, self.height = (math.ceil(max(box[i] + box[i + 2] for box in self.areas)) for i in (0, 1))
+        require_size(self.width, self.height)
+        self.spacing = if_credible(header.stated_spacing) if mpp is None else Spacing(mpp, mpp)
         self.bounds = header.bounds or Box(0, 0, self.width, self.height)
         """The scanned area."""
         self.scanner = header.scanner
         """The vendor or format, never a serial number."""
-        self.planes = header.planes
-        self.scenes = header.scenes
-        """How many scanned regions the file holds apart. Only the largest is read."""
+        self.planes = max(image.header.planes for image, _ in placed)
+        self.scene_boxes = self.areas if len(placed) > 1 else header.scenes or (self.bounds,)
+        """The scanned regions, which count as one slide. Users number them from 1."""
+        self.scenes = len(self.scene_boxes)
+        self.other_images = len(images) - len(placed)
+        """How many previews and rescans the file holds besides."""
         self.fluorescence = header.fluorescence
         """The file says that it is not a brightfield colour scan."""
-        self._tiles = Tiles(source)
-        self._release = weakref.finalize(self, source.close)
+        self.coarseness = tuple(box.width / image.header.levels[0].width for image, box in placed)
+        """Level-0 pixels for one pixel of each of `areas`."""
+        self._sizes = [(image.header.levels[0].width, image.header.levels[0].height) for image, _ in placed]
+        self._tiles = [Tiles(image) for image, _ in placed]
+        self._release = weakref.finalize(self, _close, images)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        """Those of the largest scene that can be trusted."""
+        return self._tiles[self._main].levels
 
     def require_spacing(self) -> Spacing:
         if self.spacing is None:
@@ -48,13 +65,6 @@ class Slide:
                 "0.5 for 20X) with --slide-mpp, or in an mpp column of the label table."
             )
         return self.spacing
-
-    def require_one_scene(self) -> None:
-        if self.scenes > 1:
-            raise SlideError(
-                f"{self.path} holds {self.scenes} scenes, and an answer for one could miss a lesion in "
-                "another. Export each scene as a file of its own, as QuPath and `bfconvert -series` can."
-            )
 
     def read(self, box: Box, size: tuple[int, int]) -> Pixels:
         """The box at (width, height). It is white outside the scan, and grey where it cannot be read."""
@@ -76,7 +86,8 @@ class Slide:
 
     def close(self) -> None:
         self._release()
-        self._tiles.forget()
+        for tiles in self._tiles:
+            tiles.forget()
 
     def __enter__(self) -> Self:
         return self
@@ -85,23 +96,55 @@ class Slide:
         self.close()
 
     def _render(self, box: Box, size: tuple[int, int], *, for_display: bool) -> tuple[Pixels, Mask | None]:
-        result = render(self._tiles, box, size, for_display=for_display)
+        if len(self._tiles) == 1:
+            result = render(self._tiles[0], box, size, for_display=for_display)
+        else:
+            result = self._render_scenes(box, size, for_display)
         if not self._release.alive:  # checked last, or closing during a read would pass for damage
             raise SlideError(f"{self.path} was closed. Open it again.")
         return result
 
+    def _render_scenes(
+        self, box: Box, size: tuple[int, int], for_display: bool
+    ) -> tuple[Pixels, Mask | None]:
+        pixels, gaps = np.full((size[1], size[0], 3), GLASS, np.uint8), np.zeros(size[::-1], bool)
+        for tiles, area, stored in zip(self._tiles, self.areas, self._sizes, strict=True):
+            spans, starts, sides = [], [], []
+            for i in (0, 1):
+                step, zoom = box[i + 2] / size[i], stored[i] / area[i + 2]
+                first = max(
+                    0, math.floor((area[i] - box[i]) / step) - 2
+                )  # resampling reaches a little beyond
+                last = min(size[i], math.ceil((area[i] + area[i + 2] - box[i]) / step) + 2)
+                spans.append(slice(first, last))
+                starts.append((box[i] + first * step - area[i]) * zoom)
+                sides.append((last - first) * step * zoom)
+            if min(sides) > 0:
+                x, y = spans
+                own = x.stop - x.start, y.stop - y.start
+                part, unread = render(tiles, Box(*starts, *sides), own, for_display=for_display)
+                np.minimum(pixels[y, x], part, out=pixels[y, x])
+                if unread is not None:
+                    gaps[y, x] |= unread
+        return pixels, gaps if gaps.any() else None
+
+
+def _close(images: Sequence[Source]) -> None:
+    for image in images:
+        image.close()
+
 
 def open_slide(path: Path | str, *, mpp: float | None = None, plane: int = 0) -> Slide:
-    """Open a slide file, or the folder of a DICOM series. `mpp` overrides the scale in the file."""
+    """Open a slide file, or a DICOM or OME-Zarr folder. `mpp` overrides the scale in the file."""
     path = Path(path)
     if mpp is not None and not _GIVEN_MPP[0] <= mpp <= _GIVEN_MPP[1]:
         raise SlideError(f"{path}: {mpp:g} µm/px is not a possible scale. A 40X scan has about 0.25.")
     with explaining_failure(path), ExitStack() as on_failure:
-        source = open_source(path, plane)
-        on_failure.callback(source.close)
-        if not 0 <= plane < source.header.planes:
-            raise UnsupportedError(f"it has no plane {plane}. Choose from 0 to {source.header.planes - 1}")
-        slide = Slide(path, source, mpp)
+        images = open_images(path, max(plane, 0))
+        on_failure.callback(_close, images)
+        slide = Slide(path, images, mpp)
+        if not 0 <= plane < slide.planes:
+            raise UnsupportedError(f"it has no plane {plane}. Choose from 0 to {slide.planes - 1}")
         on_failure.pop_all()
     return slide
 
@@ -111,6 +154,8 @@ def explaining_failure(path: Path) -> Iterator[None]:
     """Turn any failure into a SlideError that quotes nothing from inside the file."""
     try:
         yield
+    except SlideError:
+        raise
     except UnsupportedError as error:
         raise SlideError(f"{path} cannot be opened: {error}.") from None
     except Exception as error:  # damage can make a parser raise anything
@@ -121,9 +166,3 @@ def explaining_failure(path: Path) -> Iterator[None]:
                 "it is damaged, incomplete or not a slide. Copy it again, or export it as a pyramidal TIFF"
             )
         raise SlideError(f"{path} cannot be opened: {cause}.") from None
-
-
-def _if_credible(spacing: Spacing | None) -> Spacing | None:
-    if spacing is None or not all(CREDIBLE_MPP[0] <= mpp <= CREDIBLE_MPP[1] for mpp in spacing):
-        return None
-    return spacing if max(spacing) <= _MOST_UNEQUAL_SPACING * min(spacing) else None

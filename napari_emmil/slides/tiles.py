@@ -1,6 +1,7 @@
 """Decoded sRGB tiles, in one bounded cache that all open slides share."""
 
 import threading
+from functools import cached_property
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +10,8 @@ from cachetools import LRUCache
 
 from napari_emmil.arrays import Pixels
 from napari_emmil.slides.formats.colour import GLASS, srgb_converter
-from napari_emmil.slides.formats.source import Source
+from napari_emmil.slides.formats.source import Level, Source
+from napari_emmil.slides.formats.trust import TrustedSource
 
 CACHE_BYTES = 160 << 20
 _ENTRY_BYTES = 600  # Python's own cost of an entry, which exceeds the pixels of a much reduced tile
@@ -31,13 +33,21 @@ _lock = threading.Lock()
 
 
 class Tiles:
-    """The tiles of one open file."""
+    """The tiles of one image."""
 
     def __init__(self, source: Source) -> None:
-        self.levels = source.header.levels
-        self._source = source
+        self._stored = source
         self._to_srgb = srgb_converter(profile) if (profile := source.header.icc_profile) else None
         self._owner = object()
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self._source.header.levels
+
+    @cached_property
+    def _source(self) -> Source:
+        """Made at the first read, since checking the levels decodes a few tiles."""
+        return TrustedSource(self._stored)
 
     def get(self, reduction: Reduction, row: int, column: int) -> Pixels | None:
         """None if it cannot be read. That is never cached, because a drive may come back."""

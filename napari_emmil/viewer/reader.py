@@ -14,7 +14,19 @@ if TYPE_CHECKING:
     from napari_emmil.slides.slide import Slide
 
 LayerData = tuple[Any, dict[str, Any], str]
-SCANNER_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide")
+SCANNER_SUFFIXES = (
+    ".svs",
+    ".ndpi",
+    ".mrxs",
+    ".scn",
+    ".bif",
+    ".vms",
+    ".vmu",
+    ".svslide",
+    ".vsi",
+    ".isyntax",
+    ".kfb",
+)
 """Files that can only be whole-slide images."""
 SLIDE_KEY = "emmil_slide"
 """In a slide layer's metadata: the path that it shows."""

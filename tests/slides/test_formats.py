@@ -1,6 +1,7 @@
 import io
 import struct
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -13,7 +14,15 @@ from napari_emmil.slides.patches import PatchReader
 from napari_emmil.slides.pyramid import lazy_pyramid
 from napari_emmil.slides.slide import open_slide
 from tests.slide_files import texture, write_slide
-from tests.slides.vendor_files import SECRET, difference, openslide_image, whole, write_dicom, write_leica
+from tests.slides.vendor_files import (
+    SECRET,
+    difference,
+    openslide_image,
+    tiles_of,
+    whole,
+    write_dicom,
+    write_leica,
+)
 
 PIXELS = texture(300, 420)
 HALF_MICRON = {"resolution": (2e4, 2e4), "resolutionunit": "CENTIMETER"}
@@ -70,30 +79,50 @@ def test_ome_z_stack_offers_its_planes_and_not_its_label(tmp_path, subifds):
         open_slide(tmp_path / "a.ome.tif", plane=3)
 
 
+@pytest.mark.parametrize("compression", [33003, 33004, 33005, 34712])
+@pytest.mark.parametrize("stored_as", ["RGB", "YCbCr"])
+def test_jpeg_2000_as_bio_formats_and_other_converters_write_it(tmp_path, compression, stored_as):
+    pixels = PIXELS[:256, :256]
+    samples = np.asarray(Image.fromarray(pixels).convert(stored_as))
+    tiles = [imagecodecs.jpeg2k_encode(tile, mct=stored_as == "RGB") for tile in tiles_of(samples, 128)]
+    layout = {"shape": pixels.shape, "dtype": "u1", "tile": (128, 128), "photometric": "rgb"}
+    tifffile.imwrite(tmp_path / "a.ome.tif", iter(tiles), compression=33005, **layout)
+    with tifffile.TiffFile(tmp_path / "a.ome.tif", mode="r+") as tiff:
+        tiff.pages[0].tags["Compression"].overwrite(compression)
+        if stored_as == "YCbCr" and compression != 33003:
+            tiff.pages[0].tags["PhotometricInterpretation"].overwrite(6)
+    assert difference(whole(open_slide(tmp_path / "a.ome.tif")), pixels) < 2
+
+
 @pytest.mark.parametrize(
-    ("mpp", "size", "other_mpp", "name", "scenes"),
+    ("channel", "fluorescence"),
     [
-        (0.5, (256, 256), 0.5, "", 2),
-        (0.5, (128, 128), 0.5, "", 2),
-        (0.5, (64, 200), 1.0, "", 2),
-        (None, (200, 100), None, "", 2),
-        (0.5, (128, 128), 1.0, "", 1),  # a reduction, stored as an image of its own
-        (None, (128, 128), None, "", 1),
-        (0.5, (64, 200), 30.0, "", 1),  # an overview of the glass
-        (0.5, (64, 200), None, "", 1),
-        (0.5, (64, 200), 0.5, "label image", 1),
+        ({"Name": "TL Brightfield", "Fluor": "TL Brightfield", "IlluminationType": "Transmitted"}, False),
+        ({"Fluor": "Bright Field", "IlluminationType": "Epifluorescence"}, False),
+        ({"Fluor": "DAPI"}, True),
     ],
 )
-def test_several_scenes_can_be_viewed_but_not_analysed(tmp_path, mpp, size, other_mpp, name, scenes):
-    with tifffile.TiffWriter(tmp_path / "a.ome.tif", ome=True) as tiff:
-        for shape, spacing, title in (((256, 256), mpp, "scan"), (size, other_mpp, name)):
-            scale = {"PhysicalSizeX": spacing, "PhysicalSizeY": spacing} if spacing else {}
-            tiff.write(texture(*shape), tile=(64, 64), photometric="rgb", metadata={"Name": title, **scale})
-    with open_slide(tmp_path / "a.ome.tif", mpp=0.5) as slide:
-        assert (slide.scenes, whole(slide).shape) == (scenes, (256, 256, 3))
-        if scenes > 1:
-            with pytest.raises(SlideError, match=r"2 scenes.*Export each"):
-                PatchReader(slide, PatchGeometry(16, (0.5,)))
+@pytest.mark.parametrize("white", [255, 4095])
+def test_brightfield_named_as_a_dye_is_no_fluorescence(tmp_path, channel, fluorescence, white):
+    samples = (np.moveaxis(PIXELS, 2, 0) * (white / 255)).astype(np.min_scalar_type(white))
+    metadata = {"axes": "CYX", "Channel": {key: [value] * 3 for key, value in channel.items()}}
+    tifffile.imwrite(tmp_path / "a.ome.tif", samples, photometric="minisblack", metadata=metadata)
+    with open_slide(tmp_path / "a.ome.tif") as slide:
+        assert slide.fluorescence == fluorescence
+        assert fluorescence or np.array_equal(whole(slide), PIXELS)
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "Motic V1.0.0 420x300 JPEG/RGB Q = 75|AppMag = 40|MPP = 0.26",
+        "KFBIO converter\nMPP=0,26|AppMag=40",
+        "Aperio Image Library v12|MPP = 2.6e-1\n",
+    ],
+)
+def test_scale_in_a_description_is_read_whoever_wrote_it(tmp_path, description):
+    tifffile.imwrite(tmp_path / "a.svs", PIXELS, tile=(128, 128), description=description, metadata=None)
+    assert open_slide(tmp_path / "a.svs").spacing == (0.26, 0.26)
 
 
 def test_imagej_unit_is_understood(tmp_path):

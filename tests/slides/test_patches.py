@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from napari_emmil.errors import SlideError
-from napari_emmil.slides.formats import tiff_page
+from napari_emmil.slides.formats import tile_codecs
 from napari_emmil.slides.formats.tile_codecs import decode_jpeg2000
 from napari_emmil.slides.geometry import Box, PatchGeometry
 from napari_emmil.slides.patches import PatchReader, patch_box, split_blocks
@@ -130,8 +130,10 @@ def test_a_patch_does_not_depend_on_what_else_was_read(tmp_path):
 
 
 def test_only_needed_tiles_are_decoded_once_and_at_half_size(tmp_path, monkeypatch):
-    decoded, decode = [], tiff_page.decode_jpeg
-    monkeypatch.setattr(tiff_page, "decode_jpeg", lambda *args: decoded.append(decode(*args)) or decoded[-1])
+    decoded, decode = [], tile_codecs.decode_jpeg
+    monkeypatch.setattr(
+        tile_codecs, "decode_jpeg", lambda *args: decoded.append(decode(*args)) or decoded[-1]
+    )
     slide = open_slide(write_slide(tmp_path / "a.svs", texture(512, 512), 0.2527, compression="jpeg"))
     PatchReader(slide, GEOMETRY).read(BLOCK[:4], scales=[0])
     assert [tile.shape for tile in decoded] == [(64, 64, 3)] * 3

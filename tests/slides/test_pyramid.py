@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 from napari_emmil.slides import tiles
-from napari_emmil.slides.formats import tiff_page
+from napari_emmil.slides.formats import tile_codecs
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.pyramid import lazy_pyramid
 from napari_emmil.slides.slide import open_slide
@@ -85,8 +85,8 @@ def test_one_level_giant_is_sketched_for_the_eye_but_read_whole_for_analysis(tmp
     tifffile.imwrite(
         tmp_path / "a.tif", encoded, shape=shape, dtype="u1", tile=(tile, tile), compression="jpeg"
     )
-    decoded, decode = [], tiff_page.decode_jpeg
-    monkeypatch.setattr(tiff_page, "decode_jpeg", lambda *args: decoded.append(1) or decode(*args))
+    decoded, decode = [], tile_codecs.decode_jpeg
+    monkeypatch.setattr(tile_codecs, "decode_jpeg", lambda *args: decoded.append(1) or decode(*args))
 
     slide = open_slide(tmp_path / "a.tif")
     last = np.asarray(lazy_pyramid(slide)[-1])

@@ -118,6 +118,65 @@ def test_a_black_ring_around_the_tissue_is_pen_not_an_edge(judge):
     np.testing.assert_array_equal(judge(pixels), np.where(ring, Quality.PEN, cells(SECTION)))
 
 
+def ring(outer, inner):
+    y, x = np.indices(pixels_of(SECTION).shape)
+    radius = np.hypot(y - 6 * CELL, x - 8 * CELL) / CELL
+    return (radius < outer) & (radius > inner)
+
+
+def share_of_cells(mask):
+    return mask.reshape(SHAPE[0], CELL, SHAPE[1], CELL).mean(axis=(1, 3))
+
+
+WIDE, PINK = np.s_[1:11, 1:15], ((240, 175, 210), (170, 100, 170))
+
+
+@pytest.mark.parametrize("passed", [(0.15, 0.15, 0.15), (0.3, 0.27, 0.3), (0.5, 0.5, 0.5)])
+@pytest.mark.parametrize("stroke", [ring(4, 2.5), pixels_of(np.s_[5:7, 3:13])], ids=["ring", "line"])
+def test_black_ink_through_which_tissue_shows_is_pen(judge, passed, stroke):
+    pixels = scene(WIDE, *PINK)
+    pixels[stroke] *= passed
+    quality, inked = judge(pixels), share_of_cells(stroke)
+    assert (quality[inked > 0.6] == Quality.PEN).all()
+    np.testing.assert_array_equal(quality[inked == 0], cells(WIDE)[inked == 0])
+    np.testing.assert_array_equal(judge(pixels, {"blood", "edge"}), cells(WIDE))
+
+
+def grains(share, side):
+    coarse = np.random.default_rng(3).uniform(size=np.array(pixels_of(SECTION).shape) // side) < share
+    return coarse.repeat(side, 0).repeat(side, 1)
+
+
+@pytest.mark.parametrize(
+    "dark",
+    [
+        pytest.param(mottled(*STAINS["lymphocytes"]), id="lymphocytes"),
+        pytest.param(mottled((125, 80, 50), (50, 25, 15)), id="melanin"),
+        pytest.param(np.where(grains(0.6, 4)[..., None], 20, mottled(*PINK)), id="carbon"),
+        pytest.param(np.where(grains(0.7, 1)[..., None], 15, mottled(*PINK)), id="fine silver"),
+    ],
+)
+@pytest.mark.parametrize("where", [ring(4, 2.5), ring(3, -1)], ids=["band", "nodule"])
+def test_dark_tissue_and_pigment_are_no_pen(judge, dark, where):
+    pixels = np.where(where[..., None], dark, scene(WIDE, *PINK))
+    np.testing.assert_array_equal(judge(pixels), cells(WIDE))
+
+
+OTHER_STAINS = {
+    "immunostain": ((225, 215, 205), (110, 60, 25)),
+    "counterstain alone": ((225, 228, 238), (110, 125, 180)),
+    "trichrome": ((170, 205, 235), (30, 90, 170)),
+    "light green": ((195, 230, 215), (40, 130, 110)),
+}
+
+
+@pytest.mark.parametrize("stain", OTHER_STAINS)
+def test_any_stain_is_tissue_and_ink_beside_it_is_pen(judge, stain):
+    pixels, stroke = scene(SECTION, *OTHER_STAINS[stain]), np.s_[2:10, 13:15]
+    pixels[pixels_of(stroke)] = INKS["green"]
+    np.testing.assert_array_equal(judge(pixels), np.where(cells(stroke), Quality.PEN, cells(SECTION)))
+
+
 def test_blood_is_left_out_unless_its_filter_is_off(judge):
     pool = np.s_[4:6, 4:7]
     pixels = np.where(pixels_of(pool)[..., None], mottled((230, 95, 105), (175, 30, 45)), scene())

@@ -1,7 +1,7 @@
 """From a file's samples to sRGB on glass."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -32,6 +32,29 @@ def white_point(samples: NDArray[Any]) -> float:
     if samples.dtype.kind in "fb" and brightest < 2:
         return 1.0
     return float(2 ** max(8, int(brightest).bit_length()) - 1)
+
+
+def find_white(tiles: Iterable[NDArray[Any]], *, is_colour: bool) -> Floats:
+    """The value shown at full brightness, from a few tiles: one for colour, or else one for each channel."""
+    samples = np.vstack([tile[::2, ::2].reshape(-1, tile.shape[-1]) for tile in tiles])
+    if is_colour:
+        return np.array(white_point(samples[:, :3]), np.float32)
+    brightest = np.nanpercentile(samples, 99.9, axis=0)
+    return np.where(brightest > 0, brightest, 1).astype(np.float32)
+
+
+def looks_like_ycbcr(tiles: Iterable[NDArray[Any]]) -> bool:
+    """For files that contradict themselves. Green varies as much as red does; Cb far less than Y."""
+    samples = [tile[::4, ::4].reshape(-1, 3) for tile in tiles]
+    if not samples:
+        return False
+    pooled = np.vstack(samples)
+    (first, second, _), chroma = pooled.std(axis=0), pooled[:, 1:].mean(axis=0)
+    return bool(second <= first / 2 + 1 and np.abs(chroma - 128).max() < 60)
+
+
+def rgb_from_ycbcr(samples: Pixels) -> Pixels:
+    return np.asarray(Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes()).convert("RGB"))
 
 
 def to_bytes(shares: Floats) -> Pixels:

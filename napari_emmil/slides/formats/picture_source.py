@@ -1,13 +1,15 @@
 """PNG and JPEG files, which are decoded whole when their first pixel is needed."""
 
+import io
 import threading
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import simplejpeg
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from napari_emmil.arrays import Pixels
 from napari_emmil.slides.formats.colour import on_glass, to_bytes, white_point
@@ -19,23 +21,22 @@ from napari_emmil.slides.formats.source import (
     Level,
     require_size,
 )
+from napari_emmil.slides.formats.tile_codecs import decode_jpeg, with_one_pixel
 from napari_emmil.slides.geometry import Spacing
 
-PICTURE_TYPES = {b"\x89PN": "PNG", b"\xff\xd8\xff": "JPEG"}
-"""By a file's first three bytes."""
-
-_limit_lock = threading.Lock()
+_JPEG_HEADER_BYTES = 20 << 20  # an ICC profile can take 16 MiB
 
 
 class PictureSource:
-    def __init__(self, path: Path, signature: bytes) -> None:
-        self._path, self._type = path.absolute(), PICTURE_TYPES[signature]
+    def __init__(self, path: Path, kind: str) -> None:
+        self._path, self._type = path.absolute(), kind
         self._lock = threading.Lock()
-        with self._open() as image:
-            require_size(*image.size, most_pixels=MAX_UNTILED_PIXELS)
+        image, size = self._open()
+        with image:
+            require_size(*size, most_pixels=MAX_UNTILED_PIXELS)
             dpi = [float(dots) for dots in image.info.get("dpi", (0, 0))]
             self.header = Header(
-                levels=(Level(*image.size, (1, 1), CUT_TILE),),
+                levels=(Level(*size, (1, 1), CUT_TILE),),
                 scanner=self._type.lower(),
                 stated_spacing=Spacing(*(UM_PER_INCH / dots for dots in dpi)) if all(dpi) else None,
                 icc_profile=image.info.get("icc_profile"),
@@ -54,23 +55,26 @@ class PictureSource:
         with self._lock:
             self._pixels = None
 
-    def _open(self) -> Image.Image:
-        """Reads only the header. Ours is the size limit that counts: Pillow's is lower, and global."""
-        with _limit_lock:
-            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-            try:
-                return Image.open(self._path, formats=[self._type])
-            finally:
-                Image.MAX_IMAGE_PIXELS = limit
+    def _open(self) -> tuple[Image.Image, tuple[int, int]]:
+        """The header and the size. Ours is the size limit that counts: Pillow's is lower, and the host's."""
+        if self._type == "PNG":
+            image = PngImageFile(self._path)
+            return image, image.size
+        with self._path.open("rb") as file:
+            header, size = with_one_pixel(file.read(_JPEG_HEADER_BYTES))
+        return JpegImageFile(io.BytesIO(header)), size
 
     @cached_property
     def _pixels(self) -> Pixels | None:
-        level = self.header.levels[0]
-        with suppress(Exception), self._open() as image:
-            if image.size != (level.width, level.height):
+        size = self.header.levels[0].width, self.header.levels[0].height
+        if self._type == "JPEG":  # Pillow would hide corrupt data
+            with suppress(Exception):
+                pixels = decode_jpeg(self._path.read_bytes(), size)
+                return pixels if pixels.shape[1::-1] == size else None
+            return None
+        with suppress(Exception), PngImageFile(self._path) as image:
+            if image.size != size:
                 return None
-            if self._type == "JPEG":  # Pillow would hide corrupt data
-                return np.asarray(simplejpeg.decode_jpeg(self._path.read_bytes(), strict=True))
             if image.mode.startswith("I"):
                 grey = np.asarray(image)
                 return np.dstack([to_bytes(grey / np.float32(white_point(grey)))] * 3)

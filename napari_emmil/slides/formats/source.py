@@ -1,6 +1,7 @@
 """What every file format provides: a pyramid of tiles, and a few facts about it."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from napari_emmil.arrays import Pixels
-from napari_emmil.slides.geometry import Box, Spacing
+from napari_emmil.slides.geometry import CREDIBLE_MPP, Box, Spacing
 
 MAX_SIDE = 1_000_000
 MAX_PIXELS = 100_000_000_000
@@ -17,6 +18,10 @@ MAX_UNTILED_PIXELS = 250_000_000
 CUT_TILE = (256, 256)
 """The tiles that are cut from an image with none of its own."""
 UM_PER_INCH = 25_400
+EXPORT_IT = "Export it as an RGB pyramidal OME-TIFF, with the scanner's software or QuPath"
+NOT_THE_SLIDE = re.compile(r"^(label|macro|overview|thumbnail|preview)\b", re.IGNORECASE | re.MULTILINE)
+"""In the name of an image."""
+_MOST_UNEQUAL_SPACING = 4
 
 
 class UnsupportedError(Exception):
@@ -50,12 +55,15 @@ class Header:
     icc_profile: bytes | None = None
     bounds: Box | None = None
     planes: int = 1
-    scenes: int = 1
     fluorescence: bool = False
+    scenes: tuple[Box, ...] = ()
+    """The scanned regions, where the format itself places several within this image."""
+    is_preview: bool = False
+    """The way that it is stored marks it as a picture of the glass."""
 
 
 class Source(Protocol):
-    """An open file. Threads may share it."""
+    """One image of an open file. Threads may share it."""
 
     header: Header
 
@@ -77,6 +85,16 @@ def require_size(width: int, height: int, *, most_pixels: int = MAX_PIXELS) -> N
             f"{width:,} × {height:,} pixels in one piece is past the limit of {most_pixels:,} pixels and "
             f"{MAX_SIDE:,} a side. Export a region of it as a tiled, pyramidal TIFF"
         )
+
+
+def if_credible(spacing: Spacing | None) -> Spacing | None:
+    if spacing is None or not all(CREDIBLE_MPP[0] <= mpp <= CREDIBLE_MPP[1] for mpp in spacing):
+        return None
+    return spacing if max(spacing) <= _MOST_UNEQUAL_SPACING * min(spacing) else None
+
+
+def unreadable_variant(what: str) -> UnsupportedError:
+    return UnsupportedError(f"it is {what}, which napari-emmil cannot read. {EXPORT_IT}")
 
 
 @contextmanager

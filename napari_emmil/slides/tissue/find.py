@@ -10,20 +10,24 @@ from scipy import ndimage
 from napari_emmil.arrays import Floats, Mask
 from napari_emmil.errors import NoDiagnosisError, SlideError
 from napari_emmil.progress import Reporter, silent
-from napari_emmil.slides.geometry import Grid, PatchGeometry
+from napari_emmil.slides.geometry import Box, Grid, PatchGeometry
 from napari_emmil.slides.slide import Slide
+from napari_emmil.slides.tissue.black_ink import black_strokes, bold_black, shows_specks
 from napari_emmil.slides.tissue.materials import Shares, measure_materials
 from napari_emmil.slides.tissue.overview import Overview, read_overview
 from napari_emmil.slides.tissue.quality import FILTERS, Quality
 
-TISSUE_VERSION = 4
+TISSUE_VERSION = 5
 """Part of cache keys; changes when the cells would."""
 
 # Shares of a cell.
 _ENOUGH_TISSUE = 0.3
+_MOSTLY = 0.4
 _SPOILING = 0.25
 _TRACE = 0.05
 
+_LINE_CELLS, _FEW_CELLS = 8, 4
+_SPECK_MM2 = 0.15
 _TOUCHING = np.ones((3, 3))
 
 
@@ -49,13 +53,19 @@ def find_tissue(
     """
     not_brightfield = f"{slide.path.name} is not a brightfield colour scan: it looks like fluorescence"
     if slide.fluorescence:
-        raise NoDiagnosisError(f"{not_brightfield} or greyscale. Use an H&E scan.")
+        raise NoDiagnosisError(f"{not_brightfield} or greyscale. Use a brightfield scan.")
     grid = Grid.covering(slide.width, slide.height, slide.require_spacing(), geometry)
-    overview = read_overview(slide, grid, report)
-    if overview.is_dark_field():
-        raise NoDiagnosisError(f"{not_brightfield}, or is black. Use an H&E scan.")
-    quality, covered = _judge_cells(measure_materials(overview), overview, filters)
-    scan_in_cells = slide.bounds.width * slide.bounds.height / (grid.cell_width * grid.cell_height)
+    whole = read_overview(slide, grid, report)
+    quality, covered = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
+    for overview in [whole.around(box, grid) for box in slide.areas] if len(slide.areas) > 1 else [whole]:
+        if overview.is_dark_field():
+            raise NoDiagnosisError(f"{not_brightfield}, or is black. Use a brightfield scan.")
+        (top, left), (rows, columns) = overview.corner, overview.gaps.shape
+        own = np.s_[top : top + rows, left : left + columns]
+        quality[own], covered[own] = _judge_cells(slide, grid, overview, filters)
+    scan_in_cells = sum(box.width * box.height for box in _scanned(slide)) / (
+        grid.cell_width * grid.cell_height
+    )
     usable = float(covered[quality == Quality.TISSUE].sum())
     # A few cells are a crumb on an empty slide, but may be the whole of a picture cropped on purpose.
     if usable < np.clip(_TRACE * scan_in_cells, 0.6, 3):
@@ -68,19 +78,26 @@ def find_tissue(
     return Tissue(grid, quality)
 
 
+def _scanned(slide: Slide) -> tuple[Box, ...]:
+    return slide.areas if len(slide.areas) > 1 else (slide.bounds,)
+
+
 def _judge_cells(
-    shares: Shares, overview: Overview, filters: Collection[str]
+    slide: Slide, grid: Grid, overview: Overview, filters: Collection[str]
 ) -> tuple[NDArray[np.uint8], Floats]:
     """Each cell's quality, and the share of it that counts as tissue."""
+    shares = _with_counterstain(measure_materials(overview))
     neutral = shares.black + shares.grey
     on_edge, on_black_ink = _sort_neutral_marks(shares, overview)
+    on_pigment = _pigment(slide, grid, overview, shares, on_black_ink | on_edge)
+    on_edge, on_black_ink = on_edge & ~on_pigment, on_black_ink & ~on_pigment
     blue_ink = _confirmed_blue_ink(shares)
     # Whoever asks to keep blood must not lose it as ink.
     red_ink = shares.smooth_red * ("blood" in filters)
     edge, pen = neutral * on_edge, shares.ink + blue_ink + red_ink + neutral * on_black_ink
 
     covered = np.where(shares.stained < _TRACE, shares.stained, shares.tissue)
-    covered += shares.smooth_red - red_ink - blue_ink
+    covered += shares.smooth_red - red_ink - blue_ink + neutral * on_pigment
     covered += pen * ("pen" not in filters) + edge * ("edge" not in filters)
     is_tissue = covered >= _ENOUGH_TISSUE
     quality = np.where(is_tissue, Quality.TISSUE, Quality.GLASS).astype(np.uint8)
@@ -89,6 +106,7 @@ def _judge_cells(
     if "pen" in filters:
         # The faint fringe of a stroke on glass can pass for stain, so a sparse cell takes less ink.
         quality[pen >= np.clip(covered / 3, 2 * _TRACE, _SPOILING)] = Quality.PEN
+        quality[black_strokes(slide, grid, overview) >= _MOSTLY] = Quality.PEN
     if "edge" in filters:
         quality[edge >= _TRACE] = Quality.EDGE
     quality[overview.gaps >= _TRACE] = Quality.UNREADABLE
@@ -116,6 +134,49 @@ def _sort_neutral_marks(shares: Shares, overview: Overview) -> tuple[Mask, Mask]
         is_thin = sizes[mark] <= 2.5 * sum(own.stop - own.start for own in extent)
         is_edge[mark] = is_long and (is_thin or is_solid[mark]) and (runs_off or not is_black[mark])
     return is_edge[marks], (is_black & ~is_edge)[marks]
+
+
+def _pigment(slide: Slide, grid: Grid, overview: Overview, shares: Shares, on_mark: Mask) -> Mask:
+    """The cells whose black is carbon, melanin or silver: it lies within tissue, and is no bold film."""
+    if not on_mark.any():
+        return on_mark
+    marks, _ = ndimage.label(on_mark, _TOUCHING)
+    in_tissue = ndimage.maximum_filter(shares.stained, footprint=_TOUCHING) >= 2 * _TRACE
+    # Coloured ink is black too where it pools.
+    in_tissue &= ndimage.maximum_filter(shares.ink + shares.smooth_red, footprint=_TOUCHING) < _SPOILING
+    is_pigment, is_speck = np.zeros_like(on_mark), np.zeros_like(on_mark)
+    is_dark = shares.black + shares.grey >= _SPOILING
+    for mark, (y, x) in enumerate(ndimage.find_objects(marks), start=1):
+        own = marks[y, x] == mark
+        # A line is the edge of a coverslip, or a fine pen, wherever it lies.
+        is_line = max(own.shape) >= _LINE_CELLS and own.sum() <= 2.5 * sum(own.shape)
+        if not is_line and in_tissue[y, x][own].mean() >= _MOSTLY:
+            core = bold_black(overview, x, y)
+            if not len(core) or shows_specks(slide, grid, overview, core):
+                is_small = (own & is_dark[y, x]).sum() * grid.cell_mm2 < _SPECK_MM2
+                (is_speck if is_small else is_pigment)[y, x] |= own
+    # A few specks may as well be dirt.
+    are_many = (is_speck & is_dark).sum() >= max(_FEW_CELLS, _TRACE * (shares.tissue >= _ENOUGH_TISSUE).sum())
+    return is_pigment | is_speck if are_many or is_pigment.any() else is_pigment
+
+
+def _with_counterstain(shares: Shares) -> Shares:
+    """Green and blue are a stain, as in a trichrome, where they run through most of the tissue."""
+    textured = shares.textured_ink + shares.maybe_ink
+    is_dyed = (shares.ink >= _TRACE) & (textured >= (shares.ink + shares.maybe_ink) / 2)
+    is_tissue = shares.stained >= 3 * _TRACE
+    if not is_tissue.any():
+        is_tissue = shares.ink >= _ENOUGH_TISSUE
+    if (is_dyed & is_tissue).sum() <= is_tissue.sum() / 2:
+        return shares
+    is_stain = textured >= (shares.ink + shares.maybe_ink) / 5
+    stain = shares.ink * is_stain
+    return shares._replace(
+        stained=shares.stained + stain,
+        tissue=np.minimum(shares.tissue + stain, 1),
+        ink=shares.ink - stain,
+        maybe_ink=shares.maybe_ink * ~is_stain,
+    )
 
 
 def _confirmed_blue_ink(shares: Shares) -> Floats:

@@ -30,12 +30,14 @@ class Shares(NamedTuple):
     """Blue or green."""
     maybe_ink: Floats
     """A textured blue: ink over tissue, or nuclei with very little eosin."""
+    textured_ink: Floats
+    """The part of `ink` that has the texture of tissue, as a green or blue stain has."""
     black: Floats
     grey: Floats
 
 
 def measure_materials(overview: Overview) -> Shares:
-    gain = np.rint(128 * 255 / overview.glass_colour()).astype(np.uint16)
+    gain = np.rint(128 * 255 / overview.glass_colour).astype(np.uint16)
     near, far = (max(1, round(um / overview.sample_um)) for um in (_TEXTURE_UM, _FAT_CELL_RADIUS_UM))
     height, width = overview.pixels.shape[:2]
     margin = near + 2 * far
@@ -77,7 +79,7 @@ def _classify(pixels: Pixels, gain: NDArray[np.uint16], near: int, far: int) -> 
     tissue = _sweep(np.minimum, grown, far)[far:-far, far:-far] & clean
     # Eosin, however strong, lets more blue through than haemoglobin does.
     blood = stained & (redness > 80) & (2 * redness > red) & (6 * blueness < redness)
-    return stained, tissue, blood, smooth_red, ink, bluish & clean, black, grey
+    return stained, tissue, blood, smooth_red, ink, bluish & clean, ink & (contrast > 12), black, grey
 
 
 def _sweep(extreme: np.ufunc, values: NDArray[Any], radius: int) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,7 +31,21 @@ class Overview:
     gaps: Floats
     scanned: tuple[slice, slice]
     """The rows and columns of `pixels` that the scanner covered."""
+    corner: tuple[int, int] = (0, 0)
+    """The row and column of its first cell."""
 
+    def around(self, box: Box, grid: Grid) -> "Overview":
+        """The cells under one scene, which has its own light and its own edges."""
+        rows = slice(int(box.y / grid.cell_height), math.ceil((box.y + box.height) / grid.cell_height))
+        columns = slice(int(box.x / grid.cell_width), math.ceil((box.x + box.width) / grid.cell_width))
+        side, x, y = self.side, columns.start * grid.cell_width, rows.start * grid.cell_height
+        pixels = self.pixels[rows.start * side : rows.stop * side, columns.start * side : columns.stop * side]
+        scanned = _samples_under(box._replace(x=box.x - x, y=box.y - y), grid, side)
+        return Overview(
+            pixels, side, self.sample_um, self.gaps[rows, columns], scanned, (rows.start, columns.start)
+        )
+
+    @cached_property
     def glass_colour(self) -> Floats:
         """The RGB of bare glass: what is bright, nearly colourless and featureless. White if none shows."""
         spots = self._spots()
@@ -69,7 +84,7 @@ def read_overview(slide: Slide, grid: Grid, report: Reporter) -> Overview:
     cell_um = grid.cell_width * grid.spacing.x
     affordable = math.sqrt(_MOST_SAMPLES / (grid.rows * grid.columns))
     side = max(1, int(min(max(cell_um / _SAMPLE_UM, _FEWEST_SAMPLES), affordable)))
-    step_x, step_y = grid.cell_width / side, grid.cell_height / side
+    step_x = grid.cell_width / side
     downsample = max((level.downsample for level in slide.levels if level.downsample <= step_x), default=1)
     span = math.ceil(_PIECE_SIDE * downsample / grid.cell_width)
 
@@ -89,12 +104,15 @@ def read_overview(slide: Slide, grid: Grid, report: Reporter) -> Overview:
         pixels[row * side : (row + rows) * side, column * side : (column + columns) * side] = piece
     report(Progress("Finding tissue", len(corners), len(corners)))
 
-    x, y, width, height = slide.bounds
-    scanned = (
-        slice(max(0, int(y / step_y)), math.ceil((y + height) / step_y)),
-        slice(max(0, int(x / step_x)), math.ceil((x + width) / step_x)),
+    return Overview(pixels, side, cell_um / side, gaps, _samples_under(slide.bounds, grid, side))
+
+
+def _samples_under(box: Box, grid: Grid, side: int) -> tuple[slice, slice]:
+    step_x, step_y = grid.cell_width / side, grid.cell_height / side
+    return (
+        slice(max(0, int(box.y / step_y)), math.ceil((box.y + box.height) / step_y)),
+        slice(max(0, int(box.x / step_x)), math.ceil((box.x + box.width) / step_x)),
     )
-    return Overview(pixels, side, cell_um / side, gaps, scanned)
 
 
 def share_by_cell(marked: Mask, side: int) -> Floats:

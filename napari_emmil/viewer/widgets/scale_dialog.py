@@ -5,7 +5,7 @@ from collections.abc import Callable
 from qtpy.QtWidgets import QDialog, QLineEdit, QVBoxLayout, QWidget
 
 from napari_emmil.cohort.numbers import parse_number
-from napari_emmil.slides.slide import CREDIBLE_MPP
+from napari_emmil.slides.geometry import CREDIBLE_MPP
 from napari_emmil.viewer.widgets.controls import button, label, plain_line, row, slot, tooltip
 
 

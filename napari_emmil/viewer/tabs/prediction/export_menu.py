@@ -27,7 +27,7 @@ _KINDS: dict[str, tuple[Writer, str, str]] = {
     "Figure of this view": (
         Snapshot.figure,
         ".png",
-        "H&E beside the map on show, at 300 dpi, with no identifier.",
+        "The slide beside the map on show, at 300 dpi, with no identifier.",
     ),
     "Regions for QuPath": (Snapshot.regions, ".geojson", "GeoJSON. Drop it on the slide in QuPath."),
     "Heatmaps as an image": (Snapshot.heatmaps, ".ome.tif", "OME-TIFF with its scale, one pixel a patch."),

@@ -92,11 +92,6 @@ class PredictionTab(Tab):
         session = self.session
         if session.slide is None:
             return "Open a slide, or drop one on the window.", ("open",)
-        if (scenes := session.slide.reader.scenes) > 1:
-            return (
-                f"Only the largest of {scenes} scenes is shown. Export each as a file.",
-                (),
-            )
         if session.slide.reader.spacing is None:
             return "This file does not state a credible scale. It can be analysed once you give one.", (
                 "scale",

@@ -1,7 +1,9 @@
 """The samples of one TIFF page, a tile at a time, whether it is stored in tiles or in strips."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,19 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
+from napari_emmil.slides.formats.colour import looks_like_ycbcr, rgb_from_ycbcr
 from napari_emmil.slides.formats.source import CUT_TILE, MAX_UNTILED_PIXELS, require_size
-from napari_emmil.slides.formats.tile_codecs import decode_jpeg, decode_jpeg2000, jpeg_prefix
+from napari_emmil.slides.formats.tile_codecs import JpegTiles, decodable, decode_jpeg2000
 
-_JPEG2000 = (COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000, COMPRESSION.JPEG_2000_LOSSY)
+JPEG2000 = (
+    COMPRESSION.APERIO_JP2000_RGB,
+    COMPRESSION.APERIO_JP2000_YCBC,
+    COMPRESSION.JPEG2000,
+    COMPRESSION.JPEG_2000_LOSSY,
+)
 _TILE_SIDES = range(16, 2049)
 _STRIP_BYTES = 256 << 20
+_SAMPLED_TILES = 8
 
 
 class TiffPage:
@@ -44,10 +53,18 @@ class TiffPage:
         self._is_tiled = key.is_tiled and all(side in _TILE_SIDES for side in self._segment)
         self.tile: tuple[int, int] = self._segment if self._is_tiled else CUT_TILE
         is_rgb = self._is_tiled and self._samples == 3 and key.bitspersample == 8
-        self.is_jpeg2000: bool = is_rgb and key.compression in _JPEG2000
-        self._jpeg_prefix = None
-        if is_rgb and key.compression == COMPRESSION.JPEG:
-            self._jpeg_prefix = jpeg_prefix(self._tables, rgb=key.photometric == PHOTOMETRIC.RGB)
+        self.is_jpeg2000: bool = is_rgb and key.compression in JPEG2000
+        self._is_jpeg = is_rgb and key.compression == COMPRESSION.JPEG
+        self._tagged_rgb = key.photometric == PHOTOMETRIC.RGB
+        # Aperio means YCbCr by this code, but Bio-Formats and QuPath use it for ordinary JPEG 2000.
+        self._may_be_ycbcr = (
+            self._samples == 3
+            and key.bitspersample == 8
+            and (
+                key.compression == COMPRESSION.APERIO_JP2000_YCBC
+                or (key.compression in JPEG2000 and key.photometric == PHOTOMETRIC.YCBCR)
+            )
+        )
 
         # Strips serve many tiles each, so they are kept, and decoded by one thread at a time.
         segment_bytes = self._segment[0] * self._segment[1] * self._samples * self._dtype.itemsize
@@ -63,20 +80,56 @@ class TiffPage:
             if self._is_raw:
                 parts.append(self._cut_from_file(part, row, column))
             elif not self._is_tiled:
-                parts.append(self._cut_from_strips(first, row, column))
-            elif self._counts[index := first + row * self._across + column]:
+                if (cut := self._cut_from_strips(first, row, column)) is None:
+                    return None
+                parts.append(cut)
+            elif self._is_stored(index := first + row * self._across + column):
                 parts.append(self._read_segment(index, shrink))
             else:
                 return None
         return parts[0] if len(parts) == 1 else np.dstack(parts)
 
+    def empty_tiles(self) -> set[tuple[int, int]]:
+        """(row, column) of each."""
+        if not self._is_tiled or self._parts > 1 or all(self._counts):
+            return set()
+        return {divmod(index, self._across) for index, count in enumerate(self._counts) if not count}
+
+    def _is_stored(self, index: int) -> bool:
+        return bool(self._counts[index] and self._offsets[index])
+
+    def _segment_data(self, index: int) -> bytes:
+        return self._read_bytes(self._offsets[index], min(self._counts[index], self._most_bytes))
+
     def _read_segment(self, index: int, shrink: int = 1) -> NDArray[Any]:
-        data = self._read_bytes(self._offsets[index], min(self._counts[index], self._most_bytes))
-        if self._jpeg_prefix:
-            return decode_jpeg(self._jpeg_prefix, data, self.tile, shrink)
+        data = self._segment_data(index)
+        if self._is_jpeg:
+            return self._jpeg.decode(data, shrink)
+        samples = self._decode_other(data, index, shrink)
+        return rgb_from_ycbcr(samples) if self._is_ycbcr else samples
+
+    def _decode_other(self, data: bytes, index: int = 0, shrink: int = 1) -> NDArray[Any]:
         if self.is_jpeg2000:
             return decode_jpeg2000(data, self.tile, shrink)
         return np.asarray(self._decode(data, index, jpegtables=self._tables)[0][0])
+
+    @cached_property
+    def _jpeg(self) -> JpegTiles:
+        return JpegTiles(self.tile, self._tables, self._sampled_data(), tagged_rgb=self._tagged_rgb)
+
+    @cached_property
+    def _is_ycbcr(self) -> bool:
+        return self._may_be_ycbcr and looks_like_ycbcr(decodable(self._decode_other, self._sampled_data()))
+
+    def _sampled_data(self) -> Iterator[bytes]:
+        """A few segments, from the middle outwards. A drive that is away raises, so nothing is decided."""
+        count = len(self._offsets)
+        for part in range(_SAMPLED_TILES):
+            start = (count // 2 + part * count // _SAMPLED_TILES) % count
+            run = range(start, min(count, start + count // _SAMPLED_TILES + 1))
+            if (index := next(filter(self._is_stored, run), None)) is not None:
+                with suppress(EOFError):
+                    yield self._segment_data(index)
 
     def _extent(self, row: int, column: int) -> tuple[int, int, int, int]:
         left, top = column * self.tile[0], row * self.tile[1]
@@ -92,13 +145,17 @@ class TiffPage:
         samples = np.frombuffer(b"".join(lines), self._stored_dtype)
         return samples.reshape(bottom - top, right - left, -1).astype(self._dtype)
 
-    def _cut_from_strips(self, first: int, row: int, column: int) -> NDArray[Any]:
+    def _cut_from_strips(self, first: int, row: int, column: int) -> NDArray[Any] | None:
         left, top, right, bottom = self._extent(row, column)
         width, height = self._segment
         tile = np.empty((bottom - top, right - left, self._samples), self._dtype)
         for y in range(top // height * height, bottom, height):
             for x in range(left // width * width, right, width):
-                strip = self._strip(first + y // height * self._across + x // width)
+                index = first + y // height * self._across + x // width
+                holds_all = x <= left and y <= top and right <= x + width and bottom <= y + height
+                if holds_all and not self._is_stored(index):
+                    return None
+                strip = self._strip(index)
                 piece = strip[max(top - y, 0) : bottom - y, max(left - x, 0) : right - x]
                 tile[max(y - top, 0) : y + height - top, max(x - left, 0) : x + width - left] = piece
         return tile

@@ -1,0 +1,65 @@
+"""The tissue scenes of a file, laid side by side as one slide."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from napari_emmil.slides.formats.rescans import Likeness
+from napari_emmil.slides.formats.source import Source, if_credible
+from napari_emmil.slides.geometry import Box
+
+_PREVIEW_COARSENESS = 4.5  # a 10X region beside a 40X one is a scene; an overview of the glass is far coarser
+_FINEST_PREVIEW_MPP = 1.2
+_GAP_UM, _GAP_PIXELS = 1000, 2048  # no patch reaches across it
+
+
+class Placed(NamedTuple):
+    source: Source
+    box: Box
+    """In the level-0 pixels of the largest scene."""
+
+
+def place_scenes(images: Sequence[Source]) -> list[Placed]:
+    """The images that are neither previews nor rescans, in their order.
+
+    The largest lies at the origin and gives the unit. Only the file decides the rest, never a typed scale,
+    because marks are kept in these coordinates.
+    """
+    scenes = _without_previews(images)
+    main, *others = sorted(scenes, key=lambda image: -math.prod(_size(image)))
+    spacing = if_credible(main.header.stated_spacing)
+    seen, sizes = [Likeness(main, spacing)], {id(main): _size(main)}
+    for image in others:
+        likeness = Likeness(image, spacing)
+        is_mask = image.header.fluorescence and not main.header.fluorescence
+        if not is_mask and not any(map(likeness.repeats, seen)):
+            seen.append(likeness)
+            own, (width, height) = if_credible(image.header.stated_spacing), _size(image)
+            across, down = (own.x / spacing.x, own.y / spacing.y) if own and spacing else (1, 1)
+            sizes[id(image)] = width * across, height * down
+    gap = _GAP_UM / spacing.x if spacing else _GAP_PIXELS
+    boxes = dict(zip(sizes, _in_rows(list(sizes.values()), gap), strict=True))
+    return [Placed(image, boxes[id(image)]) for image in scenes if id(image) in boxes]
+
+
+def _size(image: Source) -> tuple[float, float]:
+    return image.header.levels[0].width, image.header.levels[0].height
+
+
+def _without_previews(images: Sequence[Source]) -> list[Source]:
+    images = [image for image in images if not image.header.is_preview]
+    spacings = [if_credible(image.header.stated_spacing) for image in images]
+    finest = min((spacing.x for spacing in spacings if spacing), default=math.inf)
+    coarsest = max(_PREVIEW_COARSENESS * finest, _FINEST_PREVIEW_MPP)
+    return [image for image, own in zip(images, spacings, strict=True) if not own or own.x <= coarsest]
+
+
+def _in_rows(sizes: list[tuple[float, float]], gap: float) -> list[Box]:
+    most_width = 1.5 * math.sqrt(sum((width + gap) * (height + gap) for width, height in sizes))
+    boxes, x, y, bottom = [], 0, 0, 0.0
+    for width, height in sizes:
+        if x and x + width > most_width:
+            x, y = 0, math.ceil(bottom + gap)
+        boxes.append(Box(x, y, width, height))
+        x, bottom = math.ceil(x + width + gap), max(bottom, y + height)
+    return boxes
