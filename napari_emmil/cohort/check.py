@@ -8,11 +8,11 @@ from pathlib import Path
 from napari_emmil.cohort.cohort import Cohort, Entry, Fault, Problem, in_row_order
 from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.cohort.labelling import LabelledSlide, label_slides, read_label_table
-from napari_emmil.cohort.labels import distinct_labels, merges, unknown_labels
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.probe import SLIDE_FILES, Folders, Probe, Source, as_folders
 from napari_emmil.cohort.shortcuts import best_revealed_class
 from napari_emmil.cohort.splits import patients_per_class, require_enough_patients
+from napari_emmil.cohort.tables.labels import distinct_labels, merges, unknown_labels
 from napari_emmil.errors import CohortError, NoDiagnosisError
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.slides.copies import Picture, find_copies

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from napari_emmil.cohort.barcodes import is_normal_tissue
 from napari_emmil.cohort.cohort import Fault, Problem
-from napari_emmil.cohort.labels import distinct_labels, doubtful_labels, unlabelled
 from napari_emmil.cohort.matching import Match, Matching, match_rows, merge_repeats
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.table import Table, read_table
+from napari_emmil.cohort.tables.labels import distinct_labels, doubtful_labels, unlabelled
+from napari_emmil.cohort.tables.table import Table, read_table
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.text import spellings, text_key
 

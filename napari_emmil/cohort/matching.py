@@ -11,7 +11,7 @@ from napari_emmil.cohort.barcodes import barcode_patient
 from napari_emmil.cohort.cohort import Fault, Problem, Severity, in_row_order
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.numbers import equal_numbers, is_missing, parse_number
-from napari_emmil.cohort.table import Row, Table, read_table
+from napari_emmil.cohort.tables.table import Row, Table, read_table
 from napari_emmil.slides.geometry import CREDIBLE_MPP
 from napari_emmil.text import listing, spellings, text_key
 

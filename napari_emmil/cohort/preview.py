@@ -5,11 +5,11 @@ from pathlib import Path
 
 from napari_emmil.cohort.cohort import Problem, in_row_order
 from napari_emmil.cohort.labelling import LabelledSlide, label_slides, read_label_table
-from napari_emmil.cohort.labels import Label, distinct_labels
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.probe import SLIDE_FILES, Folders, Source, as_folders
-from napari_emmil.cohort.sheets import list_sheets
-from napari_emmil.cohort.table import ROLES, Role
+from napari_emmil.cohort.tables.labels import Label, distinct_labels
+from napari_emmil.cohort.tables.sheets import list_sheets
+from napari_emmil.cohort.tables.table import ROLES, Role
 from napari_emmil.errors import EmmilError
 from napari_emmil.slides.files import distinct_names
 

@@ -8,7 +8,7 @@ from napari_emmil.cohort.cohort import find_heading, require_no_errors
 from napari_emmil.cohort.matching import Absent, Match, match_rows, merge_repeats
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.table import read_table
+from napari_emmil.cohort.tables.table import read_table
 from napari_emmil.errors import CohortError
 from napari_emmil.text import spellings, text_key
 

@@ -13,6 +13,7 @@ from napari_emmil.evaluation.record import FOLDS_FOLDER
 from napari_emmil.export.pseudonyms import Pseudonyms, is_pseudonym
 from napari_emmil.features.emmil_files import SUFFIX
 from napari_emmil.features.sources.choose import source_of
+from napari_emmil.frames import TableLike
 from napari_emmil.model.run import INDEX, Run
 from napari_emmil.prediction.index import has_index
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER
@@ -42,7 +43,7 @@ def forget(
     patient: str,
     *,
     study: Study | PathLike | None = None,
-    labels: PathLike | None = None,
+    labels: "TableLike | None" = None,
     slides: Slides = None,
     search: Sequence[PathLike] = (),
     everywhere: bool = False,

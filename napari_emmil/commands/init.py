@@ -5,7 +5,7 @@ from typing import Any
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.labelling import read_label_table
-from napari_emmil.cohort.labels import unknown_labels
+from napari_emmil.cohort.tables.labels import unknown_labels
 from napari_emmil.errors import CohortError, EmmilError
 from napari_emmil.frames import TableLike
 from napari_emmil.progress import Notice, Reporter, silent

@@ -11,10 +11,10 @@ from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.check import check_cohort
 from napari_emmil.cohort.cohort import Cohort, Problem
 from napari_emmil.cohort.labelling import read_label_table
-from napari_emmil.cohort.labels import unknown_labels
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.probe import Source
+from napari_emmil.cohort.tables.labels import unknown_labels
 from napari_emmil.errors import CohortError, EmmilError, SlideError
 from napari_emmil.features.cohorts import with_recipes_checked
 from napari_emmil.features.sources.choose import PIXELS, find_files, slide_path, source_of

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_emmil.cohort import sheets
+from napari_emmil.cohort.tables import sheets
 from napari_emmil.errors import CohortError
 from napari_emmil.text import guard_cell, unguard_cell
 from tests.cohort.tables import check, labels_of, saying, write_text, write_workbook

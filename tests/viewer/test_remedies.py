@@ -6,7 +6,9 @@ from napari_emmil.viewer.widgets.remedies import in_window_words
 
 
 def test_every_option_that_a_table_message_names_has_a_control():
-    code = "".join(path.read_text("utf-8") for path in Path(napari_emmil.cohort.__file__).parent.glob("*.py"))
+    code = "".join(
+        path.read_text("utf-8") for path in Path(napari_emmil.cohort.__file__).parent.rglob("*.py")
+    )
     options = set(re.findall(r"\(--[a-z][^)]*\)|(?<= )--[a-z][a-z-]*", code)) - {"--json"}
     assert len(options) > 8
     assert [each for each in options if "--" in in_window_words(f"Use {each}.")] == []

@@ -12,6 +12,7 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, SlideError, StoppedError, StoreError
 from napari_emmil.export.maps import class_of_interest
 from napari_emmil.features.events import CellsScored, TissueFound
+from napari_emmil.features.sources.choose import source_of
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER
@@ -73,6 +74,8 @@ class Session(State):
 
     def open_slide(self, path: Path) -> None:
         """Show a slide, with its kept result; if it has none and a run is loaded, analyse it."""
+        if not source_of(path).has_pixels:
+            raise SlideError(f"{path.name} holds features and no picture. “Analyse all” gives its answer.")
         reader = open_slide(path)
         slide, _ = self.find_result(path, slide_id(path))
         if slide.mpp or slide.plane:

@@ -5,7 +5,7 @@ import pytest
 
 from napari_emmil.cli.parser import build_parser
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.errors import StoppedError
+from napari_emmil.errors import SlideError, StoppedError
 from napari_emmil.features.cohorts import settings_for
 from napari_emmil.settings import Settings, take_options
 from napari_emmil.study.setup import Setup
@@ -209,3 +209,11 @@ def test_blinded_reading_hides_which_slide_has_which_label(panel, tab, sheet):
         panel.session.blinded = blinded
         assert ("s0" in words(tab) + tab.cohort_view.problems.toPlainText()) != blinded
         assert bool(tab.table_form.editor.slides.rowCount()) != blinded
+
+
+def test_features_are_listed_for_correction_and_are_not_called_damaged(panel, tab, tmp_path):
+    tab.session.choose_table(*write_cohort(tmp_path, "TRIDENT"))
+    assert checked(tab).estimate
+    assert tab.table_form.editor.slides.item(0, 0).text() == "s0.h5"
+    with pytest.raises(SlideError, match="features and no picture"):
+        tab.session.open_slide(tmp_path / "features/s0.h5")

@@ -9,6 +9,7 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QBoxLayout, QLineEdit, QListWidget, QListWidgetItem, QPushButton, QWidget
 
 from napari_emmil.errors import SlideError
+from napari_emmil.features.sources.choose import source_of
 from napari_emmil.text import counted
 from napari_emmil.viewer.session.bookmark import recent_studies
 from napari_emmil.viewer.session.latest import Latest
@@ -64,7 +65,8 @@ class SlidesTab(Tab):
         try:
             self.session.open_slide(item.path)
         except SlideError as error:
-            item.opens, item.problem = False, str(error)
+            if source_of(item.path).has_pixels:
+                item.opens, item.problem = False, str(error)
             self.session.report_error(error)
             self.refresh()
 

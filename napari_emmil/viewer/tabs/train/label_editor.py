@@ -8,9 +8,9 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QLineEdit, QTableWidget, QTableWidgetItem
 
 from napari_emmil.cohort.labelling import LabelledSlide
-from napari_emmil.cohort.labels import Label
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview
+from napari_emmil.cohort.tables.labels import Label
 from napari_emmil.text import folded, text_key, tidy
 from napari_emmil.viewer.widgets.controls import button, column, fill_table, label, row, slot, table, tooltip
 

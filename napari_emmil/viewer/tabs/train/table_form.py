@@ -9,7 +9,7 @@ from psygnal import Signal
 
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview
-from napari_emmil.cohort.table import ROLES, Role
+from napari_emmil.cohort.tables.table import ROLES, Role
 from napari_emmil.viewer.tabs.train.label_editor import LabelEditor
 from napari_emmil.viewer.widgets.controls import column, keep_narrow, tooltip
 from napari_emmil.viewer.widgets.forms import chosen_path, form_of, path_box, show_path

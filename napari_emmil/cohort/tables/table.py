@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from napari_emmil.cohort.header import ROW_NAMES, find_layout
 from napari_emmil.cohort.names import is_file_name
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.sheets import Line, list_sheets, read_lines, require_within_limit
+from napari_emmil.cohort.tables.header import ROW_NAMES, find_layout
+from napari_emmil.cohort.tables.sheets import Line, list_sheets, read_lines, require_within_limit
 from napari_emmil.errors import CohortError
 from napari_emmil.text import column_key, text_key
 

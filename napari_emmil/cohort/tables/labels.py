@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from napari_emmil.cohort.cohort import Fault, Problem
 from napari_emmil.cohort.numbers import SPREADSHEET_ERRORS, equal_numbers, is_missing
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.table import Table
+from napari_emmil.cohort.tables.table import Table
 from napari_emmil.text import folded, listing, spellings, text_key
 
 _NEGATION = re.compile(r"\b(no|not|non|without|negative for|free of)\b[^.,;]*$")

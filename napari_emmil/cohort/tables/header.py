@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from napari_emmil.cohort.names import is_file_name
 from napari_emmil.cohort.numbers import is_missing
-from napari_emmil.cohort.sheets import MAX_HEAD_ROWS, Line
+from napari_emmil.cohort.tables.sheets import MAX_HEAD_ROWS, Line
 from napari_emmil.text import column_key, tidy
 
 ROW_NAMES = "row names"

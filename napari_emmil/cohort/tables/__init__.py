@@ -1,0 +1,1 @@
+"""From a file to rows, columns and classes. No slide is looked for here."""
