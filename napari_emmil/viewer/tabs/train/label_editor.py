@@ -17,6 +17,7 @@ from napari_emmil.viewer.widgets.controls import button, column, fill_table, lab
 NO_LABEL = "(no label)"
 _SHOWN_ROWS = 500
 _Trigger = QAbstractItemView.EditTrigger
+_EDIT_TRIGGERS: Any = _Trigger.DoubleClicked | _Trigger.EditKeyPressed | _Trigger.AnyKeyPressed
 
 
 class LabelEditor:
@@ -59,7 +60,7 @@ class LabelEditor:
             header.setSectionResizeMode(place, QHeaderView.ResizeMode.Fixed)
             header.resizeSection(place, 11 * widget.fontMetrics().averageCharWidth())
         for widget in (self.labels, self.slides):
-            widget.setEditTriggers(_Trigger.DoubleClicked | _Trigger.EditKeyPressed | _Trigger.AnyKeyPressed)
+            widget.setEditTriggers(_EDIT_TRIGGERS)
         for action in (self.assign, self.add_rule, self.leave_out):
             action.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # or the tab scrolls when it is disabled
         self.labels.itemChanged.connect(self._edit_label)
