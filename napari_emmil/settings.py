@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.frames import TableFile
@@ -95,6 +95,9 @@ class PredictOptions(BaseModel):
     )
     plane: int | None = Field(
         default=None, ge=0, description="the focal plane of z-stacks, counted from 0; remembered"
+    )
+    leave_out_scenes: tuple[PositiveInt, ...] = Field(
+        default=(), description="scenes that do not count, such as control tissue, by their numbers in `info`"
     )
     table: TableFile | None = Field(
         default=None, description="a table with the slides' patients, µm/px or covariates"

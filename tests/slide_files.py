@@ -51,6 +51,15 @@ def write_slide(path, pixels, mpp=0.5, downsamples=(1,), *, compression="zlib", 
     return path
 
 
+def write_scenes(path, *scenes, mpp=1.0):
+    """One plain TIFF with a page for each of the pixel arrays."""
+    scale = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "CENTIMETER"}
+    with tifffile.TiffWriter(path) as tiff:
+        for pixels in scenes:
+            tiff.write(pixels, tile=(128, 128), metadata=None, **scale)
+    return path
+
+
 def spoil_tile(path, index, page=0):
     """Overwrite the start of one tile, counted in reading order, so that it cannot be decoded."""
     with tifffile.TiffFile(path) as tiff:

@@ -49,7 +49,11 @@ def info(slide: str, **flags: bool) -> int:
     if facts["planes"] > 1:
         print(f"Plane {facts['plane']} is analysed, counting from 0. Choose another with predict --plane.")
     if facts["scenes"] > 1:
-        print(f"This is the largest of {facts['scenes']} scenes. To analyse them, export each as a file.")
+        print("Its scenes count as one slide. Leave some out with predict --leave-out-scenes.")
+        for number, (x, y, width, height) in enumerate(facts["scene_boxes"], start=1):
+            print(f"  Scene {number}: {width} × {height} px at x {x}, y {y}")
+    if facts["other_images"]:
+        print(f"Previews and rescans, which are not analysed: {facts['other_images']}.")
     if facts["mpp"] is None:
         print("Scale: unknown. To analyse it, give --slide-mpp, or an mpp column in the label table.")
     else:

@@ -11,7 +11,7 @@ from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.tables.labels import distinct_labels, doubtful_labels, unlabelled
 from napari_emmil.cohort.tables.table import Table, read_table
-from napari_emmil.slides.files import distinct_names
+from napari_emmil.slides.files import distinct_names, why_skipped
 from napari_emmil.text import spellings, text_key
 
 
@@ -100,7 +100,10 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
     )
     problems += _normal_tissue(inherited, slides)
     problems += _unknown_patients(slides, matching.patient_column)
-    if unlisted := [path for path in files if path not in matching.matches]:
+    unlisted = [path for path in files if path not in matching.matches]
+    skipped = {path: why for path in unlisted if (why := why_skipped(path))}
+    problems += (Problem("warning", None, why) for why in skipped.values())
+    if unlisted := [path for path in unlisted if path not in skipped]:
         message = f"Files that no row uses ({len(unlisted):,} of {len(files):,}): {names.describe(unlisted)}."
         problems.append(Problem("note", None, message))
     if not table.has_header:

@@ -22,5 +22,7 @@ def info(slide: PathLike, *, study: Study | PathLike | None = None) -> dict[str,
             "planes": opened.planes,
             "plane": found.plane,
             "scenes": opened.scenes,
+            "scene_boxes": [[round(side) for side in box] for box in opened.scene_boxes],
+            "other_images": opened.other_images,
             "scanner": opened.scanner,
         }

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.errors import StoreError
-from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import read_arrays, write_arrays
 from napari_emmil.store.records import HexId, Record
@@ -21,6 +21,8 @@ class Header(Record):
     slide_id: HexId
     grid: Grid
     bounds_origin: tuple[float, float]
+    scenes: tuple[Box, ...] = ()
+    """Empty unless the slide has several."""
 
 
 @dataclass(frozen=True, eq=False)

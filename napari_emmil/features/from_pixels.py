@@ -106,7 +106,10 @@ def compute(
                 if on_block:
                     on_block(block)
                 report_progress()
-        header = Header(slide_id=task.slide.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2])
+        scenes = slide.scene_boxes if slide.scenes > 1 else ()
+        header = Header(
+            slide_id=task.slide.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2], scenes=scenes
+        )
     return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
 
 

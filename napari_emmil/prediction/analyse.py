@@ -18,6 +18,7 @@ from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.model.predictor import Predictor
 from napari_emmil.model.result import SlideResult, read_result, write_result
 from napari_emmil.model.run import Run, network_of
+from napari_emmil.model.scenes import scenes_note
 from napari_emmil.nets.precision import Precision, asked_precision
 from napari_emmil.prediction.kept_results import ResultKey, portable_result_path
 from napari_emmil.prediction.slides import resolve_for
@@ -122,6 +123,9 @@ def serve(
             header = embeddings.header.model_copy(update={"bounds_origin": image.bounds[:2]})
         embeddings = replace(embeddings, header=header)
     result = replace(predictor.result(embeddings, key.inputs, fold_choice), boxes=embeddings.boxes)
+    if said := scenes_note(result, embeddings.header.scenes):
+        note = f"{said} {result.summary.note}".strip()
+        result = replace(result, summary=result.summary.model_copy(update={"note": note}))
     with cache.adding(key.cache_path) as path:
         write_result(path, result)
     return result

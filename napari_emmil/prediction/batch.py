@@ -28,6 +28,7 @@ from napari_emmil.progress import Notice, Progress, Reporter, Writing, silent
 from napari_emmil.settings import PredictOptions, split_options
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.study.ledger import note_code
+from napari_emmil.study.marks import Marks, scene_mark
 from napari_emmil.study.old_record import name_ignored_marks
 from napari_emmil.study.reviews import SlideReview
 from napari_emmil.study.study import Study
@@ -126,7 +127,7 @@ def predict(
                 run.folder,
                 run.model.id,
                 slide,
-                study.marks(slide.slide_id),
+                _without_scenes(study.marks(slide.slide_id), slide, chosen.leave_out_scenes),
                 match.columns if match else {},
             )
             image = images[path][0].absolute() if images[path] else None
@@ -203,9 +204,28 @@ def _resolved(
         )
         if has_map(run.model.settings):
             source.require_mappable(slide, to_scale="ome-tiff" in chosen.export)
+        if chosen.leave_out_scenes:
+            _require_scenes(slide, chosen.leave_out_scenes)
     except SlideError as error:
         return _Refused(error, slide.slide_id)
     return slide
+
+
+def _require_scenes(slide: SlideRef, numbers: Sequence[int]) -> None:
+    if not source_of(slide.path).has_pixels:
+        raise SlideError(f"--leave-out-scenes needs the slide of {slide.path}. Leave them out in a study.")
+    with slide.open() as opened:
+        if 1 < opened.scenes < max(numbers):
+            raise SlideError(f"{slide.path} has no scene {max(numbers)}. Choose from 1 to {opened.scenes}.")
+
+
+def _without_scenes(marks: Marks, slide: SlideRef, numbers: Sequence[int]) -> Marks:
+    """A slide with one scene keeps it."""
+    if not numbers:
+        return marks
+    with slide.open() as opened:
+        added = [scene_mark(slide.slide_id, opened, number) for number in numbers if opened.scenes > 1]
+    return Marks((*marks.marks, *added))
 
 
 def _name_device(requests: Sequence[Request], device: str, report: Reporter) -> None:

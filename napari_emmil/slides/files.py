@@ -25,7 +25,7 @@ SLIDE_SUFFIXES = (*READ_SUFFIXES, *UNREAD_FORMATS)
 BATCH_INDEXES = ("results/index.json", "results/names.txt")
 """Formats 2 and 1. Either marks a folder that `emmil predict` wrote, whose heatmaps are no slides."""
 _EXPORTED_PICTURES = ("png", "ome-tiff")
-_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "__MACOSX")
+SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "__MACOSX")
 _HASHED_WHOLE = 32 << 20
 _HASHED_ENDS = 1 << 20  # headers and tile tables lie at one end or the other
 _HASHED_BLOCKS, _BLOCK_BYTES = 256, 16 << 10
@@ -53,7 +53,7 @@ def _search(folder: Path, visited: set[Path]) -> list[Path]:
     parts = {part for path in files for part in _stands_for(path, entries)}
     slides = [path for path in files if path not in parts and not (is_dicom(path) and path.is_file())]
     for path in entries:
-        if path not in parts and path.name not in _SYSTEM_FOLDERS:
+        if path not in parts and path.name not in SYSTEM_FOLDERS:
             slides += _search_below(path, visited)
     series = series_in(folder)
     return [folder] if len(series) == 1 and not slides else slides + [files[0] for files in series]
@@ -75,7 +75,7 @@ def _search_below(path: Path, visited: set[Path]) -> list[Path]:
         if not path.is_dir():
             is_lost_folder = not path.suffix and path.is_symlink() and not path.exists()
             return [path] if is_lost_folder else []
-        if not os.access(path, os.R_OK | os.X_OK):
+        if not _can_be_searched(path):
             return [path]
         return [] if path.resolve() in visited else _search(path, visited)
     except OSError:
@@ -97,13 +97,17 @@ def expand_slides(paths: Iterable[Path]) -> list[Path]:
     """Folders are searched and files stay, even missing ones. No slide comes twice."""
     slides: dict[Path, Path] = {}
     for path in paths:
-        for slide in find_slides(path) if path.is_dir() else [path]:
+        for slide in find_slides(path) if _can_be_searched(path) else [path]:
             first = slide
             with suppress(UnsupportedError, OSError):  # it stays as it is, and fails when it is opened
                 if is_dicom(main := main_file(slide)):
                     first = series_of(main)[0]
             slides.setdefault(_absolute(first), slide)
     return list(slides.values())
+
+
+def _can_be_searched(path: Path) -> bool:
+    return os.access(path, os.R_OK | os.X_OK) and path.is_dir()
 
 
 def slide_id(path: Path) -> str:

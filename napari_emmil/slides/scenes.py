@@ -19,14 +19,14 @@ class Placed(NamedTuple):
     """In the level-0 pixels of the largest scene."""
 
 
-def place_scenes(images: Sequence[Source]) -> list[Placed]:
+def place_scenes(images: Sequence[Source], origin: Source | None = None) -> list[Placed]:
     """The images that are neither previews nor rescans, in their order.
 
-    The largest lies at the origin and gives the unit. Only the file decides the rest, never a typed scale,
+    The largest, or else `origin`, lies at (0, 0) and gives the unit. Only the file decides the rest, never a typed scale,
     because marks are kept in these coordinates.
     """
     scenes = _without_previews(images)
-    main, *others = sorted(scenes, key=lambda image: -math.prod(_size(image)))
+    main, *others = sorted(scenes, key=lambda image: (image is not origin, -math.prod(_size(image))))
     spacing = if_credible(main.header.stated_spacing)
     seen, sizes = [Likeness(main, spacing)], {id(main): _size(main)}
     for image in others:
@@ -40,6 +40,13 @@ def place_scenes(images: Sequence[Source]) -> list[Placed]:
     gap = _GAP_UM / spacing.x if spacing else _GAP_PIXELS
     boxes = dict(zip(sizes, _in_rows(list(sizes.values()), gap), strict=True))
     return [Placed(image, boxes[id(image)]) for image in scenes if id(image) in boxes]
+
+
+def once_a_plane(images: Sequence[Source], plane: int) -> Source | None:
+    """Version 0.1 took pages of one size for planes, so marks may lie on the scene of a remembered number."""
+    largest = max(map(_size, images), key=math.prod)
+    twins = [image for image in images if _size(image) == largest and image.header.planes == 1]
+    return twins[plane] if 0 < plane < len(twins) else None
 
 
 def _size(image: Source) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from napari_emmil.slides.formats.colour import GLASS
 from napari_emmil.slides.formats.source import Level, Source, UnsupportedError, if_credible, require_size
 from napari_emmil.slides.geometry import Box, Spacing
 from napari_emmil.slides.render import render
-from napari_emmil.slides.scenes import place_scenes
+from napari_emmil.slides.scenes import once_a_plane, place_scenes
 from napari_emmil.slides.tiles import Tiles
 
 _GIVEN_MPP = (0.01, 1000.0)
@@ -25,8 +25,10 @@ _GIVEN_MPP = (0.01, 1000.0)
 class Slide:
     """An open slide. Threads may share it. It closes when it is collected, if not before."""
 
-    def __init__(self, path: Path, images: Sequence[Source], mpp: float | None) -> None:
-        placed = place_scenes(images)
+    def __init__(
+        self, path: Path, images: Sequence[Source], mpp: float | None, origin: Source | None
+    ) -> None:
+        placed = place_scenes(images, origin)
         self.path = path
         self.areas = tuple(box for _, box in placed)
         """Where each image lies that the file stores apart."""
@@ -142,8 +144,8 @@ def open_slide(path: Path | str, *, mpp: float | None = None, plane: int = 0) ->
     with explaining_failure(path), ExitStack() as on_failure:
         images = open_images(path, max(plane, 0))
         on_failure.callback(_close, images)
-        slide = Slide(path, images, mpp)
-        if not 0 <= plane < slide.planes:
+        slide = Slide(path, images, mpp, origin := once_a_plane(images, plane))
+        if not (origin or 0 <= plane < slide.planes):
             raise UnsupportedError(f"it has no plane {plane}. Choose from 0 to {slide.planes - 1}")
         on_failure.pop_all()
     return slide

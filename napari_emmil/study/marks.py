@@ -13,12 +13,14 @@ from shapely.geometry.base import BaseGeometry
 from napari_emmil.arrays import Ints, Mask
 from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.slide import Slide
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import digest
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.text import spellings, text_key
 
 TEACHING = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE, Kind.CLASS)
+_SCENE_MARGIN = 0.3  # of the way to the next scene
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,15 @@ def patch_shape(grid: Grid, cell: Sequence[int] | Ints) -> BaseGeometry:
     """The shape that marks one (row, column)."""
     x, y, width, height = grid.boxes_from_cells(np.array([cell]))[0]
     return shapely.box(x, y, x + width, y + height)
+
+
+def scene_mark(slide_id: str, slide: Slide, number: int) -> Note:
+    """The mark that leaves out a scene, counted from 1. It spares whatever may belong to another."""
+    boxes = [shapely.box(x, y, x + width, y + height) for x, y, width, height in slide.scene_boxes]
+    own, others = boxes.pop(number - 1), shapely.union_all(boxes)
+    # A margin takes in the cells that hang over its edge.
+    shape = own.buffer(own.distance(others) * _SCENE_MARGIN, join_style="mitre").difference(others)
+    return Note(slide_id, Kind.ARTEFACT, shape=own if shape.is_empty else shape)
 
 
 def cells_under(shape: BaseGeometry | None, grid: Grid) -> tuple[Ints, Ints]:

@@ -120,6 +120,13 @@ def test_pages_that_differ_only_in_focus_are_planes(tmp_path):
         assert np.array_equal(whole(slide), refocused(MAIN))
 
 
+def test_a_page_that_was_chosen_as_a_plane_keeps_its_coordinates(tmp_path):
+    other = section(640, 768, 1)
+    with open_slide(write(tmp_path / "a.tif", (MAIN, 1.0), (other, 1.0)), plane=1) as slide:
+        assert (slide.scenes, slide.scene_boxes[1]) == (2, (0, 0, 768, 640))
+        assert np.array_equal(slide.read(slide.scene_boxes[1], (768, 640)), other)
+
+
 def test_leica_file_whose_overview_openslide_takes_for_a_scan(tmp_path):
     path = write_leica(tmp_path / "a.scn", MAIN, (900, 900), (4000, 4000), glass=(3000, 3000))
     with open_slide(path) as slide:

@@ -14,6 +14,7 @@ from napari_emmil.viewer.tabs.review.changes import Changes
 from napari_emmil.viewer.tabs.review.history import History
 from napari_emmil.viewer.tabs.review.marking import Marking
 from napari_emmil.viewer.tabs.review.patch_browser import PatchBrowser
+from napari_emmil.viewer.tabs.review.scenes import Scenes
 from napari_emmil.viewer.tabs.review.verdict import Verdict
 from napari_emmil.viewer.widgets.controls import Section, button, label
 
@@ -46,6 +47,8 @@ class ReviewTab(Tab):
             primary=True,
         )
         self._counting, self._news = Latest(self.session.jobs), News()
+        self.scenes = Scenes(self, reviewing)
+        self.add(self.scenes)
         self.add(self.browser, stretch=1)
         self.add(self.status)  # at the foot, it would push the buttons up from under the mouse
         self.add(self.marking, self.report, self.retrain, self.changes, self.verdict, self.history)
