@@ -1,27 +1,53 @@
 """Values by cell, with what their colours mean: what the viewer and a figure draw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
-from napari_emmil.export.colours import PROBABILITY_COLORMAP, class_colours
+from napari_emmil.export.colours import PROBABILITY_COLORMAP, TINTS, TintName, class_colours
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Grid
 
 GREY = "#707070"
+CUTOFF = 0.5
 
 
 @dataclass(frozen=True)
 class Ramp:
-    """A colour bar. `colormap` is a matplotlib name; `ends` label the two limits."""
+    """A colour bar. `colormap` is a matplotlib name, or two colours; `ends` label the two limits."""
 
-    colormap: str
+    colormap: str | tuple[str, str]
     limits: tuple[float, float] = (0, 1)
     ends: tuple[str, str] = ("0%", "100%")
     grey: str = ""
     """What the grey cells of `paint_with_grey` mean."""
+
+
+@dataclass(frozen=True)
+class Tint(Ramp):
+    """A ramp that leaves the tissue as it is below a cut-off."""
+
+    outlined: bool = False
+    """The cut-off is drawn as a line, and nothing is filled."""
+
+    @classmethod
+    def of(cls, cutoff: float = CUTOFF, colour: TintName = "Green", *, outlined: bool = False) -> Self:
+        return cls(TINTS[colour], (cutoff, 1), (f"{cutoff:.0%}", "100%"), outlined=outlined)
+
+    @property
+    def cutoff(self) -> float:
+        return self.limits[0]
+
+    @property
+    def line_colour(self) -> str:
+        return self.colormap[1]
+
+    @property
+    def line_meaning(self) -> str:
+        return f"{self.ends[0]} or more on the bright side"
 
 
 @dataclass(frozen=True)
@@ -41,6 +67,8 @@ class CellMap:
     image: Floats
     """(rows, columns) float32; NaN is transparent."""
     legend: Ramp | Swatches
+    is_detail: bool = False
+    """Its grid is finer than the result's."""
 
 
 def paint(grid: Grid, cells: Ints, values: Floats | Ints) -> Floats:
@@ -65,11 +93,22 @@ def resemblance_map(
     return CellMap(name, caption, grid, image, legend or Ramp(PROBABILITY_COLORMAP))
 
 
-def smoothed_map(model: Model, result: SlideResult, label: int) -> CellMap:
+def finest_map(name: str, model: Model, result: SlideResult, label: int) -> CellMap:
+    """Of one class's probability, as finely as it is known."""
+    image = paint(result.grid, result.cells, result.probabilities[:, label])
+    return resemblance_map(name, model, label, result.grid, image)
+
+
+def tinted_map(model: Model, result: SlideResult, label: int) -> CellMap:
     """What a figure or a report shows unless told otherwise."""
-    sigma = model.selection.sigma
-    image = paint(result.grid, result.cells, result.smoothed(sigma)[:, label])
-    return resemblance_map("", model, label, result.grid, image, f", smoothed (σ = {sigma:g})" * bool(sigma))
+    return with_tint(finest_map("", model, result, label), Tint.of())
+
+
+def with_tint(shown: CellMap, tint: Tint) -> CellMap:
+    """A map of probabilities in that tint. If it would look empty, its caption says why."""
+    highest = np.fmax.reduce(shown.image, axis=None, initial=0)
+    blank = f". Nothing reaches {tint.ends[0]}; the highest is {min(highest, tint.cutoff - 0.01):.0%}"
+    return replace(shown, caption=shown.caption + blank * bool(highest < tint.cutoff), legend=tint)
 
 
 def class_map(

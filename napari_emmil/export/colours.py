@@ -2,10 +2,31 @@
 
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Literal
+
+from napari_emmil.study.reviews import Kind
 
 PROBABILITY_COLORMAP = "viridis"
 DISCRIMINATIVE_COLORMAP = "inferno"
 """napari and matplotlib know both colormaps by these names."""
+
+TintName = Literal["Green", "Cyan", "Yellow"]
+TINTS: dict[TintName, tuple[str, str]] = {
+    "Green": ("#00a050", "#a0ff00"),
+    "Cyan": ("#009890", "#00ffe8"),
+    "Yellow": ("#a89000", "#fff000"),
+}
+"""At the cut-off and at 100%. None has the pink, purple, blue or red of H&E and blood."""
+OUTLINE_OUTSIDE = "#101010"
+
+# Bright enough to stand out on H&E and on the heatmaps, and to carry black text.
+MARK_COLOURS = {
+    Kind.DISCRIMINATIVE: "#ff7a29",
+    Kind.NOT_DISCRIMINATIVE: "#56c8ff",
+    Kind.CLASS: "#2ee6a8",
+    Kind.ARTEFACT: "#909090",
+    Kind.OUTLINE: "#f0e442",
+}
 
 _PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#f0e442", "#56b4e9", "#d55e00", "#cc79a7"),  # Okabe and Ito

@@ -56,5 +56,5 @@ def export_slide(
     else:
         from napari_emmil.export.figure import write_figure
 
-        write_figure(path, run.model, result, slide)
+        write_figure(path, run.model, result, slide, marks=marks)
     return path

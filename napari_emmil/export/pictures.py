@@ -6,18 +6,18 @@ from typing import Self
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from PIL import Image
 
 from napari_emmil.arrays import Floats, Pixels
-from napari_emmil.export.cell_maps import GREY, Ramp, Swatches
+from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, Tint
 from napari_emmil.export.colours import rgb
 from napari_emmil.export.placement import as_drawn
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.slide import Slide
 
-_OPACITY = 0.8
+_OPACITY, _TINT_OPACITY = 0.8, 0.55
 _MARGIN = 0.03
 
 
@@ -37,25 +37,51 @@ class Picture:
     def width_um(self) -> float:
         return self.box.width * self.grid.spacing.x
 
-    def paint(self, result: SlideResult, values: Floats, legend: Ramp | Swatches) -> Pixels:
-        """The picture in grey, under a `CellMap.image` of the result."""
-        grid, box, (height, width, _) = self.grid, self.box, self.pixels.shape
-        layer, known = np.zeros((*grid.shape, 4), np.uint8), ~np.isnan(values)
-        layer[known] = np.insert(_colours(values[known], legend), 3, round(255 * _OPACITY), axis=1)
-        layer, grid = as_drawn(layer, grid, result.cells, result.boxes)
-        across, down = box.width / width / grid.cell_width, box.height / height / grid.cell_height
-        cell_from_pixel = (across, 0, box.x / grid.cell_width, 0, down, box.y / grid.cell_height)
-        overlay = Image.fromarray(layer).transform((width, height), Image.Transform.AFFINE, cell_from_pixel)
-        image = Image.fromarray(self.pixels).convert("L").convert("RGB")
-        image.paste(overlay, mask=overlay)
+    def paint(self, result: SlideResult, shown: CellMap) -> Pixels:
+        """The picture under a map of the result: as it is under a tint, and in grey under any other."""
+        image, legend, values = Image.fromarray(self.pixels), shown.legend, self._sample(result, shown)
+        if isinstance(legend, Tint):
+            known, opacity = (values >= legend.cutoff) & (not legend.outlined), _TINT_OPACITY
+        else:
+            image, known, opacity = image.convert("L").convert("RGB"), ~np.isnan(values), _OPACITY
+        layer = np.zeros((*values.shape, 4), np.uint8)
+        layer[known] = np.insert(_colours(values[known], legend), 3, round(255 * opacity), axis=1)
+        image.paste(overlay := Image.fromarray(layer), mask=overlay)
         return np.asarray(image)
+
+    def pixel_from_point(self, points: Floats) -> Floats:
+        """Of (..., 2) level-0 x, y, as matplotlib counts: from the middle of the first pixel."""
+        return np.asarray((points - self.box[:2]) / self.box[2:] * self.pixels.shape[1::-1] - 0.5)
+
+    def _sample(self, result: SlideResult, shown: CellMap) -> Floats:
+        """The map's value under each pixel. Of a tint it is the highest, so that no small focus is lost."""
+        values, grid = shown.image, shown.grid
+        if grid == result.grid:
+            values, grid = as_drawn(values, grid, result.cells, result.boxes)
+        box, (height, width, _) = self.box, self.pixels.shape
+        sides = (box.y, box.height, height, grid.cell_height), (box.x, box.width, width, grid.cell_width)
+        for axis, (start, extent, pixels, cell) in enumerate(sides):
+            step, count = extent / pixels / cell, values.shape[axis]
+            pools = step > 1 and isinstance(shown.legend, Tint)
+            places = np.floor(start / cell + (np.arange(pixels + 1) + (0 if pools else 0.5)) * step)
+            framed = np.pad(values, [(int(each == axis),) * 2 for each in (0, 1)], constant_values=np.nan)
+            places = places.clip(-1, count).astype(int) + 1
+            taken = np.fmax.reduceat(framed, places, axis) if pools else framed.take(places, axis)
+            values = np.delete(taken, -1, axis)
+        return values
+
+
+def colour_bar(ramp: Ramp) -> Colormap:
+    if isinstance(ramp.colormap, str):
+        return colormaps[ramp.colormap]
+    return LinearSegmentedColormap.from_list("", ramp.colormap)
 
 
 def _colours(values: Floats, legend: Ramp | Swatches) -> Pixels:
     if isinstance(legend, Swatches):
         palette = np.array([rgb(colour) for _, colour in legend.items], np.uint8).reshape(-1, 3)
         return palette.take(values.astype(int), axis=0)
-    colormap = colormaps[legend.colormap].with_extremes(under=GREY if legend.grey else None)
+    colormap = colour_bar(legend).with_extremes(under=GREY if legend.grey else None)
     return np.asarray(colormap(Normalize(*legend.limits)(values), bytes=True)[:, :3])
 
 

@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTab
 
 from napari_emmil.viewer import host, slide_guard
 from napari_emmil.viewer.canvas.heatmap_layers import HeatmapLayers
+from napari_emmil.viewer.canvas.outline_layer import OutlineLayer
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
 from napari_emmil.viewer.canvas.toolbar import Toolbar
 from napari_emmil.viewer.session.heatmaps import Heatmaps
@@ -60,6 +61,7 @@ class Panel(QObject):
         self.canvas = SlideCanvas(viewer, self.session)
         self.heatmaps = Heatmaps(self.session)
         self.heatmap_layers = HeatmapLayers(viewer, self.session, self.heatmaps, self.canvas)
+        self.outlines = OutlineLayer(self.canvas, self.heatmaps)
         self.toolbar = Toolbar(window, self.canvas, self.heatmaps, self.keys)
         viewer.layers.events.inserted.connect(self._on_layer_added)
         self.tabs: dict[str, Docked] = {}
@@ -154,6 +156,7 @@ class Panel(QObject):
         self._closed = True
         self.session.jobs.close()
         self.heatmap_layers.close()
+        self.outlines.close()
         self.on_close.close()
         for tab in self.tabs.values():
             tab.release()

@@ -76,7 +76,7 @@ def test_heatmap_of_a_view_lies_on_the_lesion(tmp_path):
     picture = picture_of(case)
     height, width, _ = picture.pixels.shape
     assert width / height == pytest.approx(VIEW.width * SPACING.x / (VIEW.height * SPACING.y), rel=0.01)
-    heatmap = picture.paint(case.result, lesion_map(case), Ramp("viridis"))
+    heatmap = picture.paint(case.result, CellMap("", "", case.result.grid, lesion_map(case), Ramp("viridis")))
     hot = np.abs(heatmap - 0.8 * np.array(colormaps["viridis"](0.9, bytes=True)[:3])).max(axis=2) < 35
     dark = picture.pixels[..., 1] < 95
     assert (hot & dark).sum() / (hot | dark).sum() > 0.97

@@ -62,7 +62,7 @@ def panel(window, tmp_path, monkeypatch):
     window.window.setFocus()
     yield window
     from napari_emmil.viewer.session.jobs import Priority
-    from napari_emmil.viewer.session.maps import PROBABILITY
+    from napari_emmil.viewer.session.maps import RESEMBLANCE, Look
 
     session = window.session
     for priority in Priority:
@@ -74,7 +74,8 @@ def panel(window, tmp_path, monkeypatch):
     window.studies.close()
     session.clear()
     session.error = ""
-    session.blinded, session.overlays, session.shown_map, session.opacity = False, True, PROBABILITY, opacity
+    session.blinded, session.overlays, session.shown_map, session.opacity = False, True, RESEMBLANCE, opacity
+    session.look = Look()
     settle()
     errors, raised[:] = list(raised), []
     if errors:

@@ -58,6 +58,7 @@ def test_a_training_slide_shows_each_scale_and_replays_its_rounds(panel, trained
     session.open_slide(trained.seen)
     result = wait_for_result(session)
     session.pick_class("mixed")
+    controls.map.setCurrentText(maps.PROBABILITY)
     controls.scale.setCurrentIndex(2)
     assert "at 2.5X alone" in panel.toolbar.legend.accessibleDescription()
     drawn = panel.viewer.layers[maps.PROBABILITY].data[*result.cells.T]

@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 from PIL import Image
 
 from napari_emmil.arrays import Floats, Ints, Pixels
 from napari_emmil.export.areas import analysed_mm2, class_mm2, left_out_mm2
-from napari_emmil.export.cell_maps import CellMap, class_map, smoothed_map
-from napari_emmil.export.colours import PROBABILITY_COLORMAP, class_colours
+from napari_emmil.export.cell_maps import CellMap, Tint, class_map, tinted_map
+from napari_emmil.export.colours import class_colours
 from napari_emmil.export.html.facts import model_facts
 from napari_emmil.export.html.pages import data_uri, write_page
 from napari_emmil.export.maps import class_of_interest
@@ -53,6 +51,7 @@ class Section:
     """The class of the heatmap and the top patches."""
     overview: str
     heatmap: str
+    caption: str
     class_map: str
     aspect: float
     scale_bar: tuple[float, str]
@@ -73,10 +72,10 @@ class Section:
     ) -> Self:
         box, label = tissue_box(result, slide), class_of_interest(model, result.answer)
         picture = Picture.read(slide, result.grid, box, _OVERVIEW_PIXELS)
-        smoothed = result.smoothed(model.selection.sigma)
+        smoothed, tinted = result.smoothed(model.selection.sigma), tinted_map(model, result, label)
 
         def painted(shown: CellMap) -> str:
-            return _jpeg(picture.paint(result, shown.image, shown.legend))
+            return _jpeg(picture.paint(result, shown))
 
         marks = marks or Marks()
         latest = marks.latest(result.grid, result.cells)
@@ -96,7 +95,8 @@ class Section:
             review=review or SlideReview(),
             shown=model.classes[label],
             overview=_jpeg(picture.pixels),
-            heatmap=painted(smoothed_map(model, result, label)),
+            heatmap=painted(tinted),
+            caption=tinted.caption,
             class_map=painted(class_map("", model, result, result.probabilities)),
             aspect=picture.pixels.shape[1] / picture.pixels.shape[0],
             scale_bar=scale_bar(picture.width_um),
@@ -124,7 +124,6 @@ class CaseSection:
 def write_report(
     path: Path, model: Model, sections: Sequence[Section], case: CaseSection | None = None
 ) -> None:
-    ramp = colormaps[PROBABILITY_COLORMAP](np.linspace(0, 1, 17))
     write_page(
         path,
         "report.html",
@@ -132,7 +131,7 @@ def write_report(
         model=model,
         facts=model_facts(model),
         colours=class_colours(model.patch_classes),
-        ramp=", ".join(map(to_hex, ramp)),
+        tint=Tint.of(),
         sections=sections,
         case=case,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
 from numpy.typing import NDArray
 
-from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches
+from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, Tint
 from napari_emmil.export.placement import as_drawn
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.viewer import host
@@ -27,14 +27,26 @@ _FRAME_SIDE = 36
 _SPARE = [GREY, GREY]  # a stepped colormap needs two colours
 
 
-@cache
 def colormap(legend: Ramp | Swatches) -> Colormap:
-    name = f"emmil-{hash(legend):x}"
     if isinstance(legend, Swatches):
-        colours = [colour for _, colour in legend.items] + _SPARE
-        return Colormap(colours, name=name, interpolation="zero")
-    colours = ensure_colormap(legend.colormap).map(np.linspace(0, 1, 256))
-    return Colormap(colours, name=name, low_color=GREY if legend.grey else None)
+        return _stepped(legend)
+    return _ramp(
+        legend.colormap, GREY if legend.grey else "transparent" if isinstance(legend, Tint) else None
+    )
+
+
+@cache
+def _stepped(legend: Swatches) -> Colormap:
+    colours = [colour for _, colour in legend.items] + _SPARE
+    return Colormap(colours, name=f"emmil-{hash(legend):x}", interpolation="zero")
+
+
+@cache
+def _ramp(colours: str | tuple[str, str], below: str | None) -> Colormap:
+    steps = (
+        ensure_colormap(colours).map(np.linspace(0, 1, 256)) if isinstance(colours, str) else list(colours)
+    )
+    return Colormap(steps, name=f"emmil-{hash((colours, below)):x}", low_color=below)
 
 
 class HeatmapLayers:
@@ -46,6 +58,7 @@ class HeatmapLayers:
         self._viewer, self._session, self._heatmaps, self._canvas = viewer, session, heatmaps, canvas
         self.layers: dict[str, Any] = {}
         self._drawn: dict[str, CellMap] = {}
+        self._bared: dict[str, tuple[int, int] | None] = {}
         self._drawing = False
         self._filling: object = None
         self._fill = single_shot(_FILL_MILLISECONDS, heatmaps.update)
@@ -54,7 +67,7 @@ class HeatmapLayers:
         session.cells_scored.connect(self._on_cells_scored)
         session.events.slide.connect(self._on_slide, priority=4)
         # A frame after the camera has moved there: drawing both at once would stall the window.
-        self._mark = single_shot(FRAME_MILLISECONDS, self._outline)
+        self._mark = single_shot(FRAME_MILLISECONDS, self._on_chosen)
         session.events.selected_cell.connect(lambda: self._mark.start())
         for field in ("unfinished", "result"):
             session.events[field].connect(self._outline, max_args=0)
@@ -80,12 +93,13 @@ class HeatmapLayers:
                 self._tidy.start()
             for name, cell_map in maps.items():
                 if cell_map is shown or name in self._drawn:
-                    self._paint(cell_map)
+                    self._paint(cell_map, self._session.selected_cell if cell_map is shown else None)
                     assign(self.layers[name], visible=cell_map is shown and self._session.overlays)
                 else:
                     self._tidy.start()
             if shown:
-                assign(self.layers[shown.name], opacity=self._session.opacity)
+                is_outlined = isinstance(shown.legend, Tint) and shown.legend.outlined
+                assign(self.layers[shown.name], opacity=0 if is_outlined else self._session.opacity)
         finally:
             self._drawing = False
 
@@ -94,13 +108,20 @@ class HeatmapLayers:
         self._tidy.stop()
         self._mark.stop()
 
-    def _paint(self, cell_map: CellMap) -> None:
+    def _paint(self, cell_map: CellMap, bare: tuple[int, int] | None = None) -> None:
+        """The `bare` cell is under review, and is left untinted."""
         name, grid, legend = cell_map.name, cell_map.grid, cell_map.legend
         old, layer = self._drawn.get(name), self.layers.get(name)
-        if old is cell_map:
-            return
+        limits = _limits(legend)
         self._drawn[name] = cell_map
-        image, result = cell_map.image, self._session.result
+        if layer and old and old.image is cell_map.image and self._bared[name] == bare:
+            assign(layer, colormap=colormap(legend), contrast_limits=limits)
+            return
+        self._bared[name] = bare
+        image, result = cell_map.image.copy(), self._session.result
+        if bare and result:
+            (top, left), parts = bare, grid.rows // result.grid.rows
+            image[top * parts : (top + 1) * parts, left * parts : (left + 1) * parts] = np.nan
         if result and result.grid == grid:
             image, grid = as_drawn(image, grid, result.cells, result.boxes)
         alike = old and (old.grid, old.legend) == (cell_map.grid, legend)
@@ -110,21 +131,24 @@ class HeatmapLayers:
             return
         place = self._canvas.placement()
         cell = np.array([grid.cell_height, grid.cell_width]) * place["scale"]
-        limits = legend.limits if isinstance(legend, Ramp) else (-0.5, len(legend.items) + len(_SPARE) - 0.5)
         look = {
             "scale": tuple(cell),
             "translate": tuple(place["translate"] + cell / 2),  # napari centres a pixel on its coordinate
             "colormap": colormap(legend),
-            "contrast_limits": list(limits),
+            "contrast_limits": limits,
         }
         if layer:
             assign(layer, visible=False)  # so that it is sliced once, when it is shown
-            layer.data = image.copy()
+            layer.data = image
             assign(layer, **look)
         else:
-            layer = napari.layers.Image(image.copy(), name=name, units=place["units"], visible=False, **look)
+            layer = napari.layers.Image(image, name=name, units=place["units"], visible=False, **look)
             layer.events.visible.connect(partial(self._on_eye, name))
             self._add(name, layer, self._viewer.layers.index(self._canvas.layer) + 1)
+
+    def _on_chosen(self) -> None:
+        self.draw()
+        self._outline()
 
     def _outline(self) -> None:
         session, layer = self._session, self.layers.get(OUTLINE)
@@ -208,6 +232,13 @@ class HeatmapLayers:
         if chooses and (result := self._session.result):
             cell = result.grid.cell_from_point(*self._canvas.point_from_world(event.position))
             self._session.selected_cell = cell if (result.cells == cell).all(axis=1).any() else None
+
+
+def _limits(legend: Ramp | Swatches) -> list[float]:
+    if isinstance(legend, Swatches):
+        return [-0.5, len(legend.items) + len(_SPARE) - 0.5]
+    # napari counts the lower limit itself as below the ramp.
+    return [legend.cutoff - 1e-6, 1] if isinstance(legend, Tint) else list(legend.limits)
 
 
 def _frame() -> NDArray[np.uint8]:

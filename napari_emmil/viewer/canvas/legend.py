@@ -4,7 +4,7 @@ import numpy as np
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QLinearGradient, QPainter
 
-from napari_emmil.export.cell_maps import GREY, CellMap, Ramp
+from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Tint
 from napari_emmil.viewer.canvas.heatmap_layers import colormap
 from napari_emmil.viewer.widgets.plots import RIGHT, Plot
 
@@ -14,7 +14,7 @@ _WRAPPED = int(Qt.TextFlag.TextWordWrap)
 
 class Legend(Plot):
     def __init__(self) -> None:
-        super().__init__("What the colours mean. Glass is never coloured.")
+        super().__init__("What the colours mean. Tissue that was not analysed is never coloured.")
         self._caption, self._caption_height = "", 0
         self._ramp: Ramp | None = None
         self._items: list[tuple[str, str]] = []
@@ -22,7 +22,9 @@ class Legend(Plot):
 
     def describe(self, cell_map: CellMap) -> None:
         legend = cell_map.legend
-        if isinstance(legend, Ramp):
+        if isinstance(legend, Tint) and legend.outlined:
+            ramp, items = None, [(legend.line_meaning, legend.line_colour)]
+        elif isinstance(legend, Ramp):
             ramp, items = legend, [(legend.grey, GREY)]
         else:
             ramp, items = None, list(legend.items)

@@ -11,7 +11,7 @@ from napari.layers import Vectors
 from shapely.geometry.base import BaseGeometry
 
 from napari_emmil.arrays import Floats
-from napari_emmil.export.colours import rgb
+from napari_emmil.export.colours import MARK_COLOURS, rgb
 from napari_emmil.review.annotation_files import valid_area
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer import host
@@ -19,7 +19,6 @@ from napari_emmil.viewer.canvas.heatmap_layers import OVERLAY_KEY
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas, assign, suits
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.reviewing import Reviewing
-from napari_emmil.viewer.widgets.mark_colours import COLOURS
 from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
 
 MARKS, REGION = "Marks", "Drawn region"
@@ -31,8 +30,8 @@ _INSET = 0.86
 class Lines:
     """A layer that exists while it has lines. Vectors, because a Shapes layer triangulates every outline."""
 
-    def __init__(self, canvas: SlideCanvas, name: str) -> None:
-        self._canvas, self._name = canvas, name
+    def __init__(self, canvas: SlideCanvas, name: str, width: float = _WIDTH) -> None:
+        self._canvas, self._name, self._width = canvas, name, width
         self.layer: Vectors | None = None
         self._timer = single_shot(150, self._adjust)
         self._unveiling = single_shot(FRAME_MILLISECONDS, self._unveil)
@@ -105,7 +104,7 @@ class Lines:
         if not len(self.layer.data):
             self._remove()
             return
-        width = _WIDTH / self._canvas.camera.zoom / self.layer.scale[-1]
+        width = self._width / self._canvas.camera.zoom / self.layer.scale[-1]
         if width != self.layer.edge_width:
             self.layer.edge_width = width
         place = layers.index(self.layer)
@@ -142,7 +141,7 @@ class Lasso:
     def start(self) -> None:
         self.clear()
         if self._canvas.session.slide:
-            self._canvas.session.jobs.in_thread(_prepare_vectors, lambda _: None)
+            self._canvas.session.jobs.in_thread(prepare_vectors, lambda _: None)
             self._canvas.session.overlays = True
             self._switch(True)
             self._on_change()
@@ -180,7 +179,7 @@ class Lasso:
 
 def trace(marks: Sequence[Note]) -> tuple[Floats, Floats]:
     """Segments and their RGB colours, later marks on top."""
-    _prepare_vectors()
+    prepare_vectors()
     shapes = np.array([mark.shape for mark in marks])
     tolerance = 1.0
     while shapely.get_num_coordinates(shapes).sum() > _MOST_POINTS and tolerance < 1000:
@@ -200,10 +199,10 @@ def trace(marks: Sequence[Note]) -> tuple[Floats, Floats]:
     last = {wkb: index for index, wkb in enumerate(shapely.to_wkb(shapes))}
     order = np.argsort(owners, kind="stable")
     order = order[np.isin(owners[order], list(last.values()))]
-    return segments[order], np.array([rgb(COLOURS[mark.kind]) for mark in marks])[owners[order]] / 255
+    return segments[order], np.array([rgb(MARK_COLOURS[mark.kind]) for mark in marks])[owners[order]] / 255
 
 
-def _prepare_vectors() -> None:
+def prepare_vectors() -> None:
     """Call it off the GUI thread, which napari's first Vectors layer would stall with this import."""
     import_module("pandas")
 

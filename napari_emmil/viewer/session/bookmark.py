@@ -12,6 +12,7 @@ from napari_emmil.store.folders import data_folder
 from napari_emmil.store.records import Record
 from napari_emmil.study.setup import SETUP_FILE
 from napari_emmil.study.study import BOOKMARK_FILE
+from napari_emmil.viewer.session.maps import Look
 
 _RECENT_FILE, _MOST_RECENT = "recent-studies.json", 8
 _FOLDERS = TypeAdapter(list[Path])
@@ -37,6 +38,7 @@ class Bookmark(Record):
     selection: dict[str, float] | None = None
     shown_map: str | None = ""
     opacity: float | None = None
+    look: Look = Field(default_factory=Look)
     device: str = "auto"
     choices: dict[str, Any] = Field(default_factory=dict)
 

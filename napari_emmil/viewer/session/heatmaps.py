@@ -1,6 +1,7 @@
 """The maps that the session's state amounts to. Each is rebuilt only when what it depends on changes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,10 +13,13 @@ from napari_emmil.export.cell_maps import (
     CellMap,
     Ramp,
     Swatches,
+    Tint,
     class_map,
+    finest_map,
     paint,
     paint_with_grey,
     resemblance_map,
+    with_tint,
 )
 from napari_emmil.export.colours import DISCRIMINATIVE_COLORMAP, PROBABILITY_COLORMAP, class_colours
 from napari_emmil.model.result import SlideResult
@@ -30,7 +34,7 @@ Built = TypeVar("Built")
 CLASS_COLOUR, SLIDE_COLOUR = "#009e73", "#f0e442"
 """Of what passes the class threshold, and of what only the slide threshold keeps."""
 _FOLLOWED = (
-    *("result", "unfinished", "hidden", "selection", "extra_map"),
+    *("result", "unfinished", "hidden", "selection", "extra_map", "look"),
     *("shown_class", "shown_scale", "shown_round"),
 )
 
@@ -47,14 +51,24 @@ class Heatmaps:
         """The open slide's EM rounds, if it was trained on."""
         self._built: dict[Callable[..., Any], tuple[tuple[object, ...], Any]] = {}
         self._earlier = self._built
+        self._high_power = False
         for field in _FOLLOWED:
             session.events[field].connect(self.update, max_args=0, priority=1)
 
     @property
     def shown(self) -> CellMap | None:
-        """The chosen map; the probability while that one does not exist."""
+        """The chosen map; the resemblance while that one does not exist."""
         name = self._session.shown_map
-        return None if name is None else self.maps.get(name) or self.maps.get(maps.PROBABILITY)
+        return None if name is None else self.maps.get(name) or self.maps.get(maps.RESEMBLANCE)
+
+    @property
+    def tint(self) -> Tint:
+        return self._session.look.tint(self._high_power)
+
+    def look_closely(self, high_power: bool) -> None:
+        before, self._high_power = self.tint, high_power
+        if self.tint != before:
+            self.update()
 
     def update(self) -> None:
         session = self._session
@@ -67,7 +81,7 @@ class Heatmaps:
             if result:
                 found += self._of_result(run, result, label)
             elif session.unfinished:
-                found.append(_so_far(run, session.unfinished, label))
+                found.append(_so_far(run, session.unfinished, label, self.tint))
         if so_far:
             found.append(self._once(_left_out, so_far))
         self.maps = {each.name: each for each in found if each}
@@ -82,6 +96,7 @@ class Heatmaps:
         self.rounds = once(_rounds, run, result)
         replays = self.rounds and session.shown_round is not None
         return [
+            once(with_tint, once(finest_map, maps.RESEMBLANCE, run.model, result, label), self.tint),
             once(_probability, run, result, label, session.shown_scale),
             once(_likeliest, run, result, session.shown_scale),
             once(_smoothed, run, result.grid, self.scores.smoothed(session.selection.sigma), label),
@@ -104,10 +119,11 @@ def _at_scale(run: Run, result: SlideResult, scale: int | None) -> tuple[NDArray
     return result.by_scale[scale], f", at {maps.power_name(run.model.settings.mpp[scale])} alone"
 
 
-def _so_far(run: Run, unfinished: Unfinished, label: int) -> CellMap:
+def _so_far(run: Run, unfinished: Unfinished, label: int, tint: Tint) -> CellMap:
     image = paint_with_grey(unfinished.grid, unfinished.cells, unfinished.probabilities[:, label])
-    legend = Ramp(PROBABILITY_COLORMAP, grey="Not analysed yet")
-    return resemblance_map(maps.PROBABILITY, run.model, label, unfinished.grid, image, legend=legend)
+    image[(image > 0) & (image < tint.cutoff)] = np.nan  # the colour below the ramp is taken by the grey
+    legend = replace(tint, grey="Not analysed yet")
+    return resemblance_map(maps.RESEMBLANCE, run.model, label, unfinished.grid, image, legend=legend)
 
 
 def _probability(run: Run, result: SlideResult, label: int, scale: int | None) -> CellMap:

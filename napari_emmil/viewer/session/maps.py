@@ -1,5 +1,14 @@
-"""What the viewer calls its maps and its magnifications."""
+"""What the viewer calls its maps and its magnifications, and how a tint may look."""
 
+from typing import Literal
+
+from pydantic import Field
+
+from napari_emmil.export.cell_maps import CUTOFF, Tint
+from napari_emmil.export.colours import TintName
+from napari_emmil.store.records import Record
+
+RESEMBLANCE = "Resemblance"
 PROBABILITY = "Probability"
 LIKELIEST = "Most likely class"
 SMOOTHED = "Smoothed discriminativeness"
@@ -10,6 +19,21 @@ REPLAY = "Training round"
 
 UM_AT_1X = 10.0
 """µm per pixel at 1X, by the convention that 20X is 0.5 µm/px."""
+
+
+Fill = Literal["Until high power", "Always", "Never"]
+
+
+class Look(Record):
+    """Of the tinted maps. Where they are not filled, they are outlined."""
+
+    cutoff: float = Field(default=CUTOFF, gt=0, lt=1)
+    colour: TintName = "Green"
+    fill: Fill = "Until high power"
+
+    def tint(self, high_power: bool) -> Tint:
+        outlined = self.fill == "Never" or (high_power and self.fill != "Always")
+        return Tint.of(self.cutoff, self.colour, outlined=outlined)
 
 
 def power_name(mpp: float) -> str:

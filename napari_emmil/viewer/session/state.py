@@ -25,7 +25,7 @@ from napari_emmil.study.reviews import SlideReview
 from napari_emmil.study.setup import Setup
 from napari_emmil.study.study import NO_STUDY, Study
 from napari_emmil.viewer.session.jobs import Job, Jobs
-from napari_emmil.viewer.session.maps import PROBABILITY
+from napari_emmil.viewer.session.maps import RESEMBLANCE, Look
 from napari_emmil.viewer.session.training_plan import Plan
 
 
@@ -106,7 +106,7 @@ class State:
     no_answer: str = ""
     """Why the open slide has no result, if its analysis failed."""
     shown_class: str | None = None
-    shown_map: str | None = PROBABILITY
+    shown_map: str | None = RESEMBLANCE
     shown_scale: int | None = None
     """Whose probabilities to draw; None blends the scales, as the model does."""
     shown_round: int | None = None
@@ -119,6 +119,7 @@ class State:
     """`hides` for the open slide, kept up to date. Nothing may then hint at the answer or the label."""
     overlays: bool = True
     opacity: float = 0.55
+    look: Look = field(default_factory=Look)
     choices: dict[str, Any] = field(default_factory=dict)
     """What the tabs' own controls are set to, by name. It is replaced when a study is opened."""
     error: str = ""

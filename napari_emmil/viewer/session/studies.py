@@ -158,6 +158,7 @@ class Studies:
             selection=vars(session.selection) if session.selection else None,
             shown_map=session.shown_map,
             opacity=session.opacity,
+            look=session.look,
             device=session.device,
             choices=dict(session.choices),
         )
@@ -184,6 +185,7 @@ class Studies:
         session.result_folders = tuple(map(place, bookmark.result_folders))
         if bookmark.opacity is not None:
             session.shown_map, session.opacity = bookmark.shown_map, bookmark.opacity
+            session.look = bookmark.look
         if bookmark.run:
             with session.reporting():
                 run, previous = Run(place(bookmark.run)), None

@@ -12,6 +12,7 @@ from scipy.ndimage import binary_erosion
 
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import NoDiagnosisError
+from napari_emmil.export.colours import TINTS, rgb
 from napari_emmil.features.events import CellsScored, TissueFound
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.record import Trial
@@ -101,18 +102,50 @@ def test_the_heatmap_lies_on_a_lesion_in_the_far_corner(panel, submitted, tmp_pa
     show(panel, run, path, make_result(run.model, grid, quality, np.stack([1 - tumour, tumour], axis=1)))
     panel.canvas.fly_to(Box(21 * cell, 14 * cell, 2 * cell, 2 * cell), room)
 
-    panel.session.opacity = 1
+    panel.session.opacity, panel.session.look = 1, maps.Look(fill="Always")
     heat = picture(panel)
     press(panel, "H")
     tissue = picture(panel)
-    top_of_viridis = (253, 231, 37)
-    drawn, real = (
-        extent(abs(im - colour).max(axis=2) < 60) for im, colour in ((heat, top_of_viridis), (tissue, blue))
-    )
+    top = rgb(TINTS["Green"][1])
+    drawn, real = (extent(abs(im - colour).max(axis=2) < 60) for im, colour in ((heat, top), (tissue, blue)))
     assert real[1] - real[0] > 30
     np.testing.assert_allclose(drawn, real, atol=2)
     over_glass = real[0] - 15, real[2] + 10
     np.testing.assert_array_equal(heat[over_glass], tissue[over_glass])
+
+
+def test_the_tint_spares_what_must_be_judged(panel, planted):
+    session, controls, grid = panel.session, panel.show_tab("Prediction").maps, planted.result.grid
+
+    def tinted():
+        """The cells whose middles differ from the bare tissue."""
+        wait_until(lambda: not (panel.outlines.busy or panel.heatmap_layers.busy), 30)
+        drawn, session.overlays = picture(panel), False
+        bare, session.overlays = picture(panel), True
+        view, cells = panel.canvas.visible_box(), planted.result.cells
+        x, y = ((grid.centres_from_cells(cells) - view[:2]) / view[2:] * bare.shape[1::-1]).astype(int).T
+        seen = (x >= 0) & (x < bare.shape[1]) & (y >= 0) & (y < bare.shape[0])
+        return set(map(tuple, cells[seen][(drawn != bare).any(axis=2)[y[seen], x[seen]]].tolist()))
+
+    def reaching(cutoff):
+        return set(map(tuple, planted.result.cells[planted.result.probabilities[:, 1] >= cutoff].tolist()))
+
+    assert tinted() == reaching(0.5)
+    controls.cutoff.value = 6
+    assert tinted() == reaching(0.06) > reaching(0.5)
+    controls.cutoff.value, session.selected_cell = 50, (6, 9)
+    wait_until(lambda: np.isnan(panel.viewer.layers[maps.RESEMBLANCE].data[6, 9]), 30)
+    assert tinted() == reaching(0.5) - {(6, 9)}
+
+    session.selected_cell = None
+    panel.canvas.fly_to(Box(*grid.boxes_from_cells(np.array([[6, 9]]))[0]), 5)
+    assert not tinted()
+    assert "50% or more on the bright side" in panel.toolbar.legend.accessibleDescription()
+    starts = panel.outlines.lines.layer.data[:, 0]
+    lesion = np.argwhere(planted.lesion)
+    np.testing.assert_allclose([starts.min(0), starts.max(0)], [lesion.min(0), lesion.max(0) + 1], atol=2)
+    controls.fill.setCurrentText("Always")
+    assert tinted() == reaching(0.5)
 
 
 def test_every_map_is_a_layer_with_a_legend(panel, planted):
@@ -181,8 +214,9 @@ def test_the_map_fills_in_and_a_late_result_is_not_drawn_on_the_next_slide(panel
     (job,) = submitted
     job.receive(TissueFound(result.grid, result.quality, result.cells))
     job.receive(CellsScored(np.arange(5), result.probabilities[:5]))
-    layer = panel.viewer.layers[maps.PROBABILITY]
-    wait_until(lambda: (layer.data > 0).sum() == 5, 30)
+    job.receive(CellsScored(np.arange(2), np.array([[0.2, 0.8]] * 2)))
+    layer = panel.viewer.layers[maps.RESEMBLANCE]
+    wait_until(lambda: (layer.data > 0).sum() == 2, 30)
     assert (layer.data < 0).sum() == len(result.cells) - 5
     assert "Not analysed yet" in panel.toolbar.legend.accessibleDescription()
     assert not tab.answer.isVisible()

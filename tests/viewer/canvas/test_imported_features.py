@@ -26,7 +26,7 @@ napari_emmil.predict(run, [folder / "features/s1.h5", blank_slide(folder / "s1.s
 
 
 def test_each_patch_is_drawn_where_it_was_cut(panel, tmp_path, pytestconfig):
-    from napari_emmil.viewer.session.maps import PROBABILITY
+    from napari_emmil.viewer.session.maps import RESEMBLANCE
 
     subprocess.run([sys.executable, "-c", ELSEWHERE, tmp_path], check=True, cwd=pytestconfig.rootpath)
     session = panel.session
@@ -37,7 +37,7 @@ def test_each_patch_is_drawn_where_it_was_cut(panel, tmp_path, pytestconfig):
     wait_for_result(session)
     settle()
 
-    layer = panel.viewer.layers[PROBABILITY]
+    layer = panel.viewer.layers[RESEMBLANCE]
     for row in rows_of(tmp_path / "out/patches/s1.h5.csv"):
         for inset in (12, int(row["width"]) - 12):
             world = panel.canvas.world_from_point(int(row["x"]) + inset, int(row["y"]) + inset)

@@ -97,7 +97,8 @@ class Snapshot:
         from napari_emmil.export.figure import write_figure
 
         with _opened(self.slide, self.result) as slide:
-            write_figure(path, self.run.model, self.result, slide, self.box, self.shown)
+            marks = self._reviews(self.result)[1]
+            write_figure(path, self.run.model, self.result, slide, self.box, self.shown, marks)
 
     def regions(self, path: Path) -> None:
         from napari_emmil.export.geojson import write_geojson

@@ -17,6 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.export.colours import MARK_COLOURS
 from napari_emmil.export.html.pages import percent
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList
 from napari_emmil.slides.patches import patch_box
@@ -24,7 +25,6 @@ from napari_emmil.study.reviews import Note
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.tabs.review.patch_pictures import PatchReader
 from napari_emmil.viewer.widgets.controls import ACCENT, ink, tooltip
-from napari_emmil.viewer.widgets.mark_colours import COLOURS
 from napari_emmil.viewer.widgets.plots import LEFT, RIGHT
 from napari_emmil.viewer.widgets.thumbnails import Thumbnails
 
@@ -197,7 +197,7 @@ class _Painter(QStyledItemDelegate):
         self._draw_pictures(painter, pictures, patch)
         if mark := gallery.marks.get(place):
             strip = pictures.adjusted(0, pictures.height() - line, 0, 0)
-            painter.fillRect(strip, QColor(COLOURS[mark.kind]))
+            painter.fillRect(strip, QColor(MARK_COLOURS[mark.kind]))
             painter.setPen(QColor("black"))
             self._write(painter, strip.adjusted(3, 0, -3, 0), f"Marked: {mark.wording}", LEFT)
         painter.restore()
