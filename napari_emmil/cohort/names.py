@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from napari_emmil.cohort.tables.sheets import StoredNumber
+from napari_emmil.cohort.numbers import StoredNumber
 from napari_emmil.slides.files import SLIDE_SUFFIXES, distinct_names
 from napari_emmil.text import folded, listing, text_key, tidy
 

@@ -56,3 +56,7 @@ def ambiguous_numbers(cells: Sequence[str]) -> set[str]:
     unclear = {cell for cell in numbers if _THOUSANDS.fullmatch(text_key(cell))}
     decimal_marks = {mark for cell in numbers - unclear for mark in ".," if mark in cell} or {"."}
     return {cell for cell in unclear if not decimal_marks & set(cell)}
+
+
+class StoredNumber(str):
+    """A workbook cell that holds a number. It may have been typed, and be shown, with more zeros."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.encoders.known import Preprocessing
+from napari_emmil.nets.preprocessing import Preprocessing
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.files import replacing
 

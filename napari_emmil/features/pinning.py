@@ -7,7 +7,8 @@ from pathlib import Path
 from napari_emmil.errors import StoreError
 from napari_emmil.features.encoders import LOCAL_ENCODER, EncoderRef, keep_networks
 from napari_emmil.nets.device import Device
-from napari_emmil.nets.encoders.known import KNOWN_MODELS, Preprocessing
+from napari_emmil.nets.encoders.known import KNOWN_MODELS
+from napari_emmil.nets.preprocessing import Preprocessing
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.files import digest, write_bytes

@@ -10,7 +10,7 @@ from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.target import Classification, Target
-from napari_emmil.nets.encoders.known import Preprocessing
+from napari_emmil.nets.preprocessing import Preprocessing
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.ref import SlideRef

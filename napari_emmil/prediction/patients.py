@@ -69,7 +69,8 @@ def assign_patients(
         assign(batch[path], match.name, match.patient)
 
     rowless = [path for path in batch if path not in rows.found]
-    listed = {text_key(coded.name(each.patient)) for each in (*rows.found.values(), *rows.absent)}
+    patients = [match.patient for match in rows.found.values()] + [row.patient for row in rows.absent]
+    listed = {text_key(coded.name(patient)) for patient in patients}
     waiting, late = [], SlideNames(rowless)
     for each in index.awaited:  # the latest table that has a patient says which slides they have
         if len(found := late.find(each.slide)) == 1:

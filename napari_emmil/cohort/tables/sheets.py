@@ -12,6 +12,7 @@ import chardet
 import clevercsv
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from napari_emmil.cohort.numbers import StoredNumber
 from napari_emmil.errors import CohortError
 from napari_emmil.text import unguard_cell
 
@@ -26,10 +27,6 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _SNIFFED_CHARACTERS = 32_000
 _SPACED_BY_R = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # the header, as write.table has it by default
 _SAVE_AGAIN = "Open it in a spreadsheet program and save it as .xlsx or as CSV UTF-8."
-
-
-class StoredNumber(str):
-    """A workbook cell that holds a number. It may have been typed, and be shown, with more zeros."""
 
 
 class Line(NamedTuple):

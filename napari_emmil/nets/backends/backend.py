@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from napari_emmil.nets.batches import BatchedNetwork
 from napari_emmil.nets.cnn import PatchCnn
 from napari_emmil.nets.device import Device, mixed_precision
-from napari_emmil.nets.encoders.known import Preprocessing
+from napari_emmil.nets.preprocessing import Preprocessing
 
 Forward = Callable[[Tensor], Tensor]
 

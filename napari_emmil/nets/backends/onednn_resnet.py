@@ -6,9 +6,9 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
+from napari_emmil.nets.backbone import pool_stages
 from napari_emmil.nets.backends.onednn import FusedConv
 from napari_emmil.nets.backends.winograd import WinogradConv, winograd_pays
-from napari_emmil.nets.encoders.backbone import pool_stages
 from napari_emmil.nets.layers import max_pool
 
 _STRIPS = 8

@@ -4,27 +4,13 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
+from napari_emmil.nets.preprocessing import Colour
 from napari_emmil.settings import Settings
-from napari_emmil.store.records import Record
 
 CONFIG = "config.json"
 HUB_NAME = re.compile(r"hf[-_]hub:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w.-]*))?")
-
-Colour = tuple[float, ...]
-
-
-class Preprocessing(Record):
-    """How a patch becomes an encoder's input."""
-
-    mean: Colour
-    """Of red, green and blue, on a scale of 0 to 1, like `std`."""
-    std: Colour
-    side: Annotated[int, Field(gt=0)]
-    """The patch is resized to this."""
 
 
 @dataclass(frozen=True)

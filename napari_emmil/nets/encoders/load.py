@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets.backbone import Backbone
 from napari_emmil.nets.backends.choose import choose_backend
 from napari_emmil.nets.batches import BatchedNetwork, is_out_of_memory
 from napari_emmil.nets.device import Device
-from napari_emmil.nets.encoders.backbone import Backbone
 from napari_emmil.nets.encoders.hub import find_files, full_name
-from napari_emmil.nets.encoders.known import KNOWN_MODELS, KnownModel, Preprocessing, known_model
+from napari_emmil.nets.encoders.known import KNOWN_MODELS, KnownModel, known_model
 from napari_emmil.nets.encoders.timm_models import timm_backbone
 from napari_emmil.nets.encoders.transformers_models import transformers_backbone
+from napari_emmil.nets.preprocessing import Preprocessing
 
 
 class OtherVersionError(EmmilError):

@@ -10,9 +10,9 @@ import torch
 from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
-from napari_emmil.nets.encoders.backbone import Backbone, pool_stages, pool_tokens, whole_tokens
+from napari_emmil.nets.backbone import Backbone, pool_stages, pool_tokens, whole_tokens
 from napari_emmil.nets.encoders.hub import EncoderFiles
-from napari_emmil.nets.encoders.known import Preprocessing
+from napari_emmil.nets.preprocessing import Preprocessing
 
 # Facts from model cards that neither config.json nor the shapes of the weights reveal.
 _UNI2_H = ("vit_giant_patch14_224", 1536)  # architecture and width; it has 24 heads

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.encoders.backbone import Backbone, pool_stages, pool_tokens, whole_tokens
+from napari_emmil.nets.backbone import Backbone, pool_stages, pool_tokens, whole_tokens
 from napari_emmil.nets.encoders.hub import EncoderFiles
-from napari_emmil.nets.encoders.known import Preprocessing
+from napari_emmil.nets.preprocessing import Preprocessing
 
 _TOKEN_MODELS = ("vit", "dinov2", "dinov2_with_registers")
 _MODELS = (*_TOKEN_MODELS, "resnet")

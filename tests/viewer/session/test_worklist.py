@@ -16,8 +16,8 @@ from napari_emmil.store.cache import Cache
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.study.slides import Typed
 from napari_emmil.viewer.session import jobs
+from napari_emmil.viewer.session.analysis_queue import AnalysisQueue
 from napari_emmil.viewer.session.session import Session
-from napari_emmil.viewer.session.worklist.analysis_queue import AnalysisQueue
 from napari_emmil.viewer.session.worklist.label_table import gather_labels
 from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS, Heading
 from tests.export.planted import make_run

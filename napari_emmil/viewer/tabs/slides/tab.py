@@ -11,10 +11,10 @@ from qtpy.QtWidgets import QBoxLayout, QLineEdit, QListWidget, QListWidgetItem, 
 from napari_emmil.errors import SlideError
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.text import counted
+from napari_emmil.viewer.session.analysis_queue import AnalysisQueue
 from napari_emmil.viewer.session.bookmark import recent_studies
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.studies import is_study
-from napari_emmil.viewer.session.worklist.analysis_queue import AnalysisQueue
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS
 from napari_emmil.viewer.tabs.base import Tab

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from napari_emmil.nets.encoders.known import Preprocessing
+from napari_emmil.nets.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
