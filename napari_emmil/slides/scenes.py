@@ -22,8 +22,8 @@ class Placed(NamedTuple):
 def place_scenes(images: Sequence[Source], origin: Source | None = None) -> list[Placed]:
     """The images that are neither previews nor rescans, in their order.
 
-    The largest, or else `origin`, lies at (0, 0) and gives the unit. Only the file decides the rest, never a typed scale,
-    because marks are kept in these coordinates.
+    The largest, or else `origin`, lies at (0, 0) and gives the unit. Only the file decides the rest, never
+    a typed scale, because marks are kept in these coordinates.
     """
     scenes = _without_previews(images)
     main, *others = sorted(scenes, key=lambda image: (image is not origin, -math.prod(_size(image))))

@@ -18,7 +18,7 @@ from napari_emmil.slides.geometry import Box, Spacing
 
 _OUTLINE_SIDE = 192  # samples
 _MOST_OUTLINE_PIXELS = 32e6  # stored pixels; an image with no pyramid is compared where it lies
-_MOST_OUTLINE_DIFFERENCE = 35  # grey levels
+_MOST_OUTLINE_DIFFERENCE, _OTHER_SHADE = 35, 8  # grey levels
 _CELL_UM = 4.0  # shows nuclei, and forgives a change of focus
 _SPOT, _SPOTS_PER_SIDE = 48, 3
 _LEAST_CORRELATION = 0.8
@@ -54,10 +54,9 @@ class Likeness:
         theirs = np.pad(theirs, ((down, down), (across, across)), constant_values=glass)
         if any(np.less(theirs.shape, own.shape)):
             return False
-        left, top = cv2.minMaxLoc(cv2.matchTemplate(theirs, own, cv2.TM_CCOEFF_NORMED))[3]
-        excess = cv2.blur(theirs[top : top + len(own), left : left + own.shape[1]] - own, (3, 3))
-        # The rim of a scan that ends within tissue never falls on the same sample twice.
-        if np.abs(excess - np.median(excess))[2:-2, 2:-2].max(initial=0) > _MOST_OUTLINE_DIFFERENCE:
+        left, top = _peak(cv2.matchTemplate(theirs, own, cv2.TM_CCOEFF_NORMED))
+        centre = left + (own.shape[1] - 1) / 2, top + (len(own) - 1) / 2
+        if _differs_anywhere(own, np.asarray(cv2.getRectSubPix(theirs, own.shape[::-1], centre), np.float32)):
             return False
         darkness, spots = cv2.blur(own, (5, 5)), []
         rows, columns = (np.array_split(np.arange(side), _SPOTS_PER_SIDE) for side in own.shape)
@@ -105,6 +104,29 @@ class Likeness:
         return np.asarray(
             cv2.resize(pixels[..., 1], (width, height), interpolation=cv2.INTER_AREA), np.float32
         )
+
+
+def _peak(match: cv2.typing.MatLike) -> tuple[float, float]:
+    """Its x and y, to a fraction of a sample."""
+    x, y = cv2.minMaxLoc(match)[3]
+    near = np.pad(match, 1, mode="reflect")[y : y + 3, x : x + 3]
+    across, down = (float((a - c) / min(2 * (a - 2 * b + c), -1e-9)) for a, b, c in (near[1], near[:, 1]))
+    return x + across, y + down
+
+
+def _differs_anywhere(one: Floats, other: Floats) -> bool:
+    """In shade, or by more than a slight shift would make of what shows there."""
+
+    def local(values: Floats) -> Floats:
+        return np.asarray(cv2.blur(values, (5, 5)), np.float32)
+
+    first, second = (np.asarray(cv2.GaussianBlur(each, (0, 0), 1), np.float32) for each in (one, other))
+    excess = second * (first.mean() / second.mean()) - first
+    spread = np.sqrt(np.maximum(local(first**2) - local(first) ** 2, 0))
+    differs = (np.abs(excess) > _MOST_OUTLINE_DIFFERENCE) | (
+        np.sqrt(local(excess**2).clip(0)) > spread + _OTHER_SHADE
+    )
+    return bool(differs[4:-4, 4:-4].any())  # the rim of a scan never falls on the same sample twice
 
 
 def _detail(green: Floats) -> Floats:
