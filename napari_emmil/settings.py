@@ -9,7 +9,7 @@ from napari_emmil.errors import EmmilError
 from napari_emmil.frames import TableFile
 
 Filter = Literal["pen", "blur", "blood", "edge"]
-EvidenceBlock = Literal["histogram", "tails", "pooled", "attention"]
+EvidenceBlock = Literal["histogram", "tails", "focus", "pooled", "attention"]
 ExportFormat = Literal["geojson", "ome-tiff", "html", "png"]
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 Scale = Annotated[float, Field(ge=0.05, le=64)]
@@ -56,7 +56,23 @@ class Settings(BaseModel):
     epochs: int = Field(2, ge=1, le=1000, description="length of one M step")
     background_class: str = Field(
         "auto",
-        description="the class with nothing to localise; auto takes normal, benign or negative; or none",
+        description="the class that means 'nothing there', or none; auto lets the data choose",
+    )
+    case_rule: str = Field(
+        "auto",
+        pattern=r"(?i)^(auto|average|any:.+)$",
+        description="any:CLASS if one such slide decides for its patient, or average; auto is any where "
+        "you name a background class, and otherwise leaves slides that disagree uncertain",
+    )
+    prevalence: tuple[str, ...] = Field(
+        (),
+        description="how common classes are where the model will be used, as in tumour=0.1 "
+        "(default: as among the training patients)",
+    )
+    site_column: str | None = Field(
+        None,
+        description="the column that names each slide's hospital or laboratory, to test whether that "
+        "gives the label away (default: site, hospital, centre or the like)",
     )
     seed: int = Field(0, ge=0, lt=2**32, description="seed of the folds, weights and augmentation")
     locations: int = Field(1000, ge=16, description="about how many locations of each slide to train on")

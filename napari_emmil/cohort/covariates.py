@@ -9,7 +9,6 @@ import numpy as np
 
 from napari_emmil.arrays import Floats
 from napari_emmil.cohort.numbers import ambiguous_numbers, is_missing, parse_number
-from napari_emmil.errors import CohortError
 from napari_emmil.text import spellings, text_key
 
 _MOST_NUMBERED_CATEGORIES = (
@@ -23,6 +22,8 @@ class Covariate:
 
     name: str
     levels: tuple[str, ...] | None
+    limits: tuple[float, float] | None = None
+    """A number beyond these is so far from the training values that it counts as missing."""
 
     @classmethod
     def from_cells(cls, name: str, cells: Sequence[str]) -> Self:
@@ -30,7 +31,7 @@ class Covariate:
         numbers = {number for number in parsed if number is not None and not math.isnan(number)}
         words = parsed.count(None)
         if numbers and (not words or len(numbers) > max(words, _MOST_NUMBERED_CATEGORIES)):
-            return cls(name, None)
+            return cls(name, None, _limits([each for each in map(parse_number, cells) if each in numbers]))
         return cls(name, tuple(sorted(spellings(cell for cell in cells if not is_missing(cell)).values())))
 
     @property
@@ -54,11 +55,22 @@ class Covariate:
         return faults
 
     def encode(self, cells: Sequence[str]) -> Floats:
-        """(n, terms): the number, or one-hot. A row is NaN where the value is missing or a new category."""
-        if faults := self.faults(cells):
-            raise CohortError(faults[min(faults)])
+        """(n, terms): the number, or one-hot. A row is NaN unless its value is like the training values."""
         if self.levels is None:
-            return np.array([parse_number(cell) for cell in cells], dtype=np.float64).reshape(-1, 1)
+            numbers = np.array([parse_number(cell) for cell in cells], dtype=np.float64)
+            numbers[list(self.faults(cells))] = np.nan
+            low, high = self.limits or (-math.inf, math.inf)
+            return np.where((low <= numbers) & (numbers <= high), numbers, np.nan).reshape(-1, 1)
         place = {text_key(level): index for index, level in enumerate(self.levels)}
         codes = np.array([place.get(text_key(cell), -1) for cell in cells]).reshape(-1, 1)
         return np.where(codes < 0, np.nan, codes == np.arange(len(self.levels)))
+
+
+def _limits(numbers: Sequence[float]) -> tuple[float, float]:
+    """Half the range again on each side. A stray training value, such as an age of 999, does not widen it."""
+    values = np.array(numbers)
+    low, high = np.percentile(values, 5, method="higher"), np.percentile(values, 95, method="lower")
+    if high > low:
+        values = values[(values >= low - 3 * (high - low)) & (values <= high + 3 * (high - low))]
+    margin = np.ptp(values) / 2
+    return float(values.min() - margin), float(values.max() + margin)

@@ -86,15 +86,21 @@ class Variants:
     def scores(self, slide: VariantInput) -> Scores:
         """Empty unless every variant has an answer, so that all are compared on the same slides."""
         answers = {name: rule(slide) for name, rule in self.rules.items()}
-        scores = {name: tuple(each.tolist()) for name, each in answers.items() if each is not None}
+        scores = {name: self._with_prior(name, each) for name, each in answers.items() if each is not None}
         return scores if len(scores) == len(answers) else {}
+
+    def _with_prior(self, name: str, even: Floats) -> tuple[float, ...]:
+        """Probabilities assume the model's prevalence. Votes and maxima are no probabilities."""
+        weighted = even if name.endswith(("-Vote", "-SMI")) else even * np.exp(self.fitted.model.prior)
+        return tuple((weighted / weighted.sum()).tolist())
 
     def add_covariates(self) -> None:
         """The evaluated model is the third of these: image and covariates."""
         data, covariates = self.data, self.fitted.model.covariates
         last = self.fitted.history.stages[-1]
         image = fit_slide_model(data, data.ensemble.held_out(last), evidence_choices(data), ())
-        self.patch_variants["image"] = replace(self._patch_variant(last), blocks=image.evidence)
+        model = self.fitted.predictor.patch_model
+        self.patch_variants["image"] = replace(self._patch_variant(last), model=model, blocks=image.evidence)
         self._add("Image alone", "image", lambda each: softmax(image.regression.logits(each.evidence)))
 
         columns = np.hstack([each.encode(data.cohort.column(each.name)) for each in covariates])

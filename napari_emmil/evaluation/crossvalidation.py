@@ -98,7 +98,14 @@ class CrossValidation:
     def _fold(self, name: str, tested: set[str], output: Output, report: Reporter) -> FoldResult:
         training = [sample for sample in self._samples if sample.entry.slide_id not in tested]
         data = TrainingData.of(
-            training, self.cohort.classes, self.settings, self.encoder, self.hardware, report
+            training,
+            self.cohort.classes,
+            self.settings,
+            self.encoder,
+            self.hardware,
+            report,
+            None,
+            self.scheduler,
         )
         fitted, first = _fit(data, output)
         variants = Variants(fitted)
@@ -114,11 +121,7 @@ class CrossValidation:
         cells = {each.name: cohort.column(each.name) for each in fitted.model.covariates}
         predictor, tests = fitted.predictor, []
         for row, entry in enumerate(cohort.entries):
-            # A word in a column that is all numbers for the training patients is a value that they lack.
-            known = {
-                each.name: "" if each.faults([cells[each.name][row]]) else cells[each.name][row]
-                for each in fitted.model.covariates
-            }
+            known = {name: column[row] for name, column in cells.items()}
             tests.append(self._test(entry, known, fitted.network, predictor, variants.patch_variants))
 
         predictions, scores = {}, {}

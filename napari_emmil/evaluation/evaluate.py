@@ -26,6 +26,7 @@ from napari_emmil.store.files import digest
 from napari_emmil.study.study import Study
 from napari_emmil.text import spellings, text_key
 from napari_emmil.training.check import Slides, checked_cohort
+from napari_emmil.training.confounds import site_cells
 from napari_emmil.training.prepare import begin, cohort_marks, request_digest
 
 MOST_GROUPS = 100
@@ -63,6 +64,7 @@ def evaluate(
     cohort.require_valid()
     marks = cohort_marks(cohort, settings, study, report)
     ways = scored_classes(run.model.classes if run else cohort.classes, chosen.score_as, cohort.labels)
+    site_cells(cohort, settings.site_column)  # a misspelt column is refused before any work
     columns = {name: _groups(cohort, name) for name in chosen.by}
 
     def claimed(request: str) -> AbstractContextManager[Output]:
@@ -79,7 +81,7 @@ def evaluate(
         with claimed(request) as output:
             how = (external.encoder_folder(settings), device, scheduler, report)
             folds = [external.predict_cohort(run, cohort, marks, study, *how)]
-            results = Results(cohort, folds, columns, kinds, protocol, warnings)
+            results = Results(cohort, folds, columns, kinds, protocol, warnings, settings.site_column)
             return results.publish(output, ways, settings.seed, report)
 
     plan, protocol = plan_folds(cohort, chosen, settings.seed)
@@ -95,7 +97,9 @@ def evaluate(
         validation = CrossValidation(
             cohort, marks, plan, settings, chosen.compare, encoder, hardware, device, scheduler, report
         )
-        results = Results(cohort, validation.run(output), columns, {}, protocol, warnings)
+        results = Results(
+            cohort, validation.run(output), columns, {}, protocol, warnings, settings.site_column
+        )
         return results.publish(output, ways, settings.seed, report)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from napari_emmil.cohort.cohort import Cohort
-from napari_emmil.errors import CohortError, EmmilError, SlideError
+from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.export.tables import slide_row
 from napari_emmil.model.run import Run
@@ -27,7 +27,7 @@ def require_no_training(run: Run, options: EvaluateOptions, settings: Settings) 
     names = [name for name in options.model_dump(exclude_defaults=True) if name not in ("by", "score_as")]
     names += [
         name
-        for name in sorted(settings.model_fields_set - {"seed", "corrections"})
+        for name in sorted(settings.model_fields_set - {"seed", "corrections", "site_column"})
         if getattr(settings, name) != own[name]
     ]
     if "encoder" in names and encoder_folder(settings):
@@ -78,9 +78,6 @@ def predict_cohort(
 ) -> FoldResult:
     load_run(run.folder, run.model.id, encoder)
     cells = {each.name: cohort.column(each.name) for each in run.model.covariates}
-    for each in run.model.covariates:
-        if faults := each.faults(cells[each.name]):
-            raise CohortError(f"Row {cohort.entries[min(faults)].row}: {faults[min(faults)]}")
     jobs = []
     for row, entry in enumerate(cohort.entries):
         known = {name: column[row] for name, column in cells.items()}

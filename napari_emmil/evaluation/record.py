@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from pydantic import ValidationError
 
 from napari_emmil.errors import StoreError
+from napari_emmil.model.record import Confound
 from napari_emmil.store.records import HexId, Record
 
 RECORD = "evaluation.json"
@@ -115,6 +116,8 @@ class Evaluation(Record):
     """The gravest first."""
     slides: tuple[TestedSlide, ...]
     scorings: tuple[Scoring, ...]
+    confounds: tuple[Confound, ...] = ()
+    """On the tested slides."""
 
     @property
     def distinct_scorings(self) -> list[Scoring]:

@@ -46,14 +46,16 @@ class Scorer:
         items, mixed = [], []
         for patient, rows in sorted(slides_of.items()):
             model = self.folds[rows[0]].model
-            labels = {self.classes.place(self.entries[row].label) for row in rows}
-            if len(labels) > 1 and model.background:  # one tumour slide among five is a tumour case
-                labels.discard(self.classes.place(model.background))
+            labels = set(
+                map(self.classes.place, model.target.case_labels(self.entries[row].label for row in rows))
+            )
             if len(labels) > 1:
                 mixed.append(patient)
                 continue
             summaries = [summary for row in rows if (summary := self._summary(row))]
-            probabilities = model.target.case(summaries).probabilities if summaries else None
+            probabilities = (
+                model.target.case(summaries, len(rows) - len(summaries)).probabilities if summaries else None
+            )
             items.append(self._item(patient, rows, self.classes.names[labels.pop()], probabilities))
         return self._scoring("patient", items), mixed
 
@@ -107,8 +109,9 @@ class Scorer:
             sets = np.zeros(probabilities.shape, bool)
             for row, answer in enumerate(answers):
                 sets[row, [self.classes.place(name) for name in answer.plausible]] = True
+            doubted = np.array([bool(each.doubts) for each in answers])
             by_class["coverage"] = metrics.coverage(labels, sets, weights)
-            overall["uncertain"] = metrics.share(sets.sum(axis=1) != 1, weights)
+            overall["uncertain"] = metrics.share((sets.sum(axis=1) != 1) | doubted, weights)
             overall["unfamiliar"] = metrics.share(np.array([each.unfamiliar for each in answers]), weights)
         return Group(
             column=column,

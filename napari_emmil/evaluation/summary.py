@@ -1,8 +1,10 @@
 """Putting the folds' answers together, with all that a reader must know beside the figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
 
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.evaluation.external import NO_OVERLAP, OVERLAP
@@ -13,10 +15,12 @@ from napari_emmil.evaluation.record import Evaluation, Scoring, TestedSlide
 from napari_emmil.evaluation.scoring import Scorer
 from napari_emmil.export.html.facts import model_facts
 from napari_emmil.export.tables import Row
+from napari_emmil.model.record import Confound
 from napari_emmil.prediction.batch import Prediction
 from napari_emmil.prediction.cases import case_row
 from napari_emmil.progress import Progress, Reporter
 from napari_emmil.text import listing
+from napari_emmil.training.confounds import find_confounds
 
 _TEST_FOLD = "test fold"
 _STAGE = "Scoring"
@@ -32,6 +36,7 @@ class Results:
     """With a frozen run's training data, by slide id."""
     protocol: str
     warnings: Sequence[str]
+    site_column: str | None
 
     def publish(self, output: Output, ways: Sequence[Classes], seed: int, report: Reporter) -> Evaluation:
         columns = {name: [cells[e.slide_id] for e in self._entries] for name, cells in self.columns.items()}
@@ -54,6 +59,11 @@ class Results:
                 )
         warnings += _flawless(scorings[0], [entry.patient for entry in self._entries])
         warnings += (str(problem) for problem in self.cohort.problems if problem.severity == "warning")
+        confounds = self._confounds(scorings[0])
+        grave = [each.warning for each in confounds if each.is_grave] or self._flagged_in_training()
+        warnings = (
+            grave + warnings + [each.warning for each in confounds if each.explains and not each.is_grave]
+        )
         evaluation = Evaluation(
             request=output.request,
             protocol=self.protocol,
@@ -61,6 +71,7 @@ class Results:
             warnings=tuple(warnings),
             slides=tuple(map(self._tested, self._entries)),
             scorings=tuple(scorings),
+            confounds=confounds,
         )
         report(Progress(_STAGE, 1, 1))  # the last chance to stop: what is written is finished
         output.publish(evaluation, {"slides.csv": list(self._slide_rows()), "cases.csv": self._case_rows()})
@@ -81,6 +92,24 @@ class Results:
         said = self._prediction(entry)
         note, path = str(said.row["note"]), entry.path.absolute()
         return TestedSlide(name=entry.name, path=path, slide_id=entry.slide_id, note=note, failed=said.failed)
+
+    def _confounds(self, by_slide: Scoring) -> tuple[Confound, ...]:
+        answered = [item for item in by_slide.items if item.probabilities]
+        entries = [
+            replace(self._entries[item.slides[0]], label=by_slide.classes[item.label]) for item in answered
+        ]
+        summaries = [summary for entry in entries if (summary := self._prediction(entry).summary)]
+        return find_confounds(
+            replace(self.cohort, entries=tuple(entries), classes=by_slide.classes),
+            self.site_column,
+            [each.locations for each in summaries],
+            [each.colour for each in summaries],
+            np.array([item.probabilities for item in answered]),
+        )
+
+    def _flagged_in_training(self) -> list[str]:
+        found = {c.name: c.warning for fold in self.folds for c in fold.model.confounds if c.is_grave}
+        return [f"Among the training patients: {text}" for text in found.values()]
 
     def _caveats(self) -> Iterator[str]:
         said = [self._prediction(entry) for entry in self._entries]
@@ -119,7 +148,7 @@ class Results:
         rows: list[Row] = []
         for patient, entries in sorted(cases.items()):
             fold, labels = self._fold_of[entries[0].slide_id], {entry.label for entry in entries}
-            label = "; ".join(sorted(labels - {fold.model.background} or labels))
+            label = "; ".join(sorted(fold.model.target.case_labels(labels)))
             row = case_row(fold.model, patient, {e.name: self._prediction(e).summary for e in entries})
             rows.append({"patient": patient, "label": label, "fold": fold.name} | row)
         return rows

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.export.areas import has_scale
 from napari_emmil.export.colours import class_colours, rgb
+from napari_emmil.export.foci import focus_name
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.regions import merge_cells
 from napari_emmil.model.result import SlideResult
@@ -17,11 +19,11 @@ from napari_emmil.model.run import Run
 from napari_emmil.store.files import write_bytes
 
 _COLON_LOOKALIKE = "\u2236"  # QuPath would read a real colon as "class: subclass"
-_DISCRIMINATIVE, _SLIDE_THRESHOLD_ONLY = "#000000", "#999999"
+_DISCRIMINATIVE, _SLIDE_THRESHOLD_ONLY, _FOCUS = "#000000", "#999999", "#00e5ff"
 
 
 def write_geojson(path: Path, run: Run, result: SlideResult, maps: Maps | None = None) -> None:
-    """The regions of the most likely class after smoothing, then the discriminative regions."""
+    """The regions of the most likely class after smoothing, then the discriminative ones, then the foci."""
     model, maps = run.model, maps or Maps.of(run, result)
     scores = {
         f"Mean probability of {name}": column
@@ -40,6 +42,7 @@ def write_geojson(path: Path, run: Run, result: SlideResult, maps: Maps | None =
         passes = maps.passes_class_threshold[kept].astype(int)
         scores = {heading: column[kept] for heading, column in scores.items()}
         features += _features(result, kept, passes, kinds, scores, measured)
+    features += _foci(result, measured)
     text = '{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n"
     write_bytes(path, text.encode())
 
@@ -53,16 +56,9 @@ def _features(
     measured: bool,
 ) -> Iterator[str]:
     """Each region as JSON text, the largest first. `kinds` are names and colours."""
-    grid, origin = result.grid, result.summary.bounds_origin
-    polygons, region = merge_cells(result.cells[chosen], kind_of_cell)
-    if result.boxes is None:
-        cell_size = np.array([grid.cell_width, grid.cell_height])
-        polygons = shapely.transform(polygons, lambda corners: np.rint(corners * cell_size))
-    else:
-        x, y, width, height = result.boxes[chosen].T
-        squares = shapely.box(x, y, x + width, y + height)
-        polygons[:] = [shapely.union_all(squares[region == index]) for index in range(len(polygons))]
-    outlines = shapely.to_geojson(shapely.transform(polygons, lambda corners: corners - origin))
+    grid = result.grid
+    polygons, region = _regions(result, chosen, kind_of_cell)
+    outlines = shapely.to_geojson(polygons)
     sizes = np.bincount(region)
     kind_of_region = np.empty(len(sizes), int)
     kind_of_region[region] = kind_of_cell
@@ -72,15 +68,42 @@ def _features(
     if not measured:
         del columns["Area mm²"]
     values = np.column_stack(list(columns.values())).round(6).tolist()
-    styles = [
-        {
-            "objectType": "annotation",
-            "name": name,
-            "classification": {"name": name.replace(":", _COLON_LOOKALIKE), "color": rgb(colour)},
-        }
-        for name, colour in kinds
-    ]
+    styles = [_style(name, name, colour) for name, colour in kinds]
     for index in np.argsort(-sizes, kind="stable").tolist():
         measurements = dict(zip(columns, values[index], strict=True))
-        properties = json.dumps(styles[kind_of_region[index]] | {"measurements": measurements})
-        yield f'{{"type":"Feature","geometry":{outlines[index]},"properties":{properties}}}'
+        yield _feature(outlines[index], styles[kind_of_region[index]], measurements)
+
+
+def _foci(result: SlideResult, measured: bool) -> Iterator[str]:
+    if (numbers := result.focus_numbers) is None:
+        return
+    polygons, region = _regions(result, numbers >= 0, numbers[numbers >= 0])
+    for number, focus in enumerate(result.summary.foci):
+        shape = shapely.union_all(polygons[np.unique(region[numbers[numbers >= 0] == number])])
+        sizes = {"Area mm²": focus.area_mm2, "Longest diameter mm": focus.diameter_mm} if measured else {}
+        measurements = sizes | {"Patches": focus.locations, "By chance": focus.chance}
+        style = _style(f"Focus {focus_name(number)}", f"Focus of {focus.label}", _FOCUS)
+        yield _feature(shapely.to_geojson(shape), style, {k: round(v, 6) for k, v in measurements.items()})
+
+
+def _regions(result: SlideResult, chosen: Mask, kind_of_cell: Ints) -> tuple[NDArray[np.object_], Ints]:
+    """As `merge_cells`, in QuPath's pixels."""
+    polygons, region = merge_cells(result.cells[chosen], kind_of_cell)
+    if result.boxes is None:
+        cell_size = np.array([result.grid.cell_width, result.grid.cell_height])
+        polygons = shapely.transform(polygons, lambda corners: np.rint(corners * cell_size))
+    else:
+        x, y, width, height = result.boxes[chosen].T
+        squares = shapely.box(x, y, x + width, y + height)
+        polygons[:] = [shapely.union_all(squares[region == index]) for index in range(len(polygons))]
+    return shapely.transform(polygons, lambda corners: corners - result.summary.bounds_origin), region
+
+
+def _style(name: str, kind: str, colour: str) -> dict[str, object]:
+    classification = {"name": kind.replace(":", _COLON_LOOKALIKE), "color": rgb(colour)}
+    return {"objectType": "annotation", "name": name, "classification": classification}
+
+
+def _feature(outline: str, style: dict[str, object], measurements: Mapping[str, float]) -> str:
+    properties = json.dumps(style | {"measurements": measurements})
+    return f'{{"type":"Feature","geometry":{outline},"properties":{properties}}}'

@@ -60,7 +60,7 @@ def slide_row(
     columns = ["slide", "prediction", *by_class, "uncertain", "unfamiliar", "role", "note", *areas]
     row: dict[str, object] = dict.fromkeys(columns) | {"slide": name, "note": note}
     if summary:
-        answer, notes = summary.answer, [summary.full_note(model)]
+        answer, notes = summary.answer, [*summary.answer.doubts, summary.full_note(model)]
         row |= zip(by_class, answer.probabilities, strict=True)
         row |= {
             "prediction": answer.prediction,

@@ -23,6 +23,8 @@ class Header(Record):
     bounds_origin: tuple[float, float]
     scenes: tuple[Box, ...] = ()
     """Empty unless the slide has several."""
+    colour: tuple[float, float, float] | None = None
+    """The tissue's mean RGB, where it is known."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,7 +108,11 @@ def compute(
                 report_progress()
         scenes = slide.scene_boxes if slide.scenes > 1 else ()
         header = Header(
-            slide_id=task.slide.slide_id, grid=tissue.grid, bounds_origin=slide.bounds[:2], scenes=scenes
+            slide_id=task.slide.slide_id,
+            grid=tissue.grid,
+            bounds_origin=slide.bounds[:2],
+            scenes=scenes,
+            colour=tissue.colour,
         )
     return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
 

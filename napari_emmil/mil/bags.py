@@ -34,6 +34,8 @@ class Bag:
     """(n,) values of `InstanceMark`, or classes."""
     added: Mask | None = None
     """(n,) True for an instance that is here only because of its mark, beside an even sample."""
+    whole: bool = True
+    """False for a sample, whose instances lack some of their neighbours."""
 
     @cached_property
     def marks(self) -> Ints:

@@ -1,9 +1,9 @@
 """Gaussian smoothing over the instances of a bag."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, maximum_filter
 
-from napari_emmil.arrays import Floats, Ints
+from napari_emmil.arrays import Floats, Ints, Mask
 
 TRUNCATE = 4.0
 """The kernel's radius, in units of σ."""
@@ -34,6 +34,19 @@ class Smoother:
             return np.stack([self(column) for column in values.T], axis=1)
         # Sums are float64, so that a flat map stays exactly flat in float32.
         return (self._blur(values) / self._mass).astype(np.float32)
+
+    def total(self, values: Floats) -> Floats:
+        """Sum (n,) values so that noise is as large at an edge as inside, and a crumb counts for little."""
+        return values if self._idle else self._blur(values) / np.sqrt(self._mass)
+
+    def peaks(self, values: Floats) -> Mask:
+        """Which of (n,) values are the highest within about σ. Without smoothing, all are."""
+        if self._idle:
+            return np.ones(len(values), bool)
+        image = np.full(self._shape, -np.inf)
+        image.ravel()[self._places] = values
+        highest = maximum_filter(image, 2 * round(self._sigma) + 1, mode="nearest").ravel()[self._places]
+        return np.asarray(values == highest)
 
     def _blur(self, values: Floats) -> Floats:
         image = np.zeros(self._shape)

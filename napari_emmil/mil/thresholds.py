@@ -1,5 +1,6 @@
 """The E step's rule: keep what reaches the lower of a slide threshold and a class threshold."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,4 +39,7 @@ class Thresholds:
 
 def percentile(scores: Floats, percent: float | Floats, weights: Floats | None = None) -> Floats:
     """The lowest score with at least `percent` of the weight at or below it."""
+    if weights is None and isinstance(percent, int | float):  # np.percentile takes ten times as long
+        rank = max(math.ceil(len(scores) * (percent / 100)) - 1, 0)
+        return np.asarray(np.partition(scores, rank)[rank])
     return np.asarray(np.percentile(scores, percent, weights=weights, method="inverted_cdf"))

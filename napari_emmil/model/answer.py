@@ -23,10 +23,12 @@ class Answer(Record):
     terms: tuple[tuple[float, ...], ...]
     """(features, classes). With `intercept` they sum to the logits of `probabilities`."""
     intercept: tuple[float, ...]
+    doubts: tuple[str, ...] = ()
+    """Whatever else makes it uncertain, in sentences."""
 
     @property
     def uncertain(self) -> bool:
-        return len(self.plausible) != 1
+        return len(self.plausible) != 1 or bool(self.doubts)
 
     @property
     def confidence(self) -> float:

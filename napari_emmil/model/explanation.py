@@ -13,7 +13,8 @@ from napari_emmil.slides.patches import split_blocks
 
 BLOCK_TITLES = {
     "histogram": "How much tissue resembles each class",
-    "tails": "The strongest foci",
+    "tails": "The strongest areas",
+    "focus": "The strongest focus, for this much tissue",
     "pooled": "Overall appearance",
     "attention": "Patches singled out by attention",
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.features.embeddings import Embeddings
-from napari_emmil.mil.fusion import evidence
+from napari_emmil.mil.fusion import evidence, foci
 from napari_emmil.mil.fusion.evidence import Evidence
 from napari_emmil.mil.heads import apply_heads
 from napari_emmil.mil.projection import project
@@ -17,6 +17,8 @@ from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.model.target import Target
 from napari_emmil.store.files import unprefixed
 
+NULLS = "nulls"
+"""In a member's weights: by class, what tissue without it throws up."""
 _SCALE_NAMES = ("high power", "low power")
 
 
@@ -30,6 +32,8 @@ class SlideMaps:
     """(scales, n, patch classes), the members' mean."""
     evidence: list[Evidence]
     """Of each member."""
+    surprises: Floats | None
+    """(members, searched classes, n), for a model that looks for foci."""
 
     @property
     def vector(self) -> Floats:
@@ -46,6 +50,7 @@ class PatchModel(ABC):
     target: Target
     patch_classes: tuple[str, ...]
     sigma: float
+    tail_draws: tuple[int, ...] = ()
 
     @abstractmethod
     def appearance(self, vectors: Floats) -> Floats:
@@ -67,9 +72,21 @@ class PatchModel(ABC):
         vectors, index = embeddings.vectors, embeddings.index
         features = self.features(vectors, index)
         maps = [self.by_scale(vectors, index, features, member)[:scales] for member in members]
-        pairs = zip(maps, members, strict=True)
-        found = [self.evidence(blocks, embeddings.cells, own, features, member) for own, member in pairs]
-        return SlideMaps(features, np.mean(maps, axis=0), found)
+        cells, pairs = embeddings.cells, list(zip(maps, members, strict=True))
+        surprises = [self.surprises(cells, own, member) for own, member in pairs]
+        found = [
+            self.evidence(blocks, cells, own, features, member, strengths)
+            for (own, member), strengths in zip(pairs, surprises, strict=True)
+        ]
+        searched = None if surprises[0] is None else np.array(surprises)
+        return SlideMaps(features, np.mean(maps, axis=0), found, searched)
+
+    def surprises(self, cells: Ints, by_scale: Floats, member: int, whole: bool = True) -> Floats | None:
+        """(searched classes, n): how unusual each location is for tissue that lacks the class."""
+        if (nulls := self.weights.get(f"{member}/{NULLS}")) is None:
+            return None
+        maps = {label: foci.ClassMap(cells, by_scale[0, :, label], whole) for label in self.target.searched}
+        return np.array([foci.surprise(nulls[label], own, self.sigma) for label, own in maps.items()])
 
     def features(self, vectors: Sequence[Floats], index: Sequence[Ints]) -> Floats:
         """(scales, n, width)"""
@@ -81,9 +98,15 @@ class PatchModel(ABC):
         )
 
     def evidence(
-        self, blocks: Collection[str], cells: Ints, by_scale: Floats, features: Floats | None, member: int
+        self,
+        blocks: Collection[str],
+        cells: Ints,
+        by_scale: Floats,
+        features: Floats | None,
+        member: int,
+        surprises: Floats | None,
     ) -> Evidence:
-        """Of those blocks. Only `pooled` and `attention` need `features`."""
+        """Of those blocks. Only `pooled` and `attention` need `features`, and only `focus` `surprises`."""
         parts = []
         columns, names = self._telling(self.patch_classes)
         if "histogram" in blocks:
@@ -91,8 +114,16 @@ class PatchModel(ABC):
                 power = f" at {_SCALE_NAMES[scale]}" if len(by_scale) > 1 else ""
                 shares = [f"{name}: share{power}" for name in names]
                 parts.append(evidence.mean_of("histogram", shares, probabilities[:, columns]))
-        if "tails" in blocks:
+        if "tails" in blocks and self.tail_draws:
+            # One class's peaks do not tell the other's, and the order of their names must not matter.
+            columns, names = self._telling(self.patch_classes, keep_both=not self.target.background)
+            smoothed = Smoother(cells, self.sigma)(by_scale[0][:, columns])
+            parts.append(evidence.strongest(names, smoothed, self.tail_draws))
+        elif "tails" in blocks:
             parts.append(evidence.tails(names, Smoother(cells, self.sigma)(by_scale[0][:, columns])))
+        if "focus" in blocks and surprises is not None:
+            for label, own in zip(self.target.searched, surprises, strict=True):
+                parts.append(evidence.focus(self.target.classes[label], cells, by_scale[0, :, label], own))
         columns, names = self._telling(self.target.classes)
         if "pooled" in blocks and features is not None:
             heads = self.weights[f"{member}/pooled"]
@@ -107,9 +138,9 @@ class PatchModel(ABC):
             parts.append(evidence.mean_of("attention", attended, _centred(logits)[:, columns], attention))
         return evidence.joined(parts)
 
-    def _telling(self, classes: Sequence[str]) -> tuple[list[int], list[str]]:
+    def _telling(self, classes: Sequence[str], keep_both: bool = False) -> tuple[list[int], list[str]]:
         """Of two classes, one says it all."""
-        redundant = (self.target.background_index or 0) if len(classes) == 2 else None
+        redundant = (self.target.background_index or 0) if len(classes) == 2 and not keep_both else None
         columns = [column for column in range(len(classes)) if column != redundant]
         return columns, [classes[column] for column in columns]
 

@@ -1,18 +1,22 @@
 """The one path from a slide's embeddings to its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import softmax
 
 from napari_emmil.arrays import Arrays, Floats, Ints
+from napari_emmil.cohort.numbers import is_missing
 from napari_emmil.features.embeddings import Embeddings
-from napari_emmil.mil.fusion.conformal import plausible
+from napari_emmil.features.recipe import has_map
+from napari_emmil.mil.fusion import foci
+from napari_emmil.mil.fusion.conformal import is_atypical, plausible
 from napari_emmil.mil.fusion.regression import Regression
 from napari_emmil.mil.novelty import novelty
 from napari_emmil.model.answer import Answer, Role
-from napari_emmil.model.patch_model import Cnn, Heads, PatchModel
+from napari_emmil.model.foci import MOST_FOCI, LesionFocus, measure_foci
+from napari_emmil.model.patch_model import NULLS, Cnn, Heads, PatchModel, SlideMaps
 from napari_emmil.model.record import Model, Training, TrainingSlide
 from napari_emmil.model.result import Inputs, SlideResult, Summary, blend_scales
 from napari_emmil.model.run import CLASS_SCORES
@@ -39,13 +43,15 @@ class Predictor:
     @property
     def patch_model(self) -> PatchModel:
         model = self.model
+        sigma = model.selection.sigma * has_map(model.settings)
         kind = Heads if model.encoder_checksum else Cnn
-        return kind(self.weights, model.target, model.patch_classes, model.selection.sigma)
+        return kind(self.weights, model.target, model.patch_classes, sigma, model.tail_draws)
 
     def is_complete(self) -> bool:
         """Whether the weights hold every part that the model names."""
         model = self.model
         parts = [block for block in model.evidence if block in ("pooled", "attention")]
+        parts += [NULLS] if "focus" in model.evidence else []
         parts += ["heads"] if model.encoder_checksum else []
         needed = {f"{member}/{part}" for member in range(model.members) for part in parts}
         needed |= {"novelty", CLASS_SCORES, *(f"projection/{s}" for s in range(len(model.scale_weights)))}
@@ -77,16 +83,13 @@ class Predictor:
         maps = self.patch_model.maps(
             embeddings, model.evidence, fold_choice.members, len(model.scale_weights)
         )
-        own = slice(len(maps.evidence[0].features))
-        centre, coefficients = np.array(regression.centre[own]), np.array(regression.coefficients[own])
-        influence = np.mean([each.influence(centre, coefficients) for each in maps.evidence], axis=0)
         unlike = novelty(self.weights["novelty"], maps.features[0])
-
-        covariates = {
-            each.name: each.encode([inputs.covariates.get(each.name, "")])[0] for each in model.covariates
-        }
+        cells = {each.name: inputs.covariates.get(each.name, "") for each in model.covariates}
+        covariates = {each.name: each.encode([cells[each.name]])[0] for each in model.covariates}
         vector = np.concatenate([maps.vector, *covariates.values()])
-        missing = [name for name, values in covariates.items() if np.isnan(values).any()]
+        unused = {name: cells[name] for name, values in covariates.items() if np.isnan(values).any()}
+        answer = self._answer(vector, maps, bool(unlike.mean() > model.unfamiliar_from), fold_choice)
+        found, numbers = self._foci(embeddings, maps, answer)
         header = embeddings.header
         summary = Summary(
             slide_id=header.slide_id,
@@ -96,8 +99,10 @@ class Predictor:
             bounds_origin=header.bounds_origin,
             scale_weights=model.scale_weights,
             locations=len(embeddings.cells),
-            answer=self._answer(vector, bool(unlike.mean() > model.unfamiliar_from), fold_choice),
-            note=_note(embeddings, missing),
+            answer=answer,
+            note=_note(embeddings, unused),
+            foci=found,
+            colour=header.colour,
         )
         return SlideResult(
             summary,
@@ -105,14 +110,18 @@ class Predictor:
             embeddings.cells,
             maps.by_scale,
             unlike.astype(np.float32),
-            influence.astype(np.float32),
+            _influence(maps, regression, vector).astype(np.float32),
             descriptors(maps.features),
+            focus_numbers=numbers,
         )
 
-    def _answer(self, vector: Floats, unfamiliar: bool, fold_choice: FoldChoice) -> Answer:
-        classes, regression = self.model.classes, fold_choice.regression
-        probabilities = softmax(regression.logits(vector))
-        members = np.flatnonzero(plausible(probabilities, self.model.plausible_from))
+    def _answer(self, vector: Floats, maps: SlideMaps, unfamiliar: bool, fold_choice: FoldChoice) -> Answer:
+        """The conformal set ignores the prevalence, so that a rare class is not ruled out for being rare."""
+        model, classes, regression = self.model, self.model.classes, fold_choice.regression
+        logits = regression.logits(vector)
+        even, probabilities = softmax(logits), softmax(logits + model.prior)
+        members = np.flatnonzero(plausible(even, model.plausible_from))
+        doubts = self._doubts(int(probabilities.argmax()), even, members, maps)
         return Answer(
             prediction=classes[probabilities.argmax()],
             probabilities=probabilities.tolist(),
@@ -122,8 +131,57 @@ class Predictor:
             out_of_fold=fold_choice.out_of_fold,
             features=tuple(None if np.isnan(value) else value for value in vector.tolist()),
             terms=regression.terms(vector).tolist(),
-            intercept=regression.intercept,
+            intercept=(regression.intercept + model.prior).tolist(),
+            doubts=tuple(doubts),
         )
+
+    def _doubts(self, winner: int, even: Floats, members: Ints, maps: SlideMaps) -> Iterator[str]:
+        model, target = self.model, self.model.target
+        name = model.classes[winner]
+        if causes := [each.name for each in model.confounds if each.is_grave and name in each.explains]:
+            yield f"In training, the {' or the '.join(causes)} alone told {name} as well as the model did."
+        if winner not in members:
+            likeliest = model.classes[even.argmax()]
+            yield f"The tissue looks more like {likeliest}; {name} wins only by being more common."
+        elif len(members) == 1 and is_atypical(even[winner], model.plausible_from[winner]):
+            yield f"Nine in ten held-out {name} slides were clearer than this one."
+        if maps.surprises is not None:
+            level = foci.SUSPICIOUS if target.lesions else foci.SURE
+            for label, peak in zip(target.searched, maps.surprises.max(axis=2).mean(axis=0), strict=True):
+                if winner in target.rivals(label) and peak >= level:
+                    yield f"A focus resembles {model.classes[label]} more than is usual in this much tissue."
+
+    def _foci(
+        self, embeddings: Embeddings, maps: SlideMaps, answer: Answer
+    ) -> tuple[list[LesionFocus], Ints | None]:
+        """Of the answer if that is a lesion, or else of the lesion that stands out most."""
+        model, lesions = self.model, self.model.target.lesions
+        if maps.surprises is None or not (lesions and has_map(model.settings)):
+            return [], None
+        # Lifted to the members' mean peak, so that a focus which casts doubt is always listed.
+        surprises, peaks = maps.surprises.mean(axis=0), maps.surprises.max(axis=2).mean(axis=0)
+        surprises += (peaks - surprises.max(axis=1))[:, None]
+        winner = model.classes.index(answer.prediction)
+        row = lesions.index(winner) if winner in lesions else int(peaks.argmax())
+        own = foci.ClassMap(embeddings.cells, maps.by_scale[0, :, lesions[row]], whole=True)
+        numbers = foci.outline(
+            self.weights[f"0/{NULLS}"][lesions[row]], own, surprises[row], model.selection.sigma
+        )
+        numbers[numbers >= MOST_FOCI] = -1
+        name, grid = model.classes[lesions[row]], embeddings.header.grid
+        return measure_foci(name, grid, embeddings.cells, numbers, surprises[row]), numbers
+
+
+def _influence(maps: SlideMaps, regression: Regression, vector: Floats) -> Floats:
+    """(n, classes) each location's part of the image's terms, as the members' mean."""
+    own = slice(len(maps.vector))
+    centre, coefficients = np.array(regression.centre[own]), np.array(regression.coefficients[own])
+    lifts = (regression.terms(vector) - regression.linear_terms(vector))[own]
+    lifts /= np.where(maps.vector == 0, 1, maps.vector)[:, None]  # for each unit of their features
+    parts = (
+        each.influence(centre, coefficients) + each.influence(0 * centre, lifts) for each in maps.evidence
+    )
+    return np.asarray(sum(parts) / len(maps.evidence))
 
 
 def descriptors(features: Floats) -> Floats:
@@ -131,11 +189,13 @@ def descriptors(features: Floats) -> Floats:
     return features[0, :, :DESCRIPTOR_WIDTH].clip(-6e4, 6e4).astype(np.float16)
 
 
-def _note(embeddings: Embeddings, missing_covariates: Sequence[str]) -> str:
+def _note(embeddings: Embeddings, unused_covariates: Mapping[str, str]) -> str:
     notes = []
     if gaps := np.count_nonzero(embeddings.quality == Quality.UNREADABLE):
         area = gaps * embeddings.header.grid.cell_mm2
         notes.append(f"{gaps} of the locations ({area:.2g} mm²) could not be read and were left out.")
-    if missing_covariates:
-        notes.append(f"No known value for {', '.join(missing_covariates)}; the training average was used.")
+    if missing := [name for name, cell in unused_covariates.items() if is_missing(cell)]:
+        notes.append(f"No known value for {', '.join(missing)}; the training average was used.")
+    if odd := [f"{name} '{cell}'" for name, cell in unused_covariates.items() if name not in missing]:
+        notes.append(f"Unlike any training value, and so not used: {', '.join(odd)}.")
     return " ".join(notes)

@@ -2,19 +2,33 @@
 
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from napari_emmil.arrays import Floats
 from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.target import Classification, Target
 from napari_emmil.nets.preprocessing import Preprocessing
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.records import HexId, Record
+from napari_emmil.text import listing
+
+Origin = Literal["user", "data", "names"]
+_ORIGINS = {
+    "data": ", chosen from the data",
+    "names": ", going by the classes' names, since the data could not tell",
+}
+
+
+def background_text(background: str | None, origin: Origin | None) -> str:
+    return (background or "none") + _ORIGINS.get(origin or "", "")
 
 
 class RoundSummary(Record):
@@ -34,6 +48,36 @@ class Trial(Record):
     p2: float
     log_loss: float
     standard_error: float
+
+
+class Confound(Record):
+    """How well something other than the tissue's structure tells the label, on held-out patients."""
+
+    name: Literal["tissue area", "mean colour", "scanner", "site"]
+    auroc: float
+    """Of that alone."""
+    model_auroc: float
+    explains: tuple[str, ...]
+    """The classes for which it tells much, and the model no more."""
+
+    @property
+    def is_grave(self) -> bool:
+        """Colour can be true evidence, as in an immunostain."""
+        return bool(self.explains) and self.name != "mean colour"
+
+    @property
+    def warning(self) -> str:
+        figures = f"AUROC {self.auroc:.2f}; the model {self.model_auroc:.2f}"
+        if self.is_grave:
+            return (
+                f"The {self.name} alone gives away the label ({figures}), and the model was not shown to add "
+                f"to it. Its answers of {listing(self.explains)} may say nothing about the disease. Add "
+                f"slides of each class that are alike in {self.name}."
+            )
+        return (
+            f"The {self.name} alone tells the label about as well as the model ({figures}). That is right "
+            "for an immunostain; otherwise check that the classes were stained alike."
+        ) * bool(self.explains)
 
 
 class Model(Record):
@@ -65,6 +109,13 @@ class Model(Record):
     unfamiliar_from: float
     """The mean novelty above which a slide is unlike the training slides."""
     patients_by_class: tuple[int, ...]
+    background_from: Origin | None = None
+    """Who settled whether there is a background class."""
+    prevalence: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    """The share of each class that the probabilities assume. None is equal shares."""
+    tail_draws: tuple[Annotated[int, Field(ge=1)], ...] = ()
+    """The tails are the strongest of so many locations. With none, they are top percentiles."""
+    confounds: tuple[Confound, ...] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -76,6 +127,12 @@ class Model(Record):
             or len(self.scale_weights) != len(self.settings.mpp)
             or not len(self.features) == len(regression.centre) == len(regression.coefficients)
             or any(len(values) != classes for values in by_class)
+            or len(self.prevalence or self.classes) != classes
+            or not all(
+                0 <= floor.feature < len(self.features)
+                and {floor.label, *floor.rivals} <= set(range(classes))
+                for floor in regression.floors
+            )
         ):
             raise ValueError("its classes, scales and regression do not fit together")
         if re.match(r"[/\\~.]|[A-Za-z]:", self.settings.encoder):
@@ -86,22 +143,34 @@ class Model(Record):
     def geometry(self) -> PatchGeometry:
         return PatchGeometry(self.settings.patch_size, self.settings.mpp)
 
+    def why_uncertain(self, answer: Answer) -> str:
+        """Empty for an answer that is not."""
+        reasons = list(answer.doubts)
+        if len(answer.plausible) != 1:
+            reasons.append(f"The model cannot rule out any of: {'; '.join(answer.plausible)}.")
+            if not all(self.plausible_from):
+                reasons.append("With so few training patients, some classes can never be ruled out.")
+        return " ".join(reasons)
+
     @property
-    def why_never_certain(self) -> str:
-        """Empty unless some class can be ruled out nowhere."""
-        return (
-            ""
-            if all(self.plausible_from)
-            else "With so few training patients, some classes can never be ruled out."
-        )
+    def prior(self) -> Floats:
+        """What the prevalence adds to each class's logit."""
+        logs = np.log(self.prevalence or np.ones(len(self.classes)))
+        return np.asarray(logs - logs.mean())
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader must know before any answer, the gravest first."""
+        ranked = sorted(self.confounds, key=lambda each: not each.is_grave)
+        return [each.warning for each in ranked if each.explains]
 
     @property
     def background_index(self) -> int | None:
-        return self.target.background_index
+        return None if self.background is None else self.classes.index(self.background)
 
     @property
     def target(self) -> Target:
-        return Classification(self.classes, self.background)
+        return Classification.of(self.classes, self.settings, self.background)
 
 
 class TrainingSlide(Record):

@@ -15,6 +15,7 @@ from napari_emmil.features.recipe import IMPORTED
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection, Thresholds, percentile
 from napari_emmil.model.answer import Answer
+from napari_emmil.model.foci import LesionFocus
 from napari_emmil.model.record import Model
 from napari_emmil.model.run import Run
 from napari_emmil.nets.precision import Precision
@@ -51,6 +52,10 @@ class Summary(Record):
     answer: Answer
     note: str
     """What the reader should know, such as an unreadable area."""
+    foci: tuple[LesionFocus, ...] = ()
+    """The largest first."""
+    colour: tuple[float, float, float] | None = None
+    """The tissue's mean RGB, where it is known."""
 
     def full_note(self, model: Model) -> str:
         """With whatever people entered that bears on the answer."""
@@ -80,6 +85,8 @@ class SlideResult:
     """(n, d) appearance: near in Euclidean distance means similar."""
     boxes: Ints | None = None
     """(n, 4) level-0 x, y, width, height of imported patches that do not fill their cells."""
+    focus_numbers: Ints | None = None
+    """(n,) each location's place in `Summary.foci`, or -1."""
 
     @property
     def grid(self) -> Grid:

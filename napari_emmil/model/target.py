@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.special import softmax
 
 from napari_emmil.arrays import Floats, Ints
+from napari_emmil.cohort.cohort import Cohort
+from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.errors import CohortError
+from napari_emmil.mil.fusion.conformal import CLOSE_ODDS
 from napari_emmil.mil.weights import balanced_shares
 from napari_emmil.model.answer import Answer
+from napari_emmil.settings import Settings
 from napari_emmil.text import listing, spellings, text_key
 
-_USUAL_BACKGROUNDS = ("normal", "benign", "negative")
+_USUAL_BACKGROUNDS = ("normal", "benign")
+"""Not "negative": ER-negative tissue is as much a tumour as the rest."""
 
 
 class AnsweredSlide(Protocol):
@@ -47,10 +52,65 @@ class Classification:
     classes: tuple[str, ...]
     background: str | None = None
     """The class that means "nothing there"."""
+    decisive: tuple[str, ...] | None = None
+    """The classes of which one slide decides for its patient: () if slides are averaged, None if unknown."""
+
+    @classmethod
+    def of(cls, classes: tuple[str, ...], settings: Settings, found: str | None = None) -> Self:
+        """What the user said wins over the background that training `found`."""
+        named, rule = None, settings.case_rule
+        if names_background(classes, settings):
+            named = found = _background_named(classes, settings.background_class)
+        if text_key(rule) == "auto":
+            return cls(classes, found, tuple(name for name in classes if name != named) if named else None)
+        if text_key(rule) == "average":
+            return cls(classes, found, ())
+        decisive = _class_named(classes, rule.partition(":")[2], "--case-rule")
+        if decisive == named:
+            raise CohortError(
+                f"'{named}' cannot both mean 'nothing there' and decide a case. Name another class in "
+                "--case-rule, or change --background-class."
+            )
+        return cls(classes, None if found == decisive else found, (decisive,))
 
     @property
     def background_index(self) -> int | None:
         return None if self.background is None else self.classes.index(self.background)
+
+    @property
+    def lesions(self) -> tuple[int, ...]:
+        """The classes for which one sure focus decides a slide."""
+        names = set(self.classes) - {self.background} if self.background else self.decisive or ()
+        return tuple(sorted(map(self.classes.index, names)))
+
+    def rivals(self, label: int) -> tuple[int, ...]:
+        """The classes whose slides hold no focus of this one."""
+        if self.background_index is not None:
+            return (self.background_index,)
+        return tuple(other for other in range(len(self.classes)) if other != label)
+
+    @property
+    def searched(self) -> tuple[int, ...]:
+        """The classes whose foci are looked for. Where none decides, a focus can still cast doubt."""
+        return self.lesions or tuple(range(len(self.classes)))
+
+    def prevalence(self, stated: Sequence[str], patients: Sequence[int]) -> tuple[float, ...]:
+        """As `stated`, in the form CLASS=SHARE. The other classes share the rest as their `patients` do."""
+        shares = np.full(len(self.classes), np.nan)
+        for text in stated:
+            name, _, number = text.rpartition("=")
+            share = (parse_number(number.rstrip("% ")) or 0) / (100 if "%" in number else 1)
+            if not (name and 0 < share < 1):
+                raise CohortError(f"Write --prevalence as CLASS=0.1 or CLASS=10%, not '{text}'.")
+            shares[self.classes.index(_class_named(self.classes, name, "--prevalence"))] = share
+        rest, unsaid = 1 - np.nansum(shares), np.isnan(shares)
+        if rest < 1e-9 if unsaid.any() else abs(rest) > 0.02:
+            raise CohortError(
+                "The shares in --prevalence must add up to 1, or leave some for the other classes."
+            )
+        counts = np.array(patients)[unsaid]
+        shares[unsaid] = rest * counts / max(counts.sum(), 1)
+        return tuple((shares / shares.sum()).tolist())
 
     def bag_labels(self, labels: Sequence[str]) -> Ints:
         """The class that EM learns from each slide."""
@@ -64,55 +124,104 @@ class Classification:
         """Each slide's weight in training."""
         return balanced_shares(self.strata(labels), patients)
 
-    def case(self, slides: Sequence[AnsweredSlide], missing: int = 0) -> Case:
-        """From the answered slides of a patient, of whom `missing` more are absent or have no answer.
+    def case_labels(self, labels: Iterable[str]) -> set[str]:
+        """What a patient's slides make the patient: one tumour slide among five is a tumour case."""
+        own = set(labels)
+        return own.intersection(self.decisive or ()) or own - {self.background} or own
 
-        With a background class, the most suspicious slide decides. Otherwise the locations are pooled:
-        the regression is linear in means over locations, so that weighs each slide's log-odds by area.
-        """
+    def case(self, slides: Sequence[AnsweredSlide], missing: int = 0) -> Case:
+        """From the answered slides of a patient, of whom `missing` more are absent or have no answer."""
         answers = [slide.answer for slide in slides]
-        background, deciding = self.background_index, None
-        if background is None:
+        deciding = self._deciding(answers)
+        if deciding is None:  # the regression is linear in means over locations, so this pools them
             logits = [np.sum(answer.terms, axis=0) + answer.intercept for answer in answers]
             probabilities = softmax(np.average(logits, axis=0, weights=[each.locations for each in slides]))
         else:
-            ranks = [(each.prediction == self.background, each.probabilities[background]) for each in answers]
-            deciding = ranks.index(min(ranks))
             probabilities = np.array(answers[deciding].probabilities)
         prediction = self.classes[probabilities.argmax()]
-        disagree = len({answer.prediction for answer in answers}) > 1
-        positive = deciding is not None and prediction != self.background
-        basis = [answers[deciding]] if deciding is not None and positive else answers
-        note = f"{missing} of its slides had no answer." if missing else ""
+        agreeing = [answer for answer in answers if answer.prediction == prediction]
+        disagree, unsure = len(agreeing) < len(answers), all(answer.uncertain for answer in agreeing)
+        notes = []
+        if self.decisive is None and disagree:
+            notes.append("Its slides disagree, and nobody has said whether one slide decides (--case-rule).")
+        if prediction in (self._suspects if self.decisive is None else self.decisive):
+            basis = agreeing
+            if others := {answer.prediction for answer in answers} & set(self.decisive or ()) - {prediction}:
+                notes.append(f"Another of its slides is {listing(sorted(others))}.")
+        else:
+            basis = answers
+            if missing:
+                notes.append(f"{missing} of its slides had no answer, and could change this one.")
+            if self.decisive == ():
+                unsure |= bool(np.sort(probabilities)[-2] >= probabilities.max() / CLOSE_ODDS)
+            else:
+                unsure |= any(answer.uncertain for answer in answers)
         return Case(
             prediction,
             tuple(probabilities.tolist()),
             deciding,
             disagree,
-            uncertain=any(each.uncertain for each in basis) or (not positive and bool(missing or disagree)),
-            unfamiliar=any(each.unfamiliar for each in basis),
-            note=note,
+            uncertain=bool(unsure or notes),
+            unfamiliar=(all if basis is agreeing else any)(answer.unfamiliar for answer in basis),
+            note=" ".join(notes),
         )
+
+    @property
+    def _suspects(self) -> tuple[str, ...]:
+        return tuple(name for name in self.classes if name != self.background) if self.background else ()
+
+    def _deciding(self, answers: Sequence[Answer]) -> int | None:
+        """The most suspicious slide, or None where the slides are pooled."""
+        if self.decisive == ():
+            return None
+        for names in filter(None, (self.decisive, self._suspects)):
+            columns = [self.classes.index(name) for name in names]
+            ranks = [
+                (each.prediction in names, sum(each.probabilities[c] for c in columns)) for each in answers
+            ]
+            if max(ranks)[0] or len(names) == len(self.classes) - 1:
+                return ranks.index(max(ranks))
+        return None
 
 
 Target = Classification
 
 
-def background_class(classes: Sequence[str], choice: str) -> str | None:
-    """The class that `choice` names. `auto` takes the first of normal, benign and negative that there is."""
+def stated_target(cohort: Cohort, settings: Settings) -> Target:
+    """As far as the user has said. Settings that do not fit the table are refused."""
+    target = Classification.of(cohort.classes, settings)
+    target.prevalence(settings.prevalence, [1] * len(cohort.classes))
+    if settings.site_column:
+        cohort.column(settings.site_column)
+    return target
+
+
+def names_background(classes: Sequence[str], settings: Settings) -> bool:
+    """Whether the user said which class is the background, or that none is."""
+    return settings.background_class in classes or text_key(settings.background_class) != "auto"
+
+
+def usual_background(classes: Sequence[str]) -> str | None:
+    """What the names suggest, for a training that cannot ask the data."""
     named = {text_key(name): name for name in classes}
-    if choice in classes:
-        return choice
-    if text_key(choice) == "auto":
-        return next((named[usual] for usual in _USUAL_BACKGROUNDS if usual in named), None)
-    if text_key(choice) in ("none", ""):
+    usual = (*_USUAL_BACKGROUNDS, *(text_key(f"no {name}") for name in classes))
+    return next((named[key] for key in usual if key in named), None)
+
+
+def _background_named(classes: Sequence[str], choice: str) -> str | None:
+    if choice not in classes and text_key(choice) in ("none", ""):
         return None
-    if text_key(choice) not in named:
-        raise CohortError(
-            f"The background class '{choice}' is not one of the table's classes ({listing(classes)}). "
-            "Name one of them, or none."
-        )
-    return named[text_key(choice)]
+    return _class_named(classes, choice, "--background-class")
+
+
+def _class_named(classes: Sequence[str], name: str, option: str) -> str:
+    for each in classes:
+        if text_key(each) == text_key(name):
+            return each
+    raise CohortError(
+        f"{option} names '{name}', which is not one of the table's classes ({listing(classes)}). "
+        "Name one of them."
+    )
 
 
 def with_patch_classes(classes: tuple[str, ...], marked: Iterable[str]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """A training cohort made ready for EM: bags, folds and learners. Every fit on that cohort starts here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,26 +8,29 @@ from typing import Self
 
 import numpy as np
 
-from napari_emmil.arrays import Floats, Ints
+from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.splits import patient_folds, patients_per_class, require_enough_patients
 from napari_emmil.errors import CohortError
 from napari_emmil.features.encoders import EncoderRef, NetworkRef
+from napari_emmil.features.recipe import has_map
 from napari_emmil.mil.bags import Bag, InstanceMark, Learner
 from napari_emmil.mil.ensemble import Ensemble
 from napari_emmil.mil.fusion.evidence import Evidence
+from napari_emmil.mil.fusion.foci import ClassMap, fit_nulls
 from napari_emmil.mil.fusion.regression_fit import LabelledBags
 from napari_emmil.mil.projection import fit_projection
-from napari_emmil.model.patch_model import PatchModel
-from napari_emmil.model.target import Classification, Target, background_class, with_patch_classes
+from napari_emmil.model.patch_model import NULLS, PatchModel
+from napari_emmil.model.target import Classification, Target, with_patch_classes
 from napari_emmil.nets.device import Device
 from napari_emmil.progress import Event, Progress, Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.training.check import LEAST_PATIENTS
 from napari_emmil.training.method import Method, method_for
-from napari_emmil.training.samples import Sample
+from napari_emmil.training.samples import Sample, whole_slides
 
 _PROJECTION_ROWS = 16_000
+_MOST_DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,7 @@ class TrainingData:
     report: Reporter
     earlier_folds: Mapping[str, int]
     """By patient: the folds of the run that this one follows, which are kept where they can be."""
+    scheduler: str | None
     features: Mapping[str, Floats] = field(default_factory=dict)
     """By slide id. Empty until there is a network."""
 
@@ -52,6 +57,7 @@ class TrainingData:
         device: Device,
         report: Reporter,
         earlier_folds: Mapping[str, int] | None = None,
+        scheduler: str | None = None,
     ) -> Self:
         """With no encoder, the method is the paper's."""
         labels, patients = [s.entry.label for s in samples], [s.entry.patient for s in samples]
@@ -61,11 +67,38 @@ class TrainingData:
             )
         require_enough_patients(labels, patients, LEAST_PATIENTS)
         method = method_for(encoder, device)
-        target = Classification(classes, background_class(classes, settings.background_class))
+        target = Classification.of(classes, settings)
         patch_classes = with_patch_classes(classes, (c for s in samples for c in s.corrections.classes))
-        patch_model = method.patch_model({}, target, patch_classes, settings.sigma)
-        data = cls(samples, settings, method, patch_model, report, earlier_folds or {})
+        patch_model = method.patch_model(
+            {}, target, patch_classes, settings.sigma * has_map(settings), _tail_draws(samples)
+        )
+        data = cls(samples, settings, method, patch_model, report, earlier_folds or {}, scheduler)
         return data.projected(encoder) if encoder else data
+
+    def with_background(self, found: str | None) -> Self:
+        target = Classification.of(self.target.classes, self.settings, found)
+        return (
+            self
+            if target == self.target
+            else replace(self, patch_model=replace(self.patch_model, target=target))
+        )
+
+    def with_weights(self, more: Arrays) -> Self:
+        return replace(self, patch_model=self.patch_model.with_weights(more))
+
+    def with_whole_slides(self, rows: Sequence[int]) -> Self:
+        """With every location of those slides. The projections stay."""
+        assert self.method.encoder
+        features, whole = dict(self.features), {}
+        for sample in whole_slides([self.samples[row] for row in rows], self.scheduler, self.report):
+            embeddings, key = sample.embeddings(self.method.encoder), sample.entry.slide_id
+            features[key], whole[key] = (
+                self.patch_model.features(embeddings.vectors, embeddings.index),
+                sample,
+            )
+            self.report(Event())
+        samples = [whole.get(sample.entry.slide_id, sample) for sample in self.samples]
+        return replace(self, samples=samples, features=features)
 
     @property
     def target(self) -> Target:
@@ -111,15 +144,39 @@ class TrainingData:
             marked = {bag.key: bag.marks for bag in ensemble.lenders(member)} | marked
         return sum(int(np.count_nonzero(marks != InstanceMark.FREE)) for marks in marked.values())
 
+    def with_focus(self, blocks: tuple[str, ...]) -> tuple[str, ...]:
+        """Those blocks, and the strongest focus where the method reads it and some class is a lesion."""
+        return (*blocks, "focus") if self.method.reads_foci and self.target.lesions else blocks
+
     def evidence(
         self, blocks: Collection[str], held_out: Sequence[Floats], bags: Sequence[Bag] | None = None
     ) -> Iterator[Evidence]:
         """Of each held-out slide, from its member's probabilities. `bags` are thinned copies of the usual."""
+        model = self.patch_model.with_weights(self.nulls(held_out, bags) if "focus" in blocks else {})
         for row, by_scale in zip(self.ensemble.held, held_out, strict=True):
             bag, member = (bags or self.bags)[row], self.ensemble.folds[row]
             features = bag.typical_part(self.features[bag.key], 1) if self.features and not bags else None
-            cells = bag.coords[bag.typical]
-            yield self.patch_model.evidence(blocks, cells, bag.typical_part(by_scale, 1), features, member)
+            cells, maps = bag.coords[bag.typical], bag.typical_part(by_scale, 1)
+            surprises = model.surprises(cells, maps, member, bag.whole) if "focus" in blocks else None
+            yield model.evidence(blocks, cells, maps, features, member, surprises)
+
+    def nulls(self, held_out: Sequence[Floats], bags: Sequence[Bag] | None = None) -> Arrays:
+        """For each member, what held-out slides throw up: where it can be, without those it answers for."""
+        target, ensemble = self.target, self.ensemble
+        held = [(bags or self.bags)[row] for row in ensemble.held]
+        folds, tests = ensemble.folds[ensemble.held], len(target.lesions) or len(target.classes) - 1
+        by_class = {}
+        for label in target.searched:
+            rows = [row for row, bag in enumerate(held) if bag.label in target.rivals(label)]
+            maps = [
+                ClassMap(bag.coords[bag.typical], by_scale[0, bag.typical, label], bag.whole)
+                for bag, by_scale in ((held[row], held_out[row]) for row in rows)
+            ]
+            chosen = [(folds[rows] != member) | (len(ensemble.members) == 1) for member in ensemble.members]
+            by_class[label] = fit_nulls(maps, chosen, self.patch_model.sigma, tests)
+        unused = np.zeros_like(by_class[target.searched[0]])
+        stacked = np.stack([by_class.get(label, unused) for label in range(len(target.classes))], axis=1)
+        return {f"{member}/{NULLS}": nulls for member, nulls in enumerate(stacked)}
 
     def projected(self, network: NetworkRef) -> Self:
         """With projections fitted on that network's outputs, and every slide's features."""
@@ -157,7 +214,15 @@ class TrainingData:
         marks = sample.corrections.instance_marks(
             sample.grid, sample.cells, self.patch_model.patch_classes, label, self.target.background_index
         )
-        return Bag(sample.entry.slide_id, sample.cells, label, sample.entry.patient, marks, sample.added)
+        return Bag(
+            sample.entry.slide_id,
+            sample.cells,
+            label,
+            sample.entry.patient,
+            marks,
+            sample.added,
+            sample.is_whole,
+        )
 
     def _in_folds(self, cohort: Cohort, earlier: Mapping[str, int]) -> LabelledBags:
         """As many folds as are asked for and as the smallest stratum can fill."""
@@ -165,3 +230,16 @@ class TrainingData:
         count = min(self.settings.inner_folds, *patients_per_class(strata, patients).values())
         folds = patient_folds(strata, patients, count, self.settings.seed, earlier)
         return LabelledBags(self.target.bag_labels(cohort.labels), patients, folds)
+
+
+def usual_size(samples: Sequence[Sample]) -> int:
+    """A number of locations that three quarters of the slides of every class reach."""
+    sizes = defaultdict(list)
+    for sample in samples:
+        sizes[sample.entry.label].append(np.count_nonzero(~sample.added))
+    return int(min(np.percentile(own, 25, method="lower") for own in sizes.values()))
+
+
+def _tail_draws(samples: Sequence[Sample]) -> tuple[int, ...]:
+    most = max(2, min(usual_size(samples), _MOST_DRAWS))
+    return tuple(sorted({max(2, round(most**0.5)), most}))

@@ -10,17 +10,19 @@ from napari_emmil.features.encoders import NetworkRef, checksum_of
 from napari_emmil.mil.em import class_percentiles
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.fusion.conformal import conformal_thresholds
-from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, validate
+from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, Validation, validate
 from napari_emmil.mil.novelty import fit_novelty
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS, Selection
 from napari_emmil.model.predictor import Predictor
-from napari_emmil.model.record import Model, RoundSummary, Trial
+from napari_emmil.model.record import Confound, Model, Origin, RoundSummary, Trial, background_text
 from napari_emmil.model.result import blend_scales
 from napari_emmil.model.run import CLASS_SCORES
 from napari_emmil.progress import Notice, Progress
 from napari_emmil.store.files import digest
+from napari_emmil.training.background import survey
+from napari_emmil.training.confounds import find_confounds
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.events import RoundFinished
 from napari_emmil.training.slide_head import SlideModel, evidence_choices, fit_slide_model, fit_slide_scorers
@@ -57,14 +59,20 @@ def fit(
     data: TrainingData, resume: History | None = None, on_round: Callable[[History], None] = lambda _: None
 ) -> Fitted:
     with serial_blas():
+        data, origin = survey(data)
+        if origin != "user":
+            data.report(Notice(f"Background class: {background_text(data.target.background, origin)}."))
         selection, trials = choose_selection(data)
         if trials:
             chosen = f"P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}"
             data.report(Notice(f"Chose {chosen}."))
         history = run_rounds(data, selection, resume or History(), on_round)
         scorers = fit_slide_scorers(data, {block for choice in evidence_choices(data) for block in choice})
-        data = replace(data, patch_model=data.patch_model.with_weights(scorers))
-        return finish(data, selection, trials, history)
+        data = data.with_weights(scorers)
+        fitted = finish(data, origin, selection, trials, history)
+    for warning in fitted.model.warnings:
+        data.report(Notice(warning))
+    return fitted
 
 
 def run_rounds(
@@ -75,7 +83,7 @@ def run_rounds(
         data.report(RoundFinished(summary))
     data.report(Progress("EM rounds", len(history.stages), rounds + 1))
     for stage in ensemble.stages(selection, rounds, history.stages[-1] if history.stages else None):
-        evidence = data.evidence(data.method.map_evidence, ensemble.held_out(stage))
+        evidence = data.evidence(data.with_focus(data.method.map_evidence), ensemble.held_out(stage))
         features = np.stack([each.vector for each in evidence])
         validation = validate(features, data.examples, [USUAL_INVERSE_PENALTY])
         summary = RoundSummary(
@@ -93,7 +101,9 @@ def run_rounds(
     return history
 
 
-def finish(data: TrainingData, selection: Selection, trials: tuple[Trial, ...], history: History) -> Fitted:
+def finish(
+    data: TrainingData, origin: Origin, selection: Selection, trials: tuple[Trial, ...], history: History
+) -> Fitted:
     """Everything that follows EM: the regression, its calibration, class scores for P2, and novelty."""
     settings, method, target, last = data.settings, data.method, data.target, history.stages[-1]
     encoder = method.encoder
@@ -103,7 +113,7 @@ def finish(data: TrainingData, selection: Selection, trials: tuple[Trial, ...], 
 
     network = method.network(last.states, len(data.patch_model.patch_classes))
     data = data if data.features else data.projected(network)
-    weights = data.patch_model.weights | method.weights(last.states)
+    weights = data.patch_model.weights | method.weights(last.states) | data.nulls(held_out)
     weights[CLASS_SCORES] = _class_scores(data, [blend_scales(each, scale_weights) for each in held_out])
     held = [data.bags[row] for row in data.ensemble.held]
     weights["novelty"], unfamiliar_from = fit_novelty(
@@ -134,9 +144,20 @@ def finish(data: TrainingData, selection: Selection, trials: tuple[Trial, ...], 
         plausible_from=plausible_from if validation.by_fold else (0.0,) * len(plausible_from),
         unfamiliar_from=unfamiliar_from,
         patients_by_class=data.patients_by_class,
+        background_from=origin,
+        prevalence=target.prevalence(settings.prevalence, data.patients_by_class),
+        tail_draws=data.patch_model.tail_draws,
+        confounds=_confounds(data, validation) if validation.by_fold else (),
     )
     model = model.model_copy(update={"id": digest(model.model_dump_json())})
     return Fitted(Predictor(model, weights), network, data, slide_model, history)
+
+
+def _confounds(data: TrainingData, validation: Validation) -> tuple[Confound, ...]:
+    held = [data.samples[row] for row in data.ensemble.held]
+    areas, colours = [each.tissue_cells for each in held], [each.colour for each in held]
+    cohort = data.cohort.subset(data.ensemble.held)
+    return find_confounds(cohort, data.settings.site_column, areas, colours, validation.probabilities)
 
 
 def _class_scores(data: TrainingData, probabilities: Sequence[Floats]) -> Floats:

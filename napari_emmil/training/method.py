@@ -33,6 +33,7 @@ class Pretrained:
 
     patch_model: ClassVar[type[PatchModel]] = Heads
     searches: ClassVar[bool] = True
+    reads_foci: ClassVar[bool] = True
     checkpoints: ClassVar[bool] = False
     """Its slow part, the embeddings, resumes from the cache."""
     map_evidence: ClassVar[Blocks] = ("histogram", "tails")
@@ -78,6 +79,7 @@ class Paper:
     encoder: ClassVar[None] = None
     patch_model: ClassVar[type[PatchModel]] = Cnn
     searches: ClassVar[bool] = False
+    reads_foci: ClassVar[bool] = False
     checkpoints: ClassVar[bool] = True
     map_evidence: ClassVar[Blocks] = ("histogram",)
     evidence_choices: ClassVar[tuple[Blocks, ...]] = (("histogram",),)

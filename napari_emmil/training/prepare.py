@@ -7,7 +7,7 @@ from napari_emmil.features.cohorts import has_pixels, recipe_of
 from napari_emmil.features.encoders import EncoderRef
 from napari_emmil.features.pinning import pin_encoder
 from napari_emmil.features.sources.choose import source_of
-from napari_emmil.model.target import background_class
+from napari_emmil.model.target import stated_target
 from napari_emmil.nets.device import Device, choose_device
 from napari_emmil.nets.precision import asked_precision
 from napari_emmil.progress import Notice, Reporter
@@ -49,7 +49,7 @@ def begin(
     cohort.require_valid()
     for problem in cohort.problems:
         report(Notice(str(problem)))
-    if background := background_class(cohort.classes, settings.background_class):
+    if background := stated_target(cohort, settings).background:
         report(Notice(f"'{background}' is the background class: all of its tissue is kept."))
     first = cohort.entries[0].path
     source = source_of(first)

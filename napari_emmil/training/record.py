@@ -1,19 +1,21 @@
 """What a run records about each slide that it was trained on."""
 
 import numpy as np
+from scipy.special import softmax
 
 from napari_emmil.mil.ensemble import NEVER
 from napari_emmil.model.predictor import descriptors
 from napari_emmil.model.record import TrainingSlide
 from napari_emmil.model.result import blend_scales
 from napari_emmil.model.run import SlideRounds
-from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import Fitted
 
 
-def training_slides(data: TrainingData, fitted: Fitted) -> tuple[TrainingSlide, ...]:
+def training_slides(fitted: Fitted) -> tuple[TrainingSlide, ...]:
+    data = fitted.data
     validation, ensemble = fitted.slide_model.validation, data.ensemble
-    answers = zip(validation.examples.folds.tolist(), validation.probabilities.tolist(), strict=True)
+    probabilities = softmax(validation.logits + fitted.model.prior, axis=1)
+    answers = zip(validation.examples.folds.tolist(), probabilities.tolist(), strict=True)
     validated = dict(zip(ensemble.held, answers, strict=True)) if validation.by_fold else {}
     lenders = {bag.patient for member in ensemble.members for bag in ensemble.lenders(member)}
     cells = {name: data.cohort.column(name) for name in data.settings.covariates}
@@ -38,7 +40,8 @@ def training_slides(data: TrainingData, fitted: Fitted) -> tuple[TrainingSlide, 
     )
 
 
-def slide_rounds(data: TrainingData, fitted: Fitted) -> dict[str, SlideRounds]:
+def slide_rounds(fitted: Fitted) -> dict[str, SlideRounds]:
+    data = fitted.data
     ensemble, patch_model = data.ensemble, fitted.predictor.patch_model
     seen_at = {
         bag.key: (member, place)
@@ -49,7 +52,7 @@ def slide_rounds(data: TrainingData, fitted: Fitted) -> dict[str, SlideRounds]:
     for sample, bag, fold in zip(data.samples, data.bags, ensemble.folds, strict=True):
         member, place = seen_at.get(bag.key, (0, 0))
         rounds = [stage.rounds[member] for stage in fitted.history.stages] if bag.key in seen_at else []
-        features, shape = fitted.data.features[bag.key], (len(rounds), len(bag.coords))
+        features, shape = data.features[bag.key], (len(rounds), len(bag.coords))
         outputs = (
             None if data.method.encoder else sample.embeddings(fitted.network)
         )  # heads need only the features

@@ -1,6 +1,6 @@
 """The locations of each training slide: sampled, screened, embedded, and with the reviewer's corrections."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +34,13 @@ class Sample:
     """The cells that are here for their marks alone. The others are an even sample of the tissue."""
     held: Embeddings | None
     """Its embeddings, if the cache does not have them. Others wait on disk, so a cohort can be large."""
+    tissue_cells: int
+    """How many the whole slide has."""
+    colour: tuple[float, float, float] | None
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(np.count_nonzero(~self.added) >= self.tissue_cells)
 
     def embeddings(self, network: NetworkRef, report: Reporter = silent) -> Embeddings:
         if self.held and network == self.task.network:
@@ -57,12 +64,24 @@ def sample_slides(
     entries = cohort.entries
     tasks = (replace(SlideTask.of(entry, settings, encoder, device), whole=False) for entry in entries)
     jobs = [(entry, task, marks[entry.slide_id]) for entry, task in zip(entries, tasks, strict=True)]
+    return _read(jobs, "Reading slides", scheduler, report)
+
+
+def whole_slides(samples: Sequence[Sample], scheduler: str | None, report: Reporter) -> list[Sample]:
+    """The same slides, with every location."""
+    jobs = [(each.entry, replace(each.task, whole=True), each.corrections) for each in samples]
+    return _read(jobs, "Reading whole slides", scheduler, report)
+
+
+def _read(
+    jobs: Sequence[tuple[Entry, SlideTask, Marks]], stage: str, scheduler: str | None, report: Reporter
+) -> list[Sample]:
     samples, faults = {}, []
-    for index, outcome in map_slides(_sample, jobs, "Reading slides", scheduler, report):
+    for index, outcome in map_slides(_sample, jobs, stage, scheduler, report):
         if isinstance(outcome, NoDiagnosisError):
             report(Notice(f"Left out: {outcome}"))
         elif isinstance(outcome, SlideError):
-            faults.append(f"\n  Row {entries[index].row}: {outcome}")
+            faults.append(f"\n  Row {jobs[index][0].row}: {outcome}")
         else:
             samples[index] = _shelved(outcome, remote=scheduler is not None)
     if faults:
@@ -74,7 +93,8 @@ def _sample(job: tuple[Entry, SlideTask, Marks], report: Reporter) -> Sample:
     entry, task, corrections = job
     embeddings, added = _select(task, corrections, report)
     held = embeddings if source_of(entry.path).has_pixels else None
-    return Sample(entry, task, corrections, embeddings.header.grid, embeddings.cells, added, held)
+    header, tissue = embeddings.header, int(np.count_nonzero(embeddings.quality == Quality.TISSUE))
+    return Sample(entry, task, corrections, header.grid, embeddings.cells, added, held, tissue, header.colour)
 
 
 def _shelved(sample: Sample, remote: bool) -> Sample:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats
 from napari_emmil.cohort.covariates import Covariate
-from napari_emmil.mil.fusion.regression import Feature, Regression
+from napari_emmil.mil.fusion.foci import SURE
+from napari_emmil.mil.fusion.regression import Feature, Floor, Regression
 from napari_emmil.mil.fusion.regression_fit import Validation, final_regression, validate
 from napari_emmil.mil.heads import fit_softmax
 from napari_emmil.nets.attention import fit_attention
@@ -16,9 +17,10 @@ from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.streams import run_streams
 from napari_emmil.progress import Progress
 from napari_emmil.store.files import prefixed
+from napari_emmil.training.background import PATIENTS_TO_CHOOSE
 from napari_emmil.training.data import TrainingData
 
-_PATIENTS_TO_CHOOSE = 10  # of each class; with fewer, the choice is luck
+_FOCUS_SLOPE = 1.5
 _POOLED_PENALTY = 5.0
 _POOLED_STEPS = 50
 _STAGE = "Fitting attention"
@@ -36,8 +38,8 @@ class SlideModel:
 def evidence_choices(data: TrainingData) -> tuple[tuple[str, ...], ...]:
     if data.settings.evidence:
         return (data.settings.evidence,)
-    choices = data.method.evidence_choices
-    return choices if min(data.patients_by_class) >= _PATIENTS_TO_CHOOSE else choices[:1]
+    choices = tuple(data.with_focus(choice) for choice in data.method.evidence_choices)
+    return choices if min(data.patients_by_class) >= PATIENTS_TO_CHOOSE else choices[:1]
 
 
 def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> Arrays:
@@ -63,9 +65,11 @@ def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> Arrays:
             )
         if "attention" in blocks:
             rng = np.random.default_rng([data.settings.seed, member])
-            weights |= prefixed(
-                "attention/", fit_attention([typical[bag.key][0] for bag in bags], labels, shares, rng)
-            )
+            # Numbered as they first occur, so that the random start does not depend on the classes' names.
+            number = np.argsort(list(dict.fromkeys(labels.tolist())))
+            module = fit_attention([typical[bag.key][0] for bag in bags], number[labels], shares, rng)
+            module |= {name: module[name][number] for name in ("classify", "classify.bias")}
+            weights |= prefixed("attention/", module)
         return prefixed(f"{member}/", weights)
 
     members, found = data.ensemble.members, {}
@@ -100,5 +104,19 @@ def fit_slide_model(
         columns = [i for i, feature in enumerate(features) if feature.block in (*choice, "covariates")]
         tried.append((choice, columns, validate(table[:, columns], data.examples)))
     choice, columns, validation = min(tried, key=lambda each: each[2].log_loss)
-    regression = final_regression(table[:, columns], validation)
-    return SlideModel(choice, covariates, tuple(features[i] for i in columns), regression, validation)
+    table, features = table[:, columns], tuple(features[i] for i in columns)
+    floors = _floors(data, features)
+    regression = replace(final_regression(table, validation), floors=floors)
+    return SlideModel(choice, covariates, features, regression, validation.with_floors(table, floors))
+
+
+def _floors(data: TrainingData, features: Sequence[Feature]) -> tuple[Floor, ...]:
+    """A regression fitted on large lesions would let a slide's many normal locations outvote a small one."""
+    target = data.target
+    columns = [column for column, feature in enumerate(features) if feature.block == "focus"]
+    floors = []
+    for column, label in zip(columns, target.lesions, strict=False):
+        rivals = target.rivals(label)
+        ceiling = float(np.log(1 + sum(data.patients_by_class[rival] for rival in rivals)))
+        floors.append(Floor(column, label, rivals, SURE, _FOCUS_SLOPE, ceiling))
+    return tuple(floors)

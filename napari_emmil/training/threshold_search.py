@@ -32,7 +32,7 @@ def choose_selection(data: TrainingData) -> tuple[Selection, tuple[Trial, ...]]:
                 p2 if settings.p2 is None else settings.p2,
                 settings.sigma,
             )
-            for p1, p2 in CANDIDATES
+            for p1, p2 in CANDIDATES + _for_large_slides(data)
         )
     )
     if not data.method.searches or settings.rounds == 0 or len(candidates) == 1:
@@ -46,7 +46,9 @@ def choose_selection(data: TrainingData) -> tuple[Selection, tuple[Trial, ...]]:
         last = first
         for last in ensemble.stages(selection, settings.rounds, first):
             data.report(Progress(_STAGE, done + last.index / settings.rounds, len(candidates)))
-        evidence = data.evidence(data.method.map_evidence, ensemble.held_out(last), ensemble.bags)
+        evidence = data.evidence(
+            data.with_focus(data.method.map_evidence), ensemble.held_out(last), ensemble.bags
+        )
         features = np.stack([each.vector for each in evidence])
         results.append(validate(features, data.examples, [USUAL_INVERSE_PENALTY]))
     best = min(results, key=lambda result: result.log_loss)
@@ -59,6 +61,12 @@ def choose_selection(data: TrainingData) -> tuple[Selection, tuple[Trial, ...]]:
     return tied[-1], tuple(trials)
 
 
+def _for_large_slides(data: TrainingData) -> tuple[tuple[float, float], ...]:
+    """In whole slides, a lesion can be far less than a twentieth of the tissue."""
+    sizes = [len(bag.coords) for bag in data.bags if bag.label in data.target.lesions]
+    return ((99, 99),) if sizes and np.median(sizes) > 1.5 * data.settings.locations else ()
+
+
 def _thinned(data: TrainingData) -> Ensemble:
     if sum(len(bag.coords) for bag in data.bags) <= MOST_LOCATIONS:
         return data.ensemble
@@ -68,7 +76,13 @@ def _thinned(data: TrainingData) -> Ensemble:
         even = np.flatnonzero(bag.typical)[sample_cells(bag.coords[bag.typical], each)[:each]]
         rows = np.union1d(even, np.flatnonzero(bag.marks != InstanceMark.FREE))
         bags.append(
-            replace(bag, coords=bag.coords[rows], given_marks=bag.marks[rows], added=~np.isin(rows, even))
+            replace(
+                bag,
+                coords=bag.coords[rows],
+                given_marks=bag.marks[rows],
+                added=~np.isin(rows, even),
+                whole=bag.whole and len(even) == bag.typical.sum(),
+            )
         )
         features[bag.key] = data.features[bag.key][:, rows]
     return Ensemble(bags, data.ensemble.folds, data.new_learner(features), data.target.background_index)

@@ -130,7 +130,9 @@ def _train(
 
     with writing_run(out, overwrite) as folder:
         samples = sample_slides(cohort, marks, settings, encoder, device, scheduler, report)
-        data = TrainingData.of(samples, cohort.classes, settings, encoder, hardware, report, earlier_folds)
+        data = TrainingData.of(
+            samples, cohort.classes, settings, encoder, hardware, report, earlier_folds, scheduler
+        )
         if marked := data.corrected_locations:
             report(Notice(f"Reviewers' marks fix {marked} locations."))
         if not data.method.checkpoints:
@@ -151,10 +153,10 @@ def _train(
             software={"python": python_version()} | {name: version(name) for name in _SOFTWARE},
             device=hardware.description,
             corrected_locations=marked,
-            slides=training_slides(data, fitted),
+            slides=training_slides(fitted),
             fold_regressions=fitted.slide_model.validation.by_fold,
         )
-        write_run(folder.staging, fitted.model, fitted.weights, (training, slide_rounds(data, fitted)))
+        write_run(folder.staging, fitted.model, fitted.weights, (training, slide_rounds(fitted)))
         if encoder and encoder.folder:
             copy_encoder(encoder.folder, folder.staging / ENCODER_FOLDER)
         note_output(out)

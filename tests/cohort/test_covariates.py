@@ -1,5 +1,6 @@
 from math import nan
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -35,8 +36,17 @@ def test_categories_are_one_hot_and_a_new_one_is_missing():
 
 @pytest.mark.parametrize("cells", [("1,234", "950"), ("1.234", "9,5")])
 def test_thousands_or_decimal_is_not_guessed(cells):
-    with pytest.raises(CohortError, match="thousands or a decimal"):
-        encoded(*cells)
+    covariate = Covariate.from_cells("psa", cells)
+    assert "thousands or a decimal" in covariate.faults(cells)[0]
+    assert np.isnan(covariate.encode(cells)[0])
+
+
+def test_a_number_far_from_the_training_values_counts_as_missing():
+    covariate = Covariate.from_cells("age", [*map(str, range(40, 81)), "999"])
+    cells = ["40", "95", "25", "999", "21900", "0", "-1", ">89"]
+    assert_array_equal(covariate.encode(cells)[:, 0], [40, 95, 25, nan, nan, nan, nan, nan])
+    rare = Covariate.from_cells("smoker", ["0"] * 50 + ["1"])
+    assert_array_equal(rare.encode(["0", "1", "9"])[:, 0], [0, 1, nan])
 
 
 def test_check_names_a_covariate_that_nearly_determines_the_label(tmp_path):

@@ -11,6 +11,7 @@ from napari_emmil.export.formats import export_slide
 from napari_emmil.export.html.model_card import write_model_card
 from napari_emmil.export.html.pages import percent
 from napari_emmil.export.html.report import CaseSection, Section, write_report
+from napari_emmil.model.target import Case
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.study.reviews import Kind, Note
 from tests.browser import Page, browse
@@ -88,10 +89,20 @@ def test_a_case_report_flags_doubt_disagreement_and_missing_slides(tmp_path):
         tmp_path / "two.html",
         model,
         sections,
-        CaseSection("P7", "tumour", (0.1, 0.9), "a.svs", True, ["c.svs"]),
+        CaseSection(
+            "P7", Case("tumour", (0.1, 0.9), 0, True, True, False, "One is absent."), "a.svs", ["c.svs"]
+        ),
     )
     one, two = (Page((tmp_path / name).read_text(encoding="utf-8")).text for name in ("one.html", "two.html"))
-    for text in ("P7", "decides: a.svs", "Uncertain.", "Unlike the training", "slides disagree", "c.svs"):
+    for text in (
+        "P7",
+        "decides: a.svs",
+        "Uncertain.",
+        "Unlike the training",
+        "slides disagree",
+        "c.svs",
+        "One is absent.",
+    ):
         assert text in two
         assert text not in one
 

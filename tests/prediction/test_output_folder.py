@@ -19,6 +19,7 @@ NORMAL, LESION = "synthetic-round-cell.tiff", "synthetic-spindle-cell.tiff"
 def run(pretrained_run, tmp_path_factory):
     """Sure of its answers, with round cells as the background."""
     changed = {"background": "round-cell", "plausible_from": (0.5,) * 3, "id": "5e" * 12}
+    changed["settings"] = pretrained_run.model.settings.model_copy(update={"background_class": "round-cell"})
     regression = pretrained_run.model.regression
     changed["regression"] = replace(
         regression, coefficients=tuple(map(tuple, (4 * np.array(regression.coefficients)).tolist()))

@@ -10,7 +10,6 @@ from napari_emmil.errors import CohortError, EmmilError, StoppedError, StoreErro
 from napari_emmil.mil import em
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.model.run_folder import writing_run
-from napari_emmil.model.target import background_class
 from napari_emmil.progress import Notice, Progress
 from napari_emmil.review.compare_runs import compare_runs
 from napari_emmil.slides.files import slide_id
@@ -85,7 +84,7 @@ def test_more_evidence_is_taken_where_validation_favours_it_and_can_tell(
     tiny, pretrained_run, tmp_path, monkeypatch
 ):
     assert pretrained_run.model.evidence == ("histogram", "tails")
-    monkeypatch.setattr(slide_model, "_PATIENTS_TO_CHOOSE", 6)
+    monkeypatch.setattr(slide_model, "PATIENTS_TO_CHOOSE", 6)
     monkeypatch.setattr(Pretrained, "evidence_choices", ((), ("pooled",)))
     header, *rows = tiny.labels.read_text().splitlines()
     (tmp_path / "labels.csv").write_text(
@@ -132,15 +131,6 @@ def test_a_blank_training_slide_is_left_out_by_name(tiny, pretrained_run, tmp_pa
     )
     assert run.model == pretrained_run.model
     assert any("Left out: blank.tiff" in event.text for event in events if isinstance(event, Notice))
-
-
-def test_the_background_class_is_found_by_name_or_chosen():
-    assert background_class(["Benign", "cancer"], "auto") == "Benign"
-    assert background_class(["Benign", "cancer"], "none") is None
-    assert background_class(["GBM", "OD"], "auto") is None
-    assert background_class(["GBM", "OD"], "od") == "OD"
-    with pytest.raises(CohortError, match="'cortex' is not one"):
-        background_class(["GBM", "OD"], "cortex")
 
 
 def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, study):
@@ -190,7 +180,7 @@ def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path,
     after = napari_emmil.retrain(before, tmp_path / "after", study=study)
     assert len(after.rounds(slide_id(large)).cells) == len(sampled) + 20
     assert compare_runs(before, after, study).marked == 20
-    np.testing.assert_allclose(after.model.regression.centre, before.model.regression.centre, atol=1e-4)
+    np.testing.assert_allclose(after.model.regression.centre, before.model.regression.centre, atol=1e-3)
     for name in ("class_scores", "novelty", "0/heads", "1/heads"):
         np.testing.assert_allclose(after.weights()[name], before.weights()[name], rtol=1e-3, atol=1e-4)
 

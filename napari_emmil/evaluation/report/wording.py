@@ -1,8 +1,10 @@
 """What the measures are called and what they mean, for the page, the viewer and the command line."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from napari_emmil.evaluation.record import Estimate, Evaluation, Group, Scoring
+from napari_emmil.model.record import Confound
 
 
 class Measure(NamedTuple):
@@ -25,7 +27,9 @@ MEASURES = {
     "calibration_error": Measure(
         "Calibration error", "The mean gap between confidence and accuracy, over ten bins. Lower is better."
     ),
-    "uncertain": Measure("Uncertain", "The share of slides for which not exactly one class is plausible."),
+    "uncertain": Measure(
+        "Uncertain", "The share of slides with several plausible classes, or another doubt."
+    ),
     "unfamiliar": Measure("Unfamiliar", "The share of slides that are unlike the training slides."),
     "sensitivity": Measure("Sensitivity", "The share of a class that is given that class."),
     "specificity": Measure("Specificity", "The share of the other classes that is not given that class."),
@@ -67,7 +71,9 @@ def count_text(scoring: Scoring, group: Group) -> str:
 
 
 def summary_lines(evaluation: Evaluation) -> list[str]:
-    lines = [evaluation.protocol]
+    first = sum(each.is_grave for each in evaluation.confounds)
+    warnings = [f"Warning: {text}" for text in evaluation.warnings]
+    lines = [*warnings[:first], evaluation.protocol]
     for scoring in evaluation.distinct_scorings:
         overall = scoring.groups[0]
         lines.append(f"{scoring.title} ({count_text(scoring, overall)}), with 95% intervals:")
@@ -81,7 +87,14 @@ def summary_lines(evaluation: Evaluation) -> list[str]:
         for variant in scoring.variants:
             accuracy, auroc = (value_text(variant.figures.get(name)) for name in ("accuracy", "auroc"))
             lines.append(f"  {variant.name:<33}{accuracy:<10}{auroc}")
-    return lines + [f"Warning: {text}" for text in evaluation.warnings]
+    return lines + [confounds_text(evaluation.confounds)] * bool(evaluation.confounds) + warnings[first:]
+
+
+def confounds_text(confounds: Sequence[Confound]) -> str:
+    figures = ", ".join(f"{each.name} {each.auroc:.2f}" for each in confounds)
+    return (
+        f"AUROC without the model: {figures}. With it: {confounds[0].model_auroc:.2f}." if confounds else ""
+    )
 
 
 def _number(value: float, digits: int, signed: bool) -> str:

@@ -3,7 +3,8 @@
 import re
 
 from napari_emmil.features.recipe import has_map
-from napari_emmil.model.record import Model
+from napari_emmil.model.record import Model, background_text
+from napari_emmil.model.target import Target
 
 _PUBLIC_ENCODER = re.compile(r"(hf[-_]hub:[\w.-]+/)?[\w.@-]+")
 
@@ -15,7 +16,10 @@ def model_facts(model: Model) -> dict[str, str]:
     facts = {
         "Model": f"{model.id} (preset {settings.preset}, seed {settings.seed})",
         "Training patients": "; ".join(f"{name}: {count:,}" for name, count in patients),
-        "Background class": model.background or "",
+        "Probabilities assume": prevalence_text(model),
+        "Background class": background_text(model.background, model.background_from),
+        "A patient's slides": case_rule_text(model.target),
+        "AUROC without the model": ", ".join(f"{each.name} {each.auroc:.2f}" for each in model.confounds),
         "Classes for patches only": "; ".join(model.patch_classes[len(model.classes) :]),
         "Network": _network(model),
         "Patches": f"{settings.patch_size} px at {scales} µm/px" if has_map(settings) else "no coordinates",
@@ -29,6 +33,21 @@ def model_facts(model: Model) -> dict[str, str]:
         "Quality filters": ", ".join(settings.filters) or "none",
     }
     return {heading: text for heading, text in facts.items() if text}
+
+
+def case_rule_text(target: Target) -> str:
+    if target.decisive is None:
+        return "no rule was given, so slides that disagree are uncertain"
+    return f"one slide of {' or '.join(target.decisive)} decides" if target.decisive else "averaged"
+
+
+def prevalence_text(model: Model) -> str:
+    if model.prevalence is None:
+        return "classes that are equally common"
+    shares = "; ".join(
+        f"{name} {100 * share:.3g}%" for name, share in zip(model.classes, model.prevalence, strict=True)
+    )
+    return f"{shares}, as {'given' if model.settings.prevalence else 'among the training patients'}"
 
 
 def _network(model: Model) -> str:

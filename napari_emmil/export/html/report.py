@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.export import foci
 from napari_emmil.export.areas import analysed_mm2, class_mm2, left_out_mm2
 from napari_emmil.export.cell_maps import CellMap, Tint, class_map, tinted_map
 from napari_emmil.export.colours import class_colours
@@ -19,6 +20,7 @@ from napari_emmil.export.maps import class_of_interest
 from napari_emmil.export.pictures import Picture, scale_bar, tissue_box
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult, Summary
+from napari_emmil.model.target import Case
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide
 from napari_emmil.study.marks import Marks
@@ -40,6 +42,13 @@ class TopPatch:
 
 
 @dataclass(frozen=True)
+class FocusRow:
+    name: str
+    cells: Sequence[str]
+    place: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class Section:
     """All that the report says about one slide. Images are data URIs, so the slide can be closed."""
 
@@ -56,6 +65,7 @@ class Section:
     aspect: float
     scale_bar: tuple[float, str]
     patches: tuple[TopPatch, ...]
+    foci: tuple[FocusRow, ...]
     analysed_mm2: float
     class_mm2: Sequence[float]
     left_out_mm2: Mapping[str, float]
@@ -74,6 +84,12 @@ class Section:
         picture = Picture.read(slide, result.grid, box, _OVERVIEW_PIXELS)
         smoothed, tinted = result.smoothed(model.selection.sigma), tinted_map(model, result, label)
 
+        def place(cell: Ints | tuple[int, int]) -> tuple[float, float]:
+            x, y, width, height = result.grid.boxes_from_cells(np.array([cell]))[0].tolist()
+            return (x + width / 2 - box.x) / box.width, (y + height / 2 - box.y) / box.height
+
+        listed = enumerate(zip(result.summary.foci, foci.focus_rows(model, result), strict=True))
+
         def painted(shown: CellMap) -> str:
             return _jpeg(picture.paint(result, shown))
 
@@ -82,11 +98,10 @@ class Section:
         side, patches = min(model.settings.patch_size, _PATCH_PIXELS), []
         for index in _peaks(result.cells, smoothed[:, label] * result.probabilities[:, label]):
             cell = Box(*result.grid.boxes_from_cells(result.cells[[index]])[0].tolist())
-            place = (np.add(cell[:2], np.divide(cell[2:], 2)) - box[:2]) / box[2:]
             image = _jpeg(slide.read(cell, (side, side)))
             mark = marks.marks[latest[index]].wording if latest[index] >= 0 else ""
             patches.append(
-                TopPatch(image, float(result.probabilities[index, label]), tuple(place.tolist()), mark)
+                TopPatch(image, float(result.probabilities[index, label]), place(result.cells[index]), mark)
             )
         return cls(
             name=name,
@@ -101,6 +116,9 @@ class Section:
             aspect=picture.pixels.shape[1] / picture.pixels.shape[0],
             scale_bar=scale_bar(picture.width_um),
             patches=tuple(sorted(patches, key=lambda patch: -patch.probability)),
+            foci=tuple(
+                FocusRow(foci.focus_name(n), cells, place(focus.cell)) for n, (focus, cells) in listed
+            ),
             analysed_mm2=analysed_mm2(result),
             class_mm2=class_mm2(result),
             left_out_mm2={reason.title: area for reason, area in left_out_mm2(result).items() if area},
@@ -112,11 +130,9 @@ class CaseSection:
     """What the report says about a patient's slides together."""
 
     patient: str
-    prediction: str
-    probabilities: Sequence[float]
+    answer: Case
     deciding_slide: str | None
     """None where the slides were pooled."""
-    disagree: bool
     unanswered: Sequence[str]
     """The patient's slides that have no result, and so did not count."""
 
@@ -134,6 +150,8 @@ def write_report(
         tint=Tint.of(),
         sections=sections,
         case=case,
+        focus_headings=foci.HEADINGS,
+        focus_meaning=foci.MEANING,
     )
 
 

@@ -30,3 +30,8 @@ def conformal_thresholds(probabilities: Floats, labels: Ints, patients: Sequence
 def plausible(probabilities: Floats, thresholds: Sequence[float]) -> Mask:
     members: Mask = probabilities >= np.minimum(thresholds, probabilities.max(-1, keepdims=True) / CLOSE_ODDS)
     return members
+
+
+def is_atypical(probability: float, threshold: float) -> bool:
+    """Whether a winner is weaker than nearly all held-out slides of its class, and not strong either."""
+    return probability < min(threshold, 1 - MISS_RATE)

@@ -1,8 +1,9 @@
-"""Fitting the slide regression, by scikit-learn, and judging it on patients that it has not seen."""
+"""Fitting the slide regression, by scikit-learn, and testing it on patients that it has not seen."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from napari_emmil.arrays import Floats, Ints
-from napari_emmil.mil.fusion.regression import Regression
+from napari_emmil.mil.fusion.regression import Floor, Regression
 from napari_emmil.mil.weights import balanced_shares
 
 INVERSE_PENALTIES = (0.03, 0.3, 3.0, 30.0)
@@ -28,9 +29,25 @@ class LabelledBags:
     patients: Sequence[str]
     folds: Ints
 
-    @property
+    @cached_property
     def shares(self) -> Floats:
         return balanced_shares(self.labels.tolist(), self.patients)
+
+    @cached_property
+    def patients_by_class(self) -> Ints:
+        return np.bincount([label for label, _ in set(zip(self.labels.tolist(), self.patients, strict=True))])
+
+    @cached_property
+    def patient_shares(self) -> Floats:
+        """As `shares`, but every patient weighs the same, so that classes weigh as they are common."""
+        shares = self.shares * self.patients_by_class[self.labels]
+        return np.asarray(shares / shares.sum())
+
+    @property
+    def prior(self) -> Floats:
+        """What the classes' shares of the patients add to their logits."""
+        logs = np.log(self.patients_by_class)
+        return np.asarray(logs - logs.mean())
 
     @property
     def can_validate(self) -> bool:
@@ -53,6 +70,7 @@ class Validation:
     temperature: float
     by_fold: tuple[Regression, ...]
     logits: Floats
+    """For classes that are equally common, as are `probabilities`."""
 
     @property
     def probabilities(self) -> Floats:
@@ -61,27 +79,36 @@ class Validation:
 
     @property
     def losses(self) -> Floats:
-        losses: Floats = -log_softmax(self.logits, axis=1)[np.arange(len(self.logits)), self.examples.labels]
-        return losses
+        logs = log_softmax(self.logits + self.examples.prior, axis=1)
+        return np.asarray(-logs[np.arange(len(logs)), self.examples.labels])
 
     @property
     def log_loss(self) -> float:
-        return float(self.losses @ self.examples.shares)
+        return float(self.losses @ self.examples.patient_shares)
 
     @property
     def accuracy(self) -> float:
         """Balanced."""
         return float((self.logits.argmax(axis=1) == self.examples.labels) @ self.examples.shares)
 
+    def with_floors(self, features: Floats, floors: tuple[Floor, ...]) -> Self:
+        by_fold, logits = tuple(replace(each, floors=floors) for each in self.by_fold), self.logits.copy()
+        for fold, regression in enumerate(by_fold):
+            logits[self.examples.folds == fold] = regression.logits(features[self.examples.folds == fold])
+        return replace(self, by_fold=by_fold, logits=logits)
+
     def standard_error(self, against: "Validation | None" = None) -> float:
         """Of the log loss, or of its difference from another's on the same slides."""
-        losses, shares = self.losses - (against.losses if against else 0), self.examples.shares
+        losses, shares = self.losses - (against.losses if against else 0), self.examples.patient_shares
         _, patient = np.unique(self.examples.patients, return_inverse=True)
         return float(np.linalg.norm(np.bincount(patient, shares * (losses - losses @ shares))))
 
 
 def fit_regression(features: Floats, examples: LabelledBags, inverse_penalty: float) -> Regression:
-    """L2 multinomial regression on standardised features; classes weigh equally, then their patients."""
+    """L2 multinomial regression on standardised features, in which patients weigh equally.
+
+    The classes' shares are then taken out of the intercept, so that any prevalence can be put in.
+    """
     known = np.ma.masked_invalid(features)
     centre, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
     spread = np.where(spread > 1e-9, spread, np.inf)
@@ -90,11 +117,12 @@ def fit_regression(features: Floats, examples: LabelledBags, inverse_penalty: fl
         fitted = LogisticRegression(C=inverse_penalty, tol=1e-6, max_iter=300).fit(
             np.nan_to_num(features - centre) / spread,
             examples.labels,
-            sample_weight=examples.shares * len(set(examples.patients)),
+            sample_weight=examples.patient_shares * len(set(examples.patients)),
         )
     rows = np.column_stack([fitted.coef_ / spread, fitted.intercept_])
     if len(rows) == 1:  # scikit-learn gives two classes as one row of log-odds
         rows = np.vstack([-rows, rows]) / 2
+    rows[:, -1] -= examples.prior
     *coefficients, intercept = map(tuple, rows.T.tolist())
     return Regression(tuple(centre.tolist()), tuple(coefficients), intercept)
 
@@ -133,12 +161,11 @@ def _cross_validate(features: Floats, examples: LabelledBags, inverse_penalty: f
 def _temperature(logits: Floats, examples: LabelledBags) -> float:
     """Temperature scaling with Platt's targets: n right answers justify (n + 1) / (n + 2), no more."""
     classes = logits.shape[1]
-    patients = np.bincount([label for label, _ in set(zip(examples.labels, examples.patients, strict=True))])
-    doubt = (1 / (patients + 2))[examples.labels, None]
+    doubt = (1 / (examples.patients_by_class + 2))[examples.labels, None]
     targets = np.where(np.eye(classes, dtype=bool)[examples.labels], 1 - doubt, doubt / (classes - 1))
-    targets *= examples.shares[:, None]
+    targets *= examples.patient_shares[:, None]
     found = minimize_scalar(
-        lambda log: -(targets * log_softmax(logits / np.exp(log), axis=1)).sum(),
+        lambda log: -(targets * log_softmax(logits / np.exp(log) + examples.prior, axis=1)).sum(),
         bounds=np.log(_TEMPERATURES),
         method="bounded",
     )

@@ -37,6 +37,8 @@ class Tissue:
 
     grid: Grid
     quality: NDArray[np.uint8]
+    colour: tuple[float, float, float]
+    """The tissue's mean RGB."""
 
     @property
     def cells(self) -> NDArray[np.int32]:
@@ -75,7 +77,17 @@ def find_tissue(
                 "slide again."
             )
         raise NoDiagnosisError(f"{slide.path.name} {_why_empty(quality, covered, grid)}")
-    return Tissue(grid, quality)
+    return Tissue(grid, quality, _mean_colour(overview, quality == Quality.TISSUE))
+
+
+def _mean_colour(overview: Overview, tissue: Mask) -> tuple[float, float, float]:
+    """Of a few samples of each cell, without the glass that edge cells hold."""
+    side, step = overview.side, max(1, overview.side // 4)
+    cells = overview.pixels.reshape(len(tissue), side, -1, side, 3)[:, ::step, :, ::step].swapaxes(1, 2)
+    samples = cells[tissue].reshape(-1, 3)
+    stained = (samples < 0.9 * overview.glass_colour).any(axis=1)
+    red, green, blue = (samples[stained] if stained.any() else samples).mean(axis=0).round(2).tolist()
+    return red, green, blue
 
 
 def _scanned(slide: Slide) -> tuple[Box, ...]:

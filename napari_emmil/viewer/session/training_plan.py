@@ -11,7 +11,7 @@ from napari_emmil.cohort.probe import SLIDE_FILES
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.features.cohorts import has_pixels
 from napari_emmil.features.sources.choose import find_files, slide_path
-from napari_emmil.model.target import background_class
+from napari_emmil.model.target import stated_target
 from napari_emmil.nets.encoders.known import with_encoder_defaults
 from napari_emmil.progress import Reporter
 from napari_emmil.slides.patches import too_coarse
@@ -67,7 +67,7 @@ def make_plan(setup: Setup, study: Study, earlier: Plan | None, report: Reporter
         )
         if any(problem.severity == "error" for problem in plan.problems):
             return plan
-        background = background_class(cohort.classes, settings.background_class)
+        background = stated_target(cohort, settings).background
         return replace(plan, stamps=tables, background=background, estimate=estimate(cohort, settings))
     except StoppedError:
         raise

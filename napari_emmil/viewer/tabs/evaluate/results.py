@@ -7,7 +7,14 @@ from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QTableWidget, QVBoxLayout, QWidget
 
 from napari_emmil.evaluation.record import Evaluation, Figures, Scoring, TestedSlide
-from napari_emmil.evaluation.report.wording import MEASURES, VARIANTS, count_text, interval_text, value_text
+from napari_emmil.evaluation.report.wording import (
+    MEASURES,
+    VARIANTS,
+    confounds_text,
+    count_text,
+    interval_text,
+    value_text,
+)
 from napari_emmil.export.colours import class_colours
 from napari_emmil.text import counted
 from napari_emmil.viewer.tabs.evaluate.confusion import Confusion
@@ -28,6 +35,7 @@ class Results(QWidget):
         self.warning_section = Section("", "What to know before trusting these figures.", self.warnings)
         self.scoring = combo("Count each slide, or each patient once.", lambda _: self._draw())
         self.figures, self.confusion = MainFigures(), Confusion(on_open)
+        self.confounds = label(tip="How well each of these tells the label by itself. 0.5 is chance.")
         self.roc = SquarePlot(
             "ROC",
             "1 − specificity",
@@ -50,7 +58,15 @@ class Results(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(6)
-        top = (self.protocol, self.warning, self.warning_section, self.scoring, self.figures, self.confusion)
+        top = (
+            self.warning,
+            self.warning_section,
+            self.protocol,
+            self.scoring,
+            self.figures,
+            self.confounds,
+            self.confusion,
+        )
         for widget in (
             *top,
             row(self.roc, self.reliability),
@@ -66,6 +82,7 @@ class Results(QWidget):
         gravest, *others = evaluation.warnings or [""]
         self.protocol.setText(evaluation.protocol)
         show_text(self.warning, gravest)
+        show_text(self.confounds, confounds_text(evaluation.confounds))
         self.warnings.setText("\n\n".join(others))
         self.warning_section.set_title(counted(len(others), "more warning"))
         self.warning_section.setVisible(bool(others))

@@ -3,13 +3,15 @@
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_emmil.export.colours import class_colours
+from napari_emmil.export.html.facts import prevalence_text
 from napari_emmil.export.html.pages import percent
 from napari_emmil.model.answer import Answer
-from napari_emmil.model.record import Model
 from napari_emmil.viewer.session.maps import NOVELTY
 from napari_emmil.viewer.tabs.base import Tab
-from napari_emmil.viewer.widgets.controls import button, column, halves, label, row, show_text
+from napari_emmil.viewer.widgets.controls import button, column, halves, label, row, show_text, tooltip
 from napari_emmil.viewer.widgets.plots import Bar, Bars
+
+_PROBABILITIES = "The slide regression's calibrated probability of each class."
 
 
 class AnswerView(QWidget):
@@ -17,9 +19,10 @@ class AnswerView(QWidget):
         super().__init__()
         self._session = session = tab.session
         self.prediction = label(tip="The most probable diagnosis for the whole slide.", style="title")
+        self.warning = label(tip="Found when the model was trained.", style="warning")
         self.role = label(tip="Whether the model has seen this slide. Only a new slide tests it fairly.")
         self.uncertain = label(
-            tip="The conformal set, calibrated on the training patients, is not exactly one class.",
+            tip="Judged against the held-out training patients.",
             style="warning",
         )
         where = button("Show where", "Map the unfamiliar tissue.", lambda: session.show_map(NOVELTY))
@@ -27,7 +30,7 @@ class AnswerView(QWidget):
         warning = "Unlike the training slides (another organ or stain?). Do not rely on the answer."
         self.unfamiliar = row(label(warning, "The tissue is out of distribution.", style="warning"), where)
         self.note = label(style="warning")
-        self.probabilities = Bars("The slide regression's calibrated probability of each class.")
+        self.probabilities = Bars(_PROBABILITIES)
         self.histogram = Bars("The patch histogram: each class's mean probability over all tissue patches.")
         sides = halves(
             column(label("Whole slide", style="heading"), self.probabilities),
@@ -35,7 +38,15 @@ class AnswerView(QWidget):
         )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.prediction, self.role, self.uncertain, self.unfamiliar, self.note, sides):
+        for widget in (
+            self.warning,
+            self.prediction,
+            self.role,
+            self.uncertain,
+            self.unfamiliar,
+            self.note,
+            sides,
+        ):
             layout.addWidget(widget)
         tab.watch(self._refresh, "result", "hidden", "cohort")
 
@@ -45,11 +56,13 @@ class AnswerView(QWidget):
         if not (result and run):
             return
         answer, known = result.answer, self._session.known_label
+        show_text(self.warning, " ".join(each.warning for each in run.model.confounds if each.is_grave))
         self.prediction.setText(f"{answer.prediction}  {percent(answer.confidence)}")
         self.role.setText((f"Labelled “{known}”. " if known else "") + _role(answer))
-        show_text(self.uncertain, _doubt(answer, run.model))
+        show_text(self.uncertain, f"Uncertain. {run.model.why_uncertain(answer)}" * answer.uncertain)
         self.unfamiliar.setVisible(answer.unfamiliar)
         show_text(self.note, result.summary.full_note(run.model))
+        self.probabilities.setToolTip(tooltip(f"{_PROBABILITIES} They assume {prevalence_text(run.model)}."))
         colours = class_colours(run.model.patch_classes).items()
         for bars, shares in ((self.probabilities, answer.probabilities), (self.histogram, result.histogram)):
             pairs = zip(colours, shares, strict=False)  # a class may exist only for patches
@@ -66,10 +79,3 @@ def _role(answer: Answer) -> str:
     if answer.out_of_fold:
         return "Trained on. This answer comes from a fold that left the patient out."
     return "Trained on, so this answer is no test of the model."
-
-
-def _doubt(answer: Answer, model: Model) -> str:
-    if not answer.uncertain:
-        return ""
-    choices = " or ".join(answer.plausible) or "it fits no class well"
-    return f"Uncertain: {choices}. {model.why_never_certain}".strip()

@@ -88,9 +88,7 @@ class Snapshot:
         case = model.target.case([section.summary for section in sections], len(unanswered) + self.unlisted)
         deciding = None if case.deciding is None else sections[case.deciding].name
         patient = self._named(self.case[0].patient)
-        summary = CaseSection(
-            patient, case.prediction, case.probabilities, deciding, case.disagree, unanswered
-        )
+        summary = CaseSection(patient, case, deciding, unanswered)
         write_report(path, model, sections, summary)
 
     def figure(self, path: Path) -> None:
