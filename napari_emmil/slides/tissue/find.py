@@ -109,7 +109,9 @@ def _judge_cells(
     edge, pen = neutral * on_edge, shares.ink + blue_ink + red_ink + neutral * on_black_ink
 
     covered = np.where(shares.stained < _TRACE, shares.stained, shares.tissue)
-    covered += shares.smooth_red - red_ink - blue_ink + neutral * on_pigment
+    covered += shares.smooth_red - red_ink - blue_ink
+    # The pale ground between grains and fibres is tissue as well.
+    covered = np.where(on_pigment, np.minimum(covered + 3 * neutral, 1), covered)
     covered += pen * ("pen" not in filters) + edge * ("edge" not in filters)
     is_tissue = covered >= _ENOUGH_TISSUE
     quality = np.where(is_tissue, Quality.TISSUE, Quality.GLASS).astype(np.uint8)
@@ -157,18 +159,21 @@ def _pigment(slide: Slide, grid: Grid, overview: Overview, shares: Shares, on_ma
     # Coloured ink is black too where it pools.
     in_tissue &= ndimage.maximum_filter(shares.ink + shares.smooth_red, footprint=_TOUCHING) < _SPOILING
     is_pigment, is_speck = np.zeros_like(on_mark), np.zeros_like(on_mark)
-    is_dark = shares.black + shares.grey >= _SPOILING
+    neutral, tissue_cells = shares.black + shares.grey, (shares.tissue >= _ENOUGH_TISSUE).sum()
+    is_dark, is_textured = neutral >= _SPOILING, shares.textured_neutral > 0.6 * neutral
     for mark, (y, x) in enumerate(ndimage.find_objects(marks), start=1):
         own = marks[y, x] == mark
         # A line is the edge of a coverslip, or a fine pen, wherever it lies.
         is_line = max(own.shape) >= _LINE_CELLS and own.sum() <= 2.5 * sum(own.shape)
-        if not is_line and in_tissue[y, x][own].mean() >= _MOSTLY:
+        is_small = (own & is_dark[y, x]).sum() * grid.cell_mm2 < _SPECK_MM2
+        # Silver may come with no counterstain, and is then all that the slide has.
+        is_section = own.sum() > 4 * tissue_cells and is_textured[y, x][own].mean() > 0.8 and not is_small
+        if not is_line and (is_section or in_tissue[y, x][own].mean() >= _MOSTLY):
             core = bold_black(overview, x, y)
             if not len(core) or shows_specks(slide, grid, overview, core):
-                is_small = (own & is_dark[y, x]).sum() * grid.cell_mm2 < _SPECK_MM2
                 (is_speck if is_small else is_pigment)[y, x] |= own
     # A few specks may as well be dirt.
-    are_many = (is_speck & is_dark).sum() >= max(_FEW_CELLS, _TRACE * (shares.tissue >= _ENOUGH_TISSUE).sum())
+    are_many = (is_speck & is_dark).sum() >= max(_FEW_CELLS, _TRACE * tissue_cells)
     return is_pigment | is_speck if are_many or is_pigment.any() else is_pigment
 
 

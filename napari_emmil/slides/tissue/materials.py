@@ -34,6 +34,8 @@ class Shares(NamedTuple):
     """The part of `ink` that has the texture of tissue, as a green or blue stain has."""
     black: Floats
     grey: Floats
+    textured_neutral: Floats
+    """The part of `black` and `grey` that has the texture of tissue."""
 
 
 def measure_materials(overview: Overview) -> Shares:
@@ -79,7 +81,9 @@ def _classify(pixels: Pixels, gain: NDArray[np.uint16], near: int, far: int) -> 
     tissue = _sweep(np.minimum, grown, far)[far:-far, far:-far] & clean
     # Eosin, however strong, lets more blue through than haemoglobin does.
     blood = stained & (redness > 80) & (2 * redness > red) & (6 * blueness < redness)
-    return stained, tissue, blood, smooth_red, ink, bluish & clean, ink & (contrast > 12), black, grey
+    textured = contrast > 12
+    inks = smooth_red, ink, bluish & clean, ink & textured
+    return stained, tissue, blood, *inks, black, grey, (black | grey) & textured
 
 
 def _sweep(extreme: np.ufunc, values: NDArray[Any], radius: int) -> NDArray[Any]:
