@@ -99,9 +99,9 @@ class Panel(QObject):
         session.leaving.emit()
         self.studies.save()
         if session.study.folder:
-            show_info("The study is saved. All that you enter is kept as you go.")
+            show_info("The study is saved.")
         else:
-            self.study_menu.ask_new("Your work is saved in a study. Slides are never changed.")
+            self.study_menu.ask_new("To save your work, start a study.")
 
     def register(self, tab: Docked) -> None:
         if old := self.tabs.get(tab.title):

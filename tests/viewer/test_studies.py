@@ -14,6 +14,7 @@ from tests.viewer.gui import (
     dialog_of,
     press,
     require_gui,
+    settle,
     wait_for_result,
     wait_until,
     words,
@@ -49,7 +50,8 @@ def start_study(panel, folder):
     """In the dialog that is open."""
     dialog = panel.study_menu.dialog
     dialog.folder.value = folder
-    click(dialog.ok)
+    settle()
+    QTest.keyClick(dialog.folder.line_edit.native, Qt.Key.Key_Return)
     assert panel.session.study.folder == folder
 
 

@@ -115,7 +115,7 @@ class Reviewing:
             session.reviewer,
             session.run.model.id if session.run else "",
         )
-        session.enter(write, "Marks, verdicts and comments are kept in a study.")
+        session.enter(write, "To save marks, verdicts and comments, start a study.")
         if session.study.folder:
             self._announce("Saved", notes, _why_unused(notes[0], session))
         else:

@@ -162,7 +162,7 @@ class Session(State):
             self.start_training(Job(title, function, arguments, given), previous=self.run)
 
         if not self.training:
-            self.with_study("A model is kept in a study.", start)
+            self.with_study("To keep the model, start a study.", start)
 
     def start_training(self, job: Job, previous: Run | None = None) -> None:
         def advance(event: Event) -> None:

@@ -57,8 +57,8 @@ class Tab(Docked):
         layout.addWidget(self.scroller, 1)
         self.foot = QVBoxLayout()
         self.foot.setContentsMargins(8, 0, 8, 0)
+        layout.addWidget(self.status)  # above the foot, or Stop would appear where Start was clicked
         layout.addLayout(self.foot)
-        layout.addWidget(self.status)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self.listen(self.session.jobs.changed, self.status.refresh)
         self.watch(self.status.refresh, "error", "unsaved")

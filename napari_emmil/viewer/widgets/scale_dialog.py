@@ -17,7 +17,6 @@ class ScaleDialog(QDialog):
         self.entry = QLineEdit()
         self.entry.setToolTip(tooltip("The width of one pixel at full resolution, in micrometres."))
         self.ok = button("Use this scale", "Remember it for this slide.", self.accept, primary=True)
-        self.ok.setDefault(True)
         cancel = button("Cancel", "Only view the slide.", self.reject)
         self.ok.setEnabled(False)
         low, high = CREDIBLE_MPP
@@ -31,6 +30,7 @@ class ScaleDialog(QDialog):
         )
         layout.addWidget(row(self.entry, plain_line(f"µm per pixel ({low:g} to {high:g})")))
         layout.addWidget(row(cancel, self.ok))
+        self.ok.setDefault(True)  # only now that it is in the dialog, or Enter presses Cancel
         self.entry.textChanged.connect(lambda: self.ok.setEnabled(low <= self._typed() <= high))
         self.accepted.connect(slot(lambda: on_given(self._typed())))
         self.finished.connect(self.deleteLater)

@@ -100,7 +100,6 @@ class NewStudyDialog(QDialog):
         self.adopt.setToolTip(tooltip(_OLD_RECORD))
         self.problem = label(style="warning")
         self.ok = button("Start the study", "Make that folder a study.", self._create, primary=True)
-        self.ok.setDefault(True)
         self.cancel = button("Not now", "Go on without one.", self.reject)
         layout = QVBoxLayout(self)
         layout.setSpacing(8)
@@ -110,6 +109,7 @@ class NewStudyDialog(QDialog):
             layout.addWidget(widget)
         self.adopt.setVisible(bool(count))
         self.problem.hide()
+        self.ok.setDefault(True)  # only now that it is in the dialog, or Enter presses the first button
 
     def _create(self) -> None:
         try:

@@ -296,8 +296,7 @@ def test_a_slide_from_the_file_menu_asks_for_its_scale_and_remembers_it(panel, p
     click(tab.steps["scale"])
     dialog = tab.findChild(ScaleDialog)
     assert not dialog.ok.isEnabled()
-    QTest.keyClicks(dialog.entry, "0,25")
-    click(dialog.ok)
+    QTest.keyClicks(dialog.entry, "0,25\r")
     assert submitted[0].options["study"].typed[slide_id(path)].mpp == 0.25
     assert tuple(panel.canvas.layer.scale) == (0.25, 0.25)
     panel.viewer.layers.remove(panel.canvas.layer)

@@ -102,7 +102,7 @@ class Catalogue:
     def type_in(self, item: Item, typed: Typed) -> None:
         identity, values = item.slide_id, typed.model_dump(include={"label", "patient"})
         self._session.enter(
-            lambda study: study.typed.update(identity, **values), "Labels are kept in a study."
+            lambda study: study.typed.update(identity, **values), "To save labels, start a study."
         )
         item.typed = typed
         if self._session.study.folder is None:

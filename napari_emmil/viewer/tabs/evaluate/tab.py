@@ -106,7 +106,7 @@ class EvaluateTab(Tab):
 
     def _start(self) -> None:
         self.session.with_study(
-            "An evaluation is kept in a study.", partial(self._evaluate, self.form.options())
+            "To keep the evaluation, start a study.", partial(self._evaluate, self.form.options())
         )
 
     def _evaluate(self, options: dict[str, Any]) -> None:

@@ -152,12 +152,12 @@ class SlidesTab(Tab):
             label("Start here", style="title"),
             self._advice,
             button("Open a folder of slides…", _OPEN_TIP, self._ask_folder, primary=True),
-            self._studies,
             label("\nIs there a spreadsheet of their diagnoses?"),
             button("Train a model…", "Go to the Train tab.", partial(self.panel.show_tab, "Train")),
             self._model,
             self.trained_on,
             button("Load a model…", RUN_TIP, partial(pick_run, self, self.session)),
+            self._studies,
         )
         cast(QBoxLayout, welcome.layout()).addStretch()
         return welcome
