@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 import shapely
 
+from tests.export.planted import make_run
 from tests.viewer.gui import (
     choose_file,
     click,
@@ -253,6 +254,21 @@ def test_moved_and_renamed_slides_are_found_once_the_user_points_to_them(panel, 
     assert len(checked(session).cohort.entries) == 6
     assert (session.slide.path.name, session.error) == ("0003.tif", "")
     assert session.result.answer.confidence == pytest.approx(0.55)
+
+
+def test_the_run_that_was_loaded_comes_back_unless_a_newer_one_has_arrived(panel, cohort):
+    def reopened():
+        panel.studies.close()
+        panel.studies.open(home)
+        return [run and run.folder.name for run in (panel.session.run, panel.session.previous_run)]
+
+    home = panel.session.study.folder
+    panel.session.use_run(make_run(home / "runs" / "run-1"))
+    panel.studies.save()
+    panel.session.use_run(cohort.run)
+    assert reopened() == ["run", None]
+    make_run(home / "runs" / "run-2")  # as by `emmil train --study`
+    assert reopened() == ["run-2", "run-1"]
 
 
 def test_the_old_record_counts_only_once_it_is_adopted(panel, tmp_path):

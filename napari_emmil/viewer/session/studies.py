@@ -23,6 +23,7 @@ from napari_emmil.viewer.session.bookmark import (
     write_bookmark,
 )
 from napari_emmil.viewer.session.session import Session
+from napari_emmil.viewer.session.worklist.items import natural_key
 
 
 class Studies:
@@ -147,11 +148,13 @@ class Studies:
             return portable_path(path, home) if path else None
 
         session, slide = self._session, self._last or self._awaited
+        run, evaluation = kept(session.run.folder) if session.run else None, kept(session.evaluation)
+        newest = self._saved.newest
         return Bookmark(
-            run=kept(session.run.folder) if session.run else None,
+            run=run,
             previous_run=kept(session.previous_run.folder) if session.previous_run else None,
-            evaluation=kept(session.evaluation),
-            newest=self._saved.newest,
+            evaluation=evaluation,
+            newest=(_later("run", newest[0], run), _later("evaluation", newest[1], evaluation)),
             slide=slide and slide.model_copy(update={"path": kept(Path(slide.path))}),
             folder=kept(session.folder),
             result_folders=tuple(portable_path(each, home) for each in session.result_folders),
@@ -228,6 +231,11 @@ class Studies:
 
 def is_study(folder: Path) -> bool:
     return os.path.isfile(folder / SETUP_FILE)  # noqa: PTH113 (False, too, on a drive that refuses)
+
+
+def _later(kind: Output, known: str | None, shown: str | None) -> str | None:
+    own = (each for each in (known, shown) if each and each.startswith(f"{kind}s/{kind}-"))
+    return max(own, key=natural_key, default=None)
 
 
 def _finished(study: Study, kind: Output, sign: str) -> list[str]:

@@ -37,7 +37,8 @@ class Changes(Section):
             "slides steered the training, so this is no test: use the Evaluate tab for that."
         )
         self.slides = QListWidget()
-        self.slides.setFixedHeight(90)
+        self.slides.setFixedHeight(110)
+        self.slides.setWordWrap(True)
         self.slides.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.slides.setToolTip(tooltip("The training slides that moved most. Click one to open it."))
         self.slides.itemClicked.connect(lambda item: self._open(self.slides.row(item)))
@@ -141,7 +142,7 @@ def summarise(comparison: Comparison, *, blinded: bool) -> list[str]:
     if comparison.relabelled:
         lines.append(f"Labels changed: {len(comparison.relabelled):,}")
         for name, was_called, called in () if blinded else comparison.relabelled[:_NAMED]:
-            lines.append(f"    {name}: {was_called or 'not in the table'} → {called or 'not in the table'}")
+            lines.append(f"    {name}: {was_called or 'not used'} → {called or 'not used'}")
         if not blinded and len(comparison.relabelled) > _NAMED:
             lines.append(f"    and {len(comparison.relabelled) - _NAMED:,} more")
     if comparison.new_classes:
