@@ -79,7 +79,7 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
     slides.analyse.click()
     wait(lambda: all(item.kept for item in slides.catalogue.items.values()))
     slides.order.setCurrentText("Most worth my time")
-    session.show_map(maps.PROBABILITY)
+    session.show_map(maps.RESEMBLANCE)
     show_slide(slides.worklist.slides[0].path)
     yield "slides", window
 
