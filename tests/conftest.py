@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from napari_emmil.study.study import Study
 from tests.cohorts import PAPER, PRETRAINED, Local, Tiny
+from tests.strips import Strips
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -78,6 +79,11 @@ def any_run(request):
 @pytest.fixture(scope="session")
 def local(tmp_path_factory, private_folders):
     return Local.make(tmp_path_factory.mktemp("local"))
+
+
+@pytest.fixture(scope="session")
+def strips(tiny, tmp_path_factory):
+    return Strips.make(tmp_path_factory.mktemp("strips"), tiny.encoder)
 
 
 @pytest.fixture

@@ -22,11 +22,13 @@ from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.model.predictor import Predictor
 from napari_emmil.model.result import Inputs
+from napari_emmil.model.rules import without
 from napari_emmil.nets.device import Device
 from napari_emmil.prediction.batch import Prediction, unanswered
 from napari_emmil.prediction.kept_results import ResultKey
 from napari_emmil.progress import Event, Notice, Progress, Reporter
 from napari_emmil.settings import Settings
+from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import digest
 from napari_emmil.study.marks import Marks
 from napari_emmil.training.checkpoints import load_history, save_history
@@ -178,6 +180,8 @@ def _predict(test: _HeldOutSlide, report: Reporter) -> tuple[Prediction, dict[st
     result = predictor.result(
         own, test.inputs, replace(predictor.fold_choice(), role="held out", out_of_fold=True)
     )
+    if result.ruled_cells is not None:
+        own = without(own, result.quality[*own.cells.T] == Quality.RULED_OUT, predictor.model.geometry)
     pooled = {
         name: variant.pool(own if variant.network == test.task.network else embed(variant.network))
         for name, variant in test.patch_variants.items()

@@ -1,10 +1,10 @@
 """Bags of instances, and what EM asks of a learner."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -33,9 +33,13 @@ class Bag:
     given_marks: Ints | None = None
     """(n,) values of `InstanceMark`, or classes."""
     added: Mask | None = None
-    """(n,) True for an instance that is here only because of its mark, beside an even sample."""
+    """(n,) True for an instance that is no part of the even sample: here for a mark, or ruled out."""
     whole: bool = True
     """False for a sample, whose instances lack some of their neighbours."""
+    context: Ints | None = None
+    """(n,) the instance whose coarser scales stand in for each one's, which may show what is ruled out."""
+    views: Mapping[int, "Bag"] = field(default_factory=dict)
+    """The bag as each member that trains on it sees it, where members have rules of their own."""
 
     @cached_property
     def marks(self) -> Ints:
@@ -49,6 +53,34 @@ class Bag:
 
     def typical_part(self, values: Floats, axis: int = 0) -> Floats:
         return values if self.typical.all() else values.compress(self.typical, axis)
+
+    def in_context(self, features: Floats) -> Floats:
+        """Its (scales, n, width) features, with the stand-ins of `context`."""
+        return (
+            features if self.context is None else np.concatenate([features[:1], features[1:, self.context]])
+        )
+
+    def thinned(self, even: Ints) -> tuple[Self, Ints]:
+        """With only those typical instances, and the marked ones; and the instances that it holds."""
+        views: list[Bag] = [self, *self.views.values()]
+        stand_ins = (bag.context[even] for bag in views if bag.context is not None)
+        rows = np.unique(np.concatenate([even, np.flatnonzero(self.marks != InstanceMark.FREE), *stand_ins]))
+        return self._only(rows, even), rows
+
+    def _only(self, rows: Ints, even: Ints) -> Self:
+        context = None
+        if self.context is not None:
+            context = np.searchsorted(rows, np.where(np.isin(rows, even), self.context[rows], rows))
+        typical = np.isin(rows, even) & self.typical[rows]
+        return replace(
+            self,
+            coords=self.coords[rows],
+            given_marks=self.marks[rows],
+            added=~(typical if typical.any() else np.isin(rows, even)),
+            whole=self.whole and len(even) == self.typical.sum(),
+            context=context,
+            views={member: view._only(rows, even) for member, view in self.views.items()},
+        )
 
 
 @dataclass(frozen=True, eq=False)

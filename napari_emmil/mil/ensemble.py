@@ -41,7 +41,8 @@ class Ensemble:
         self._new_learner = new_learner
 
     def trained_by(self, member: int) -> list[Bag]:
-        return [bag for bag, fold in zip(self.bags, self.folds, strict=True) if fold != member]
+        pairs = zip(self.bags, self.folds, strict=True)
+        return [bag.views.get(member, bag) for bag, fold in pairs if fold != member]
 
     def lenders(self, member: int) -> list[Bag]:
         """Held-out bags, with only their marks for classes that the member would otherwise never see.

@@ -34,13 +34,16 @@ class HeadLearner:
         losses = []
         for scale, head in enumerate(self._heads):
             for part, lesson in zip(parts, lessons, strict=True):
-                part[:] = self._features[lesson.bag.key][scale, lesson.instances]
+                bag, rows_of_bag = lesson.bag, lesson.instances
+                if scale and bag.context is not None:
+                    rows_of_bag = bag.context[rows_of_bag]
+                part[:] = self._features[bag.key][scale, rows_of_bag]
             head[:], loss = fit_softmax(rows, labels, weights, PENALTY / len(lessons), head, self._steps)
             losses.append(loss)
         return float(np.mean(losses))
 
     def predict(self, bags: Sequence[Bag]) -> list[Floats]:
-        return [apply_heads(self._heads, self._features[bag.key]) for bag in bags]
+        return [apply_heads(self._heads, bag.in_context(self._features[bag.key])) for bag in bags]
 
     def state(self) -> Arrays:
         return {"heads": self._heads.copy()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -19,10 +20,11 @@ from napari_emmil.model.foci import MOST_FOCI, LesionFocus, measure_foci
 from napari_emmil.model.patch_model import NULLS, Cnn, Heads, PatchModel, SlideMaps
 from napari_emmil.model.record import Model, Training, TrainingSlide
 from napari_emmil.model.result import Inputs, SlideResult, Summary, blend_scales
+from napari_emmil.model.rules import detectors_of, ruled_result
 from napari_emmil.model.run import CLASS_SCORES
 from napari_emmil.slides.tissue.quality import Quality
 
-DESCRIPTOR_WIDTH = 32
+DESCRIPTOR_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,12 @@ class Predictor:
         return blend_scales(by_scale, self.model.scale_weights)
 
     def result(self, embeddings: Embeddings, inputs: Inputs, fold_choice: FoldChoice) -> SlideResult:
+        members = fold_choice.members
+        detectors = detectors_of(self.model, self.weights, members[0] if len(members) == 1 else None)
+        judge = partial(self._result, inputs=inputs, fold_choice=fold_choice)
+        return ruled_result(self.model, detectors, embeddings, judge)
+
+    def _result(self, embeddings: Embeddings, inputs: Inputs, fold_choice: FoldChoice) -> SlideResult:
         model, regression = self.model, fold_choice.regression
         maps = self.patch_model.maps(
             embeddings, model.evidence, fold_choice.members, len(model.scale_weights)
@@ -112,6 +120,7 @@ class Predictor:
             unlike.astype(np.float32),
             _influence(maps, regression, vector).astype(np.float32),
             descriptors(maps.features),
+            embeddings.boxes,
             focus_numbers=numbers,
         )
 

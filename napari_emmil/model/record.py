@@ -116,6 +116,8 @@ class Model(Record):
     tail_draws: tuple[Annotated[int, Field(ge=1)], ...] = ()
     """The tails are the strongest of so many locations. With none, they are top percentiles."""
     confounds: tuple[Confound, ...] = ()
+    rules: tuple[str, ...] = ()
+    """The wordings of the marks whose look-alikes are left out of every slide."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -87,6 +87,10 @@ class SlideResult:
     """(n, 4) level-0 x, y, width, height of imported patches that do not fill their cells."""
     focus_numbers: Ints | None = None
     """(n,) each location's place in `Summary.foci`, or -1."""
+    ruled_cells: Ints | None = None
+    """The tissue that the run's rules left out of `cells`, with its probabilities and descriptors."""
+    ruled_probabilities: Floats | None = None
+    ruled_descriptors: Floats | None = None
 
     @property
     def grid(self) -> Grid:

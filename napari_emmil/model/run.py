@@ -55,6 +55,12 @@ class SlideRounds:
     """(n, patch classes) from the final model; out of fold where the slide was held out."""
     descriptors: Floats
     """(n, d) appearance, comparable with `SlideResult.descriptors`."""
+    typical: Mask
+    """(n,) those that stand for the slide: neither ruled out, nor here only for a mark."""
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> "SlideRounds":
+        return cls(**{"typical": np.ones(len(arrays["cells"]), bool)} | arrays)
 
 
 class Run:
@@ -118,7 +124,7 @@ class Run:
     def rounds(self, slide_id: str) -> SlideRounds | None:
         if self.training_slide(slide_id) is None:
             return None
-        return SlideRounds(**read_arrays(self.folder / _ROUNDS, f"{slide_id}/")[0])
+        return SlideRounds.of(read_arrays(self.folder / _ROUNDS, f"{slide_id}/")[0])
 
     def all_rounds(self) -> dict[str, SlideRounds]:
         """`rounds` of every training slide by its id, in one pass over the file."""
@@ -126,7 +132,7 @@ class Run:
         for name, array in (read_arrays(self.folder / _ROUNDS)[0] if self.training else {}).items():
             slide_id, field = name.split("/")
             fields.setdefault(slide_id, {})[field] = array
-        return {slide_id: SlideRounds(**arrays) for slide_id, arrays in fields.items()}
+        return {slide_id: SlideRounds.of(arrays) for slide_id, arrays in fields.items()}
 
     @cached_property
     def _class_scores(self) -> Floats:

@@ -18,7 +18,7 @@ def scenes_note(result: SlideResult, scenes: Sequence[Box]) -> str:
     ranks = np.argsort(result.answer.probabilities)[::-1]
     support = result.influence[:, ranks[0]] - result.influence[:, ranks[1]]
     deciding = max(np.unique(of_cell).tolist(), key=lambda scene: support[of_cell == scene].sum())
-    excluded = np.argwhere(np.isin(result.quality, (Quality.ARTEFACT, Quality.OUTSIDE)))
+    excluded = np.argwhere(np.isin(result.quality, (Quality.ARTEFACT, Quality.OUTSIDE, Quality.RULED_OUT)))
     left_out = np.setdiff1d(_scene_of(excluded, result.grid, scenes), of_cell)
     sentences = [f"Scene {deciding + 1} of {len(scenes)} decides the answer."]
     return " ".join([*sentences, *(f"Scene {scene + 1} was left out." for scene in left_out)])

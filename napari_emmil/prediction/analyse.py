@@ -122,7 +122,7 @@ def serve(
         with replace(slide, path=request.image).open() as image:
             header = embeddings.header.model_copy(update={"bounds_origin": image.bounds[:2]})
         embeddings = replace(embeddings, header=header)
-    result = replace(predictor.result(embeddings, key.inputs, fold_choice), boxes=embeddings.boxes)
+    result = predictor.result(embeddings, key.inputs, fold_choice)
     if said := scenes_note(result, embeddings.header.scenes):
         note = f"{said} {result.summary.note}".strip()
         result = replace(result, summary=result.summary.model_copy(update={"note": note}))

@@ -126,9 +126,9 @@ def proposed_in_cohort(run: Run, study: Study, count: int, hidden: Collection[st
             model,
             study,
             source,
-            each.cells,
-            each.probabilities,
-            _in_question(model, source, each.probabilities),
+            each.cells[each.typical],
+            each.probabilities[each.typical],
+            _in_question(model, source, each.probabilities[each.typical]),
         )
         for source, each in _training_slides(run, hidden)
         if len(each.kept)  # no patch model learns from a slide that all of them held out
@@ -143,7 +143,10 @@ def similar_in_cohort(run: Run, descriptor: Floats, count: int, hidden: Collecti
     """The training patches that look most like one, a few from each slide at most."""
     parts, nearest = [], []
     for source, rounds in _training_slides(run, hidden):
-        distances = np.linalg.norm(rounds.descriptors - descriptor.astype(np.float32), axis=1)
+        width = min(len(descriptor), rounds.descriptors.shape[1])  # older runs kept fewer directions
+        distances = np.linalg.norm(
+            rounds.descriptors[:, :width] - descriptor[:width].astype(np.float32), axis=1
+        )
         best = np.argsort(distances)[:_SIMILAR_PER_SLIDE]
         about = _in_question(run.model, source, rounds.probabilities[best])
         parts.append(_Part(source, rounds.cells[best], about, rounds.probabilities[best, about]))

@@ -21,12 +21,15 @@ from napari_emmil.mil.fusion.foci import ClassMap, fit_nulls
 from napari_emmil.mil.fusion.regression_fit import LabelledBags
 from napari_emmil.mil.projection import fit_projection
 from napari_emmil.model.patch_model import NULLS, PatchModel
+from napari_emmil.model.predictor import descriptors
 from napari_emmil.model.target import Classification, Target, with_patch_classes
 from napari_emmil.nets.device import Device
 from napari_emmil.progress import Event, Progress, Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.training.check import LEAST_PATIENTS
+from napari_emmil.training.fold_rules import FoldRules
 from napari_emmil.training.method import Method, method_for
+from napari_emmil.training.rules import MarkedSlide, statements
 from napari_emmil.training.samples import Sample, whole_slides
 
 _PROJECTION_ROWS = 16_000
@@ -46,6 +49,7 @@ class TrainingData:
     scheduler: str | None
     features: Mapping[str, Floats] = field(default_factory=dict)
     """By slide id. Empty until there is a network."""
+    rules: FoldRules = field(default_factory=FoldRules)
 
     @classmethod
     def of(
@@ -73,15 +77,23 @@ class TrainingData:
             {}, target, patch_classes, settings.sigma * has_map(settings), _tail_draws(samples)
         )
         data = cls(samples, settings, method, patch_model, report, earlier_folds or {}, scheduler)
-        return data.projected(encoder) if encoder else data
+        return data.projected(encoder).with_rules() if encoder else data
 
     def with_background(self, found: str | None) -> Self:
         target = Classification.of(self.target.classes, self.settings, found)
         return (
             self
             if target == self.target
-            else replace(self, patch_model=replace(self.patch_model, target=target))
+            else replace(self, patch_model=replace(self.patch_model, target=target)).with_rules()
         )
+
+    def with_rules(self) -> Self:
+        """With what the marks say of their look-alikes. Only a frozen encoder can tell which those are."""
+        if not (self.features and any(sample.corrections.marks for sample in self.samples)):
+            return self
+        slides = [self._marked(sample) for sample in self.samples]
+        folds = self.method.held_out_by(self.everyone.folds)
+        return replace(self, rules=FoldRules.learn(slides, folds, self.target))
 
     def with_weights(self, more: Arrays) -> Self:
         return replace(self, patch_model=self.patch_model.with_weights(more))
@@ -116,7 +128,14 @@ class TrainingData:
     @cached_property
     def bags(self) -> list[Bag]:
         labels = self.target.bag_labels(self.cohort.labels).tolist()
-        return [self._bag(sample, label) for sample, label in zip(self.samples, labels, strict=True)]
+        bags = [self._bag(sample, label) for sample, label in zip(self.samples, labels, strict=True)]
+        if not self.rules:
+            return bags
+        folds, classes = self.method.held_out_by(self.everyone.folds).tolist(), self.patch_model.patch_classes
+        return [
+            self.rules.applied(bag, self._marked(sample), fold, classes, sample.task.geometry)
+            for bag, sample, fold in zip(bags, self.samples, folds, strict=True)
+        ]
 
     @cached_property
     def everyone(self) -> LabelledBags:
@@ -139,10 +158,15 @@ class TrainingData:
         """How many marked locations some member trains on."""
         ensemble = self.ensemble
         marked: dict[str, Ints] = {}
+        own = {bag.key: bag.marks for bag in self.bags}
         for member in ensemble.members:
-            marked |= {bag.key: bag.marks for bag in ensemble.trained_by(member)}
+            marked |= {bag.key: own[bag.key] for bag in ensemble.trained_by(member)}
             marked = {bag.key: bag.marks for bag in ensemble.lenders(member)} | marked
         return sum(int(np.count_nonzero(marks != InstanceMark.FREE)) for marks in marked.values())
+
+    def typical_features(self, bag: Bag) -> Floats:
+        """(scales, typical instances, width)"""
+        return bag.typical_part(bag.in_context(self.features[bag.key]), 1)
 
     def with_focus(self, blocks: tuple[str, ...]) -> tuple[str, ...]:
         """Those blocks, and the strongest focus where the method reads it and some class is a lesion."""
@@ -155,7 +179,7 @@ class TrainingData:
         model = self.patch_model.with_weights(self.nulls(held_out, bags) if "focus" in blocks else {})
         for row, by_scale in zip(self.ensemble.held, held_out, strict=True):
             bag, member = (bags or self.bags)[row], self.ensemble.folds[row]
-            features = bag.typical_part(self.features[bag.key], 1) if self.features and not bags else None
+            features = self.typical_features(bag) if self.features and not bags else None
             cells, maps = bag.coords[bag.typical], bag.typical_part(by_scale, 1)
             surprises = model.surprises(cells, maps, member, bag.whole) if "focus" in blocks else None
             yield model.evidence(blocks, cells, maps, features, member, surprises)
@@ -209,6 +233,14 @@ class TrainingData:
     def new_learner(self, features: Mapping[str, Floats]) -> Callable[[], Learner]:
         classes = len(self.patch_model.patch_classes)
         return self.method.learner(self.samples, features, classes, self.settings, self.report)
+
+    def _marked(self, sample: Sample) -> MarkedSlide:
+        target, entry = self.target, sample.entry
+        said = statements(
+            sample.corrections, sample.grid, sample.cells, self.patch_model.patch_classes, target
+        )
+        label = int(target.bag_labels([entry.label])[0])
+        return MarkedSlide(sample.cells, descriptors(self.features[entry.slide_id]), label, said)
 
     def _bag(self, sample: Sample, label: int) -> Bag:
         marks = sample.corrections.instance_marks(

@@ -62,6 +62,8 @@ def fit(
         data, origin = survey(data)
         if origin != "user":
             data.report(Notice(f"Background class: {background_text(data.target.background, origin)}."))
+        for text in data.rules.notices:
+            data.report(Notice(text))
         selection, trials = choose_selection(data)
         if trials:
             chosen = f"P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}"
@@ -114,6 +116,7 @@ def finish(
     network = method.network(last.states, len(data.patch_model.patch_classes))
     data = data if data.features else data.projected(network)
     weights = data.patch_model.weights | method.weights(last.states) | data.nulls(held_out)
+    weights |= data.rules.weights
     weights[CLASS_SCORES] = _class_scores(data, [blend_scales(each, scale_weights) for each in held_out])
     held = [data.bags[row] for row in data.ensemble.held]
     weights["novelty"], unfamiliar_from = fit_novelty(
@@ -147,6 +150,7 @@ def finish(
         background_from=origin,
         prevalence=target.prevalence(settings.prevalence, data.patients_by_class),
         tail_draws=data.patch_model.tail_draws,
+        rules=data.rules.wordings,
         confounds=_confounds(data, validation) if validation.by_fold else (),
     )
     model = model.model_copy(update={"id": digest(model.model_dump_json())})

@@ -57,12 +57,13 @@ def slide_rounds(fitted: Fitted) -> dict[str, SlideRounds]:
             None if data.method.encoder else sample.embeddings(fitted.network)
         )  # heads need only the features
         vectors, index = (outputs.vectors, outputs.index) if outputs else ((), ())
-        by_scale = patch_model.by_scale(vectors, index, features, max(fold, 0))
+        by_scale = patch_model.by_scale(vectors, index, bag.in_context(features), max(fold, 0))
         replays[bag.key] = SlideRounds(
             cells=bag.coords,
             maps=np.array([each.probabilities[place] for each in rounds], np.float32).reshape(shape),
             kept=np.array([each.kept[place] for each in rounds], bool).reshape(shape),
             probabilities=blend_scales(by_scale, fitted.model.scale_weights),
             descriptors=descriptors(features),
+            typical=bag.typical,
         )
     return replays

@@ -10,10 +10,11 @@ from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import CohortError, NoDiagnosisError, SlideError
 from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.encoders import EncoderRef, NetworkRef
-from napari_emmil.features.extract import embed_slide, require_cells, without_exclusions
+from napari_emmil.features.extract import embed_slide, require_cells
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.sources.pixels import cache_embeddings, cache_path
 from napari_emmil.features.task import SlideTask
+from napari_emmil.mil.look_alikes import neighbours
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid
@@ -21,6 +22,8 @@ from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.study.marks import Marks
 from napari_emmil.workers.map_slides import map_slides
+
+_ENOUGH_ARTEFACTS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,23 +110,28 @@ def _shelved(sample: Sample, remote: bool) -> Sample:
 
 
 def _select(task: SlideTask, corrections: Marks, report: Reporter) -> tuple[Embeddings, Mask]:
-    """The usual sample, or another if an outline leaves little of it; and the marked cells that it lacks."""
-    usual = embed_slide(task, report)
+    """The usual sample, or another if an outline leaves little of it; and the marked cells that it lacks.
+
+    Those come with their neighbours, and with some of the artefacts, since rules are learnt from both.
+    """
+    usual = source = embed_slide(task, report)
     if not corrections.marks:
         return usual, np.zeros(len(usual.cells), bool)
     grid = usual.header.grid
-    chosen = without_exclusions(usual, corrections)
-    unsampled = chosen.quality == Quality.TISSUE
-    unsampled[*chosen.cells.T] = False
-    missed = len(corrections.taught(grid, np.argwhere(unsampled), 1))
-    is_thin = unsampled.any() and len(chosen.cells) < task.sample / 2
-    added = np.zeros(len(chosen.cells), bool)
-    if missed or is_thin:
-        whole = without_exclusions(embed_slide(replace(task, whole=True), report), corrections)
-        even = (
-            sample_cells(whole.cells, task.sample) if is_thin else np.flatnonzero(~unsampled[*whole.cells.T])
-        )
-        rows = np.union1d(even, corrections.taught(grid, whole.cells, task.sample))
-        chosen, added = replace(whole.only(rows), stain_shifts=usual.stain_shifts), ~np.isin(rows, even)
-    require_cells(chosen, task.slide.path.name)
-    return chosen, added
+    quality = corrections.mask(usual.quality, grid)
+    sampled = np.zeros(quality.shape, bool)
+    sampled[*usual.cells.T] = True
+    tissue, artefacts = quality == Quality.TISSUE, quality == Quality.ARTEFACT
+    missed = len(corrections.taught(grid, np.argwhere(tissue & ~sampled), 1))
+    is_thin = (tissue & ~sampled).any() and (tissue & sampled).sum() < task.sample / 2
+    if missed or is_thin or (artefacts & sampled).sum() < min(artefacts.sum(), _ENOUGH_ARTEFACTS):
+        source = replace(embed_slide(replace(task, whole=True), report), stain_shifts=usual.stain_shifts)
+        quality = corrections.mask(source.quality, grid)
+    cells = source.cells
+    usable, artefact = (np.flatnonzero(quality[*cells.T] == q) for q in (Quality.TISSUE, Quality.ARTEFACT))
+    require_cells(source.only(usable), task.slide.path.name)
+    even = usable[sample_cells(cells[usable], task.sample) if is_thin else sampled[*cells[usable].T]]
+    taught = usable[corrections.taught(grid, cells[usable], task.sample)]
+    marked = np.union1d(taught, artefact[sample_cells(cells[artefact], task.sample // 4)])
+    rows = np.unique(np.r_[even, marked, np.intersect1d(neighbours(cells)[marked], usable)])
+    return replace(source, quality=quality).only(rows), ~np.isin(rows, even)

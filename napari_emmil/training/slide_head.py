@@ -46,10 +46,10 @@ def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> Arrays:
     """Each member's pooled head and attention module. Neither depends on EM."""
     if {"pooled", "attention"}.isdisjoint(blocks):
         return {}
-    typical = {bag.key: bag.typical_part(data.features[bag.key], 1) for bag in data.bags}
 
     def fit_member(member: int) -> Arrays:
         bags, weights = data.ensemble.trained_by(member), {}
+        typical = {bag.key: data.typical_features(bag) for bag in bags}
         labels = np.array([bag.label for bag in bags])
         cohort = data.cohort.subset(np.flatnonzero(data.ensemble.folds != member))
         shares = data.target.shares(cohort.labels, cohort.patients)

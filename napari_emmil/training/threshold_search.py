@@ -1,10 +1,7 @@
 """Choosing P1 and P2 by cross-validation over the training patients."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from napari_emmil.mil.bags import InstanceMark
 from napari_emmil.mil.ensemble import Ensemble
 from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, validate
 from napari_emmil.mil.thresholds import Selection
@@ -74,15 +71,7 @@ def _thinned(data: TrainingData) -> Ensemble:
     bags, features = [], {}
     for bag in data.bags:
         even = np.flatnonzero(bag.typical)[sample_cells(bag.coords[bag.typical], each)[:each]]
-        rows = np.union1d(even, np.flatnonzero(bag.marks != InstanceMark.FREE))
-        bags.append(
-            replace(
-                bag,
-                coords=bag.coords[rows],
-                given_marks=bag.marks[rows],
-                added=~np.isin(rows, even),
-                whole=bag.whole and len(even) == bag.typical.sum(),
-            )
-        )
+        thinned, rows = bag.thinned(even)
+        bags.append(thinned)
         features[bag.key] = data.features[bag.key][:, rows]
     return Ensemble(bags, data.ensemble.folds, data.new_learner(features), data.target.background_index)

@@ -18,6 +18,7 @@ from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.training import slide_head as slide_model
 from napari_emmil.training import threshold_search as search
+from napari_emmil.training.data import TrainingData
 from napari_emmil.training.events import RoundFinished
 from napari_emmil.training.method import Pretrained
 from tests.cohorts import PAPER, PRETRAINED, contents
@@ -137,6 +138,7 @@ def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, study):
     slides = shutil.copytree(tiny.slides, tmp_path / "slides")
     large = draw_demo_slide(slides / "synthetic-02.tiff", "round-cell", side=16)
     options = tiny.options(locations=32, evidence=["histogram"], **PRETRAINED)
+    monkeypatch.setattr(TrainingData, "with_rules", lambda data: data)
     before = napari_emmil.train(tiny.labels, slides, tmp_path / "before", **options)
     result, sampled = napari_emmil.analyse(before, large), before.rounds(slide_id(large)).cells.tolist()
     cell = next(cell for cell in result.cells.tolist() if cell not in sampled)
@@ -178,7 +180,9 @@ def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path,
     )
 
     after = napari_emmil.retrain(before, tmp_path / "after", study=study)
-    assert len(after.rounds(slide_id(large)).cells) == len(sampled) + 20
+    rounds = after.rounds(slide_id(large))
+    assert rounds.cells[rounds.typical].tolist() == sampled
+    assert rounds.kept[:, ~rounds.typical].sum(axis=1).max() == 20
     assert compare_runs(before, after, study).marked == 20
     np.testing.assert_allclose(after.model.regression.centre, before.model.regression.centre, atol=1e-3)
     for name in ("class_scores", "novelty", "0/heads", "1/heads"):

@@ -29,6 +29,7 @@ class Quality(IntEnum):
     UNREADABLE = 6
     OUTSIDE = 7
     ARTEFACT = 8
+    RULED_OUT = 9
 
     @property
     def title(self) -> str:  # type: ignore[override,unused-ignore]
@@ -40,6 +41,7 @@ _TITLES = {
     Quality.EDGE: "Coverslip edge or border",
     Quality.OUTSIDE: "Outside the region",
     Quality.ARTEFACT: "Marked as artefact",
+    Quality.RULED_OUT: "Ruled out: like marked tissue",
 }
 
 
