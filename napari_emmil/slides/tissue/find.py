@@ -77,7 +77,7 @@ def find_tissue(
                 "slide again."
             )
         raise NoDiagnosisError(f"{slide.path.name} {_why_empty(quality, covered, grid)}")
-    return Tissue(grid, quality, _mean_colour(overview, quality == Quality.TISSUE))
+    return Tissue(grid, quality, _mean_colour(whole, quality == Quality.TISSUE))
 
 
 def _mean_colour(overview: Overview, tissue: Mask) -> tuple[float, float, float]:
