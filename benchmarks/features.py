@@ -39,6 +39,7 @@ WRITERS = {
     "ome-tiff": Snapshot.heatmaps,
     "html": Snapshot.report,
     "png": Snapshot.figure,
+    "detail": Snapshot.detail,
 }
 OUT = Path("out")
 POSTED: SimpleQueue[Callable[[], None]] = SimpleQueue()

@@ -10,7 +10,7 @@ from napari_emmil.frames import TableFile
 
 Filter = Literal["pen", "blur", "blood", "edge"]
 EvidenceBlock = Literal["histogram", "tails", "focus", "pooled", "attention"]
-ExportFormat = Literal["geojson", "ome-tiff", "html", "png"]
+ExportFormat = Literal["geojson", "ome-tiff", "html", "png", "detail"]
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 Scale = Annotated[float, Field(ge=0.05, le=64)]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.export.colours import PROBABILITY_COLORMAP, TINTS, TintName, class_colours
+from napari_emmil.model.detail import merged
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Grid
@@ -72,10 +73,11 @@ class CellMap:
 
 
 def paint(grid: Grid, cells: Ints, values: Floats | Ints) -> Floats:
-    """A `CellMap.image` with (n,) values at (n, 2) cells."""
-    image = np.full(grid.shape, np.nan, np.float32)
-    image[cells[:, 0], cells[:, 1]] = values
-    return image
+    """A `CellMap.image` with (n,) values, or (n, parts, parts) on a divided grid, at (n, 2) cells."""
+    parts = values.shape[1] if values.ndim == 3 else 1
+    image = np.full((grid.rows, parts, grid.columns, parts), np.nan, np.float32)
+    image[cells[:, 0], :, cells[:, 1]] = values.reshape(-1, parts, parts)
+    return image.reshape(grid.rows * parts, grid.columns * parts)
 
 
 def resemblance_map(
@@ -95,8 +97,17 @@ def resemblance_map(
 
 def finest_map(name: str, model: Model, result: SlideResult, label: int) -> CellMap:
     """Of one class's probability, as finely as it is known."""
-    image = paint(result.grid, result.cells, result.probabilities[:, label])
-    return resemblance_map(name, model, label, result.grid, image)
+    grid, detail = result.grid, result.detail
+    if not (detail and detail.known.any()):
+        image = paint(grid, result.cells, result.probabilities[:, label])
+        return resemblance_map(name, model, label, grid, image, ", by patch")
+    parts = detail.parts_that_fit(grid)
+    values = np.where(
+        merged(detail.bare, parts) == 1, np.nan, merged(detail.probabilities[..., label], parts)
+    )
+    how = ", in detail" + " where you have looked closely" * (not detail.known.all())
+    shown = resemblance_map(name, model, label, grid.divided(parts), paint(grid, result.cells, values), how)
+    return replace(shown, is_detail=True)
 
 
 def tinted_map(model: Model, result: SlideResult, label: int) -> CellMap:

@@ -64,7 +64,7 @@ def draw_figure(picture: Picture, result: SlideResult, shown: CellMap, marks: Ma
     view = shapely.box(x, y, x + across, y + down)
     drawn = [mark for mark in (marks.marks if marks else ()) if shapely.intersects(mark.shape, view)]
     for mark in drawn:
-        keys[f"Drawn: {mark.wording}"] = Line2D([], [], color=MARK_COLOURS[mark.kind], linestyle=_DASHES)
+        keys[f"Drawn as {mark.wording}"] = Line2D([], [], color=MARK_COLOURS[mark.kind], linestyle=_DASHES)
     figure = new_figure(2 * wide + 0.9, tall + 0.65 + 0.15 * (title.count("\n") + len(keys)))
     panels = figure.subplots(1, 2)
     heatmap = picture.paint(result, shown)

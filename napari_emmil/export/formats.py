@@ -11,8 +11,16 @@ from napari_emmil.slides.slide import Slide
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import SlideReview
 
-_SUFFIXES = {"geojson": ".geojson", "ome-tiff": ".ome.tif", "html": ".html", "png": ".png"}
+_SUFFIXES = {
+    "geojson": ".geojson",
+    "ome-tiff": ".ome.tif",
+    "html": ".html",
+    "png": ".png",
+    "detail": ".ome.tif",
+}
 FORMATS = get_args(ExportFormat)
+DETAILED = frozenset({"geojson", "html", "png", "detail"})
+"""The formats that use a result's detail."""
 
 
 def export_path(format: str, folder: Path, name: str) -> Path:
@@ -42,11 +50,15 @@ def export_slide(
     if format == "geojson":
         from napari_emmil.export.geojson import write_geojson
 
-        write_geojson(path, run, result)
+        write_geojson(path, run, result, marks=marks)
     elif format == "ome-tiff":
         from napari_emmil.export.ometiff import write_ome_tiff
 
         write_ome_tiff(path, run, result)
+    elif format == "detail":
+        from napari_emmil.export.ometiff import write_detail
+
+        write_detail(path, run, result)
     elif slide is None:
         raise EmmilError(f"The format {format} shows the slide, and {name} has only features.")
     elif format == "html":

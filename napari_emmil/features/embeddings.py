@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.errors import StoreError
+from napari_emmil.features.parts import Parts
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import read_arrays, write_arrays
@@ -44,6 +45,8 @@ class Embeddings:
     """(p, width) how some vectors changed when their patch was restained and turned."""
     boxes: Ints | None = None
     """(n, 4) level-0 x, y, width, height of imported patches that do not fill their cells."""
+    parts: Parts | None = None
+    """If a task with a readout has just computed them. They are not stored with the rest."""
 
     @property
     def is_whole(self) -> bool:

@@ -2,30 +2,36 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_emmil.arrays import Floats, Ints, Pixels
+from napari_emmil.arrays import Floats, Ints, Mask, Pixels
+from napari_emmil.errors import SlideError
 from napari_emmil.features.block_order import Focus, block_order, glimpses
 from napari_emmil.features.embeddings import Embeddings, Header
 from napari_emmil.features.encoders import EncoderRef, load_networks
 from napari_emmil.features.events import TissueFound
+from napari_emmil.features.parts import Parts, bare_parts
 from napari_emmil.features.screened_patches import Screened, Screening
 from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.nets.augment import augment
+from napari_emmil.nets.batches import PatchNetwork
 from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.feeding import run_networks
+from napari_emmil.nets.readout import EncoderNetwork
 from napari_emmil.nets.streams import stream_count
 from napari_emmil.progress import READING_PATCHES, Progress, Reporter
+from napari_emmil.slides.geometry import PARTS
 from napari_emmil.slides.patches import PatchReader, split_blocks
 from napari_emmil.slides.rescanning import rescan
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import find_tissue
+from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.workers.readers import read_apart
 
 _RESTAINED_BLOCKS = 16
@@ -42,6 +48,8 @@ class _Read:
     index: tuple[Ints, ...]
     restained: list[Ints]
     """By scale, the patches whose restained copies come last."""
+    bare: Mask | None
+    """Of the fine patches' parts, where those are wanted."""
 
     def block(self, outputs: Sequence[Floats], dtype: type[np.floating[Any]]) -> Block:
         vectors, shifts = [], []
@@ -63,6 +71,9 @@ def compute(
         cells = tissue.cells if task.whole else tissue.cells[sample_cells(tissue.cells, task.sample)]
         report(TissueFound(tissue.grid, tissue.quality, cells))
         networks = load_networks(task.network, task.geometry, device) if task.network else []
+        if detailed := _with_readout(networks, task):
+            networks = [detailed] * len(networks)  # for every scale, or a GPU's batches would be others
+        parts: list[Parts] = []
         blocks = split_blocks(cells)
         restained = _restained_blocks(task, cells, blocks)
 
@@ -79,12 +90,18 @@ def compute(
                 _with_restained(pixels, 0 if restained_as is None else count, rng)
                 for pixels, count in zip(patches.pixels[: len(networks)], _RESTAINED_PATCHES, strict=False)
             ]
-            kept = _Read(rows, quality, patches.index[: len(networks)], [chosen for _, chosen in inputs])
+            bare = bare_parts(patches.pixels[0]) if detailed else None
+            kept = _Read(rows, quality, patches.index[: len(networks)], [each for _, each in inputs], bare)
             return kept, [pixels for pixels, _ in inputs]
 
         def score(items: Iterable[tuple[Ints, int | None]]) -> Generator[Block, None, None]:
             with closing(run_networks(read, items, networks, device, report_progress)) as scored:
                 for kept, outputs in scored:
+                    if kept.bare is not None:
+                        own, added = kept.index[0], _added_columns(task)
+                        found = Parts.of(cells[kept.rows], outputs[0][own, -added:], kept.bare[own])
+                        parts.append(found.only(kept.quality == Quality.TISSUE))
+                        outputs = [each[:, :-added] for each in outputs]
                     yield kept.block(outputs, task.network.dtype if task.network else np.float32)
 
         done: list[Block] = []
@@ -114,7 +131,50 @@ def compute(
             scenes=scenes,
             colour=tissue.colour,
         )
-    return _assemble(header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0]))
+    embeddings = _assemble(
+        header, tissue.quality.copy(), cells, sorted(done, key=lambda block: block.rows[0])
+    )
+    return replace(embeddings, parts=Parts.joined(parts)) if parts else embeddings
+
+
+def compute_parts(task: SlideTask, cells: Ints, report: Reporter) -> Parts | None:
+    """Of cells that were analysed before, as `compute` gives them; None if the encoder has no parts."""
+    assert task.network
+    device = choose_device(task.device, task.precision)
+    if not (network := _with_readout(load_networks(task.network, task.geometry, device), task)):
+        return None
+    parts: list[Parts] = []
+    count = 0
+
+    def read(rows: Ints) -> tuple[tuple[Ints, Mask], list[Pixels]]:
+        patches = reader.read(cells[rows], scales=[0])
+        if patches.unreadable.any():
+            raise SlideError(f"Part of {task.slide.path} can no longer be read. Check its drive.")
+        pixels = patches.pixels[0][patches.index[0]]
+        return (cells[rows], bare_parts(pixels)), [pixels]
+
+    def report_progress() -> None:
+        report(Progress(READING_PATCHES, count, len(cells)))
+
+    with task.slide.open() as slide:
+        reader = PatchReader(slide, task.geometry)
+        with closing(run_networks(read, split_blocks(cells), [network], device, report_progress)) as scored:
+            for (own, bare), (outputs,) in scored:
+                parts.append(Parts.of(own, outputs[:, -_added_columns(task) :], bare))
+                count += len(own)
+                report_progress()
+    return Parts.joined(parts)
+
+
+def _with_readout(networks: Sequence[PatchNetwork], task: SlideTask) -> PatchNetwork | None:
+    if task.readout is not None and isinstance(fine := networks[0], EncoderNetwork) and fine.is_spatial_mean:
+        return fine.with_readout(task.readout)
+    return None
+
+
+def _added_columns(task: SlideTask) -> int:
+    assert task.readout is not None
+    return int(PARTS**2 * task.readout.shape[1])
 
 
 def _restained_blocks(task: SlideTask, cells: Ints, blocks: list[Ints]) -> dict[int, int]:

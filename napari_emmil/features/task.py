@@ -31,6 +31,8 @@ class SlideTask:
     portable: bool = False
     """For `emmil embed`: whole, with the stain shifts of the sample too, and not cached."""
     precision: Precision = field(default_factory=asked_precision)
+    readout: Floats | None = field(default=None, compare=False, repr=False)
+    """(width, k), to apply to the parts of each fine patch as well. It changes no embedding."""
 
     @classmethod
     def of(cls, slide: SlideRef, settings: Settings, network: NetworkRef | None, device: str) -> Self:

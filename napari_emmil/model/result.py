@@ -15,6 +15,7 @@ from napari_emmil.features.recipe import IMPORTED
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection, Thresholds, percentile
 from napari_emmil.model.answer import Answer
+from napari_emmil.model.detail import Detail
 from napari_emmil.model.foci import LesionFocus
 from napari_emmil.model.record import Model
 from napari_emmil.model.run import Run
@@ -91,6 +92,8 @@ class SlideResult:
     """The tissue that the run's rules left out of `cells`, with its probabilities and descriptors."""
     ruled_probabilities: Floats | None = None
     ruled_descriptors: Floats | None = None
+    detail: Detail | None = None
+    """Only on its way to a map: `prediction.detail` adds it, and it is not stored."""
 
     @property
     def grid(self) -> Grid:
@@ -146,6 +149,6 @@ def read_summary(path: Path) -> Summary:
 
 def read_result(path: Path) -> SlideResult:
     try:
-        return SlideResult(read_summary(path), **read_arrays(path)[0])
+        return SlideResult(read_summary(path), detail=None, **read_arrays(path)[0])
     except TypeError:
         raise StoreError(f"{path} is damaged. Predict again.") from None

@@ -15,6 +15,7 @@ from napari_emmil.features.events import CellsScored
 from napari_emmil.features.extract import embed_slide, require_cells, without_exclusions
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.task import Block, SlideTask
+from napari_emmil.model.detail import may_have_detail, readout
 from napari_emmil.model.predictor import Predictor
 from napari_emmil.model.result import SlideResult, read_result, write_result
 from napari_emmil.model.run import Run, network_of
@@ -63,6 +64,15 @@ class Request:
         return replace(task, precision=self.precision)
 
     @property
+    def detail_task(self) -> SlideTask:
+        """With a readout, if there may be detail."""
+        run, predictor, _ = self.load()
+        if not (may_have_detail(run.model) and source_of(self.slide.path).has_pixels):
+            return self.task
+        members = predictor.fold_choice(run.training, run.training_slide(self.slide.slide_id)).members
+        return replace(self.task, readout=readout(predictor.weights, members))
+
+    @property
     def picture(self) -> SlideRef | None:
         """Where its pixels are, if anywhere."""
         slide = replace(self.slide, path=self.image or self.slide.path)
@@ -85,15 +95,21 @@ def analyse(
     found = resolve_for(run, source_of(path).ref(path, mpp=mpp), study)
     name_ignored_marks(study, [found], report)
     request = Request(run.folder, run.model.id, found, study.marks(found.slide_id), covariates or {}, device)
-    return serve(request, report, focus, watched=True)
+    return serve(request, report, focus, watched=True, detail=True)
 
 
 def serve(
-    request: Request, report: Reporter = silent, focus: Focus = unfocused, *, watched: bool = False
+    request: Request,
+    report: Reporter = silent,
+    focus: Focus = unfocused,
+    *,
+    watched: bool = False,
+    detail: bool = False,
 ) -> SlideResult:
     """The kept result if it still holds; otherwise a new one, which is kept.
 
-    If it is `watched`, each block's probabilities are reported as they come.
+    If it is `watched`, each block's probabilities are reported as they come. With `detail`, a pass through
+    the encoder also leaves its parts in the cache.
     """
     (run, predictor, _), slide, key = request.load(), request.slide, request.key
     source, cache = source_of(slide.path), Cache()
@@ -115,7 +131,8 @@ def serve(
         probabilities = predictor.probabilities(block.vectors, block.index, fold_choice.members)
         report(CellsScored(block.rows[good], probabilities[good]))
 
-    embeddings = embed_slide(request.task, report, focus, show if watched else None)
+    task = request.detail_task if detail else request.task
+    embeddings = embed_slide(task, report, focus, show if watched else None)
     embeddings = without_exclusions(embeddings, request.marks)
     require_cells(embeddings, slide.path.name)
     if request.image:

@@ -11,7 +11,7 @@ from napari_emmil.arrays import PathLike, as_paths
 from napari_emmil.cohort.matching import Match
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
-from napari_emmil.export.formats import export_slide, slide_outputs
+from napari_emmil.export.formats import DETAILED, export_slide, slide_outputs
 from napari_emmil.export.pseudonyms import Pseudonyms
 from napari_emmil.export.tables import Row, slide_row, write_patches
 from napari_emmil.features.recipe import has_map
@@ -20,6 +20,7 @@ from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary, write_result
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.analyse import Request, load_run, serve
+from napari_emmil.prediction.detail import WHY_NO_DETAIL, serve_parts, with_detail
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER, portable_result_path
 from napari_emmil.prediction.output_folder import results_folder
 from napari_emmil.prediction.patients import assign_patients, table_rows
@@ -50,6 +51,8 @@ class Prediction:
     """Its row of slides.csv."""
     failed: bool
     """True if it could not be analysed. A blank slide has no answer, but has not failed."""
+    detailed: bool = False
+    """Whether its exports have detail, finer than a patch."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +159,10 @@ def predict(
                 entry.row = outcome.row
             row = outcome.row | {"patient": entry.patient, "slide_id": entry.slide_id}
             predictions.append(replace(outcome, row=row))
+    if "detail" in chosen.export and (
+        coarse := sum(not each.detailed for each in predictions if each.summary)
+    ):
+        report(Notice(f"{coarse} of the detail maps have one pixel for each patch: {WHY_NO_DETAIL}."))
     return predictions
 
 
@@ -203,7 +210,7 @@ def _resolved(
             run, replace(slide, mpp=row.mpp if row else None), study, chosen.slide_mpp, images
         )
         if has_map(run.model.settings):
-            source.require_mappable(slide, to_scale="ome-tiff" in chosen.export)
+            source.require_mappable(slide, to_scale=bool({"ome-tiff", "detail"} & set(chosen.export)))
         if chosen.leave_out_scenes:
             _require_scenes(slide, chosen.leave_out_scenes)
     except SlideError as error:
@@ -238,12 +245,16 @@ def _name_device(requests: Sequence[Request], device: str, report: Reporter) -> 
 def _predict_slide(job: _Job, report: Reporter) -> Prediction:
     request = job.request
     require_shared(job.out)
-    result, run = serve(request, report), request.load()[0]
+    detail = bool(DETAILED.intersection(job.formats))
+    result, run = serve(request, report, detail=detail), request.load()[0]
     write_patches(slide_outputs(job.out, job.name)[0], run, result)
     coded = replace(result, summary=result.summary.model_copy(update={"slide_id": job.slide_id}))
     write_result(portable_result_path(job.out / RESULTS_FOLDER, job.slide_id), coded)
+    if detail:
+        result = with_detail(result, serve_parts(request, result.cells, report))
     if job.formats:
         with request.picture.open() if request.picture else nullcontext() as slide:
             for each in job.formats:
                 export_slide(each, job.out, job.name, run, result, slide, job.review, request.marks)
-    return Prediction(job.name, result.summary, slide_row(job.name, run.model, result), failed=False)
+    row = slide_row(job.name, run.model, result)
+    return Prediction(job.name, result.summary, row, failed=False, detailed=bool(result.detail))

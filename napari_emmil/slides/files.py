@@ -24,7 +24,7 @@ from napari_emmil.slides.slide import explaining_failure, open_slide
 SLIDE_SUFFIXES = (*READ_SUFFIXES, *UNREAD_FORMATS)
 BATCH_INDEXES = ("results/index.json", "results/names.txt")
 """Formats 2 and 1. Either marks a folder that `emmil predict` wrote, whose heatmaps are no slides."""
-_EXPORTED_PICTURES = ("png", "ome-tiff")
+_EXPORTED_PICTURES = ("png", "ome-tiff", "detail")
 SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "__MACOSX")
 _HASHED_WHOLE = 32 << 20
 _HASHED_ENDS = 1 << 20  # headers and tile tables lie at one end or the other

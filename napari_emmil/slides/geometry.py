@@ -19,6 +19,8 @@ BLOCK_SPAN = 4
 """Cells along one side of a block, the unit of sampling and of work."""
 CREDIBLE_MPP = (0.05, 10.0)
 """From 200X to 1X. The resolutions of screens and printers, 72 to 2400 dpi, all lie above it."""
+PARTS = 8
+"""Parts along one side of a cell, in a detail map."""
 _WHOLE_PIXEL_TOLERANCE = 1e-4  # relative; files store their scale with a few digits only
 
 
@@ -75,6 +77,11 @@ class Grid:
     @property
     def cell_mm2(self) -> float:
         return self.cell_width * self.spacing.x * self.cell_height * self.spacing.y / 1e6
+
+    def divided(self, parts: int) -> Self:
+        """With that many cells along each side of one of these."""
+        width, height = self.cell_width / parts, self.cell_height / parts
+        return type(self)(self.rows * parts, self.columns * parts, width, height, self.spacing)
 
     def boxes_from_cells(self, cells: Ints) -> Ints:
         """(n, 4) whole-pixel x, y, width, height of (n, 2) cells. Neighbours abut exactly."""

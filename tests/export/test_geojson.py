@@ -9,8 +9,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage
 from shapely.geometry import shape
 
+from napari_emmil.export.formats import export_slide
 from napari_emmil.export.geojson import write_geojson
 from napari_emmil.export.regions import merge_cells
+from napari_emmil.study.marks import Marks
+from napari_emmil.study.reviews import Kind, Note
 from tests.export.planted import AWKWARD, plant
 
 
@@ -63,3 +66,13 @@ def test_a_class_stays_one_qupath_class(tmp_path, name):
         assert ":" not in properties["classification"]["name"]
         assert len(properties["classification"]["color"]) == 3
         assert all(isinstance(value, float) for value in properties["measurements"].values())
+
+
+def test_drawn_regions_come_last_in_classes_of_their_own(tmp_path):
+    case, drawn = plant(tmp_path, origin=(120, 35)), shapely.Polygon([(200, 100), (400, 100), (200, 300)])
+    marks = Marks((Note("", Kind.DISCRIMINATIVE, "tumour", drawn),))
+    path = export_slide("geojson", tmp_path, "a", case.run, case.result, None, marks=marks)
+    last = json.loads(path.read_text())["features"][-1]
+    assert last["properties"]["classification"]["name"] == "Drawn as tumour"
+    assert shape(last["geometry"]).bounds == (80, 65, 280, 265)
+    assert last["properties"]["measurements"]["Area mm²"] == pytest.approx(20_000 * 0.43 * 0.61 / 1e6)

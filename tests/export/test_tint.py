@@ -80,7 +80,7 @@ def test_a_figure_has_the_outlines_and_the_drawn_regions_in_view(tmp_path):
     inside, beyond = shapely.box(400, 100, 500, 200), shapely.box(0, 0, 50, 50)
     marks = Marks((Note("", Kind.NOT_DISCRIMINATIVE, "tumour", inside), Note("", Kind.ARTEFACT, "", beyond)))
     figure = draw_figure(picture, case.result, shown, marks)
-    assert [text.get_text() for text in figure.legends[0].texts] == [tint.line_meaning, "Drawn: not tumour"]
+    assert [text.get_text() for text in figure.legends[0].texts] == [tint.line_meaning, "Drawn as not tumour"]
     panel = figure.axes[1]
     np.testing.assert_array_equal(panel.images[0].get_array(), picture.pixels)
 

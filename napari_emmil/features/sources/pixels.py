@@ -11,6 +11,7 @@ from napari_emmil.cohort.probe import SLIDE_FILES, Probe
 from napari_emmil.errors import NoDiagnosisError, SlideError, StoreError
 from napari_emmil.features.block_order import Focus
 from napari_emmil.features.embeddings import Embeddings, read_embeddings, write_embeddings
+from napari_emmil.features.parts import Parts
 from napari_emmil.features.sources.source import FeatureSource
 from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.mil.threads import serial_blas
@@ -23,7 +24,7 @@ from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import TISSUE_VERSION, find_tissue
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
-from napari_emmil.store.files import digest
+from napari_emmil.store.files import bytes_digest, digest, read_arrays, write_arrays
 from napari_emmil.study.study import Ref, Study
 
 MOST_UNREADABLE = 0.1
@@ -87,6 +88,8 @@ class PixelSource(FeatureSource):
             raise NoDiagnosisError(f"{task.slide.path.name} is out of focus throughout. Scan it again.")
         if not task.portable:
             cache_embeddings(task, embeddings)
+        if embeddings.parts:
+            cache_parts(task, embeddings.parts)
         return embeddings
 
 
@@ -117,3 +120,23 @@ def cache_embeddings(task: SlideTask, embeddings: Embeddings) -> None:
     if Quality.UNREADABLE not in embeddings.quality:  # a drive may come back
         with Cache().adding(cache_path(task)) as path:
             write_embeddings(path, embeddings)
+
+
+def cached_parts(task: SlideTask) -> Parts | None:
+    """They may be of some cells only."""
+    with suppress(StoreError):
+        parts = Parts(**read_arrays(path := _parts_path(task))[0])
+        Cache().used(path)
+        return parts
+    return None
+
+
+def cache_parts(task: SlideTask, parts: Parts) -> None:
+    with Cache().adding(_parts_path(task)) as path:
+        write_arrays(path, vars(parts), "")
+
+
+def _parts_path(task: SlideTask) -> Path:
+    assert task.readout is not None
+    embeddings = cache_path(task)
+    return embeddings.with_name(f"parts-{digest(embeddings.name, bytes_digest(task.readout.tobytes()))}")

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +10,7 @@ from napari_emmil.nets.batches import BatchedNetwork
 from napari_emmil.nets.cnn import PatchCnn
 from napari_emmil.nets.device import Device, mixed_precision
 from napari_emmil.nets.preprocessing import Preprocessing
+from napari_emmil.nets.readout import EncoderNetwork
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -45,9 +45,8 @@ class Backend:
                 values = planes.clamp_(0, 255).permute(0, 2, 3, 1)
             return embed(values.sub_(mean).div_(std).permute(0, 3, 1, 2))
 
-        network = BatchedNetwork(forward, 0, side, self.device)
-        network.width = network.on_device(np.zeros((1, side, side, 3), np.uint8), 1).shape[1]
-        return network
+        first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
+        return EncoderNetwork(forward, side, self.device, padded=bool(first and first.padding != (0, 0)))
 
     def scorer(self, cnn: PatchCnn, size: int) -> BatchedNetwork:
         """Gives the class probabilities, then the last hidden layer."""

@@ -10,6 +10,7 @@ from napari_emmil.nets.backbone import pool_stages
 from napari_emmil.nets.backends.onednn import FusedConv
 from napari_emmil.nets.backends.winograd import WinogradConv, winograd_pays
 from napari_emmil.nets.layers import max_pool
+from napari_emmil.nets.readout import averaged
 
 _STRIPS = 8
 _PLAIN_LAYERS = (
@@ -76,6 +77,7 @@ class FusedResNet:
 
     def __call__(self, images: Tensor) -> Tensor:
         maps = self._stem(images.to(self._dtype, memory_format=torch.channels_last))
+        averaged(maps)
         # In strips: the mean makes a float32 copy, and that of these maps would overflow the cache.
         sums = [strip.sum((2, 3), dtype=torch.float32) for strip in maps.tensor_split(_STRIPS, 2)]
         means = [torch.stack(sums).sum(0) / (maps.shape[2] * maps.shape[3])]

@@ -54,7 +54,9 @@ class OutlineLayer:
             view.width < slide.reader.bounds.width or view.height < slide.reader.bounds.height
         )
         self._traced = None
-        self._heatmaps.look_closely(bool(is_part) and (self._canvas.power or 0) >= HIGH_POWER)
+        self._heatmaps.look_at(
+            view if slide else None, bool(is_part) and (self._canvas.power or 0) >= HIGH_POWER
+        )
         self._on_maps()
 
     def _on_maps(self) -> None:

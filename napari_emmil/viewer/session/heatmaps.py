@@ -22,10 +22,12 @@ from napari_emmil.export.cell_maps import (
     with_tint,
 )
 from napari_emmil.export.colours import DISCRIMINATIVE_COLORMAP, PROBABILITY_COLORMAP, class_colours
+from napari_emmil.model.detail import Detail
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run, SlideRounds
-from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.viewer.session import maps
+from napari_emmil.viewer.session.details import Details
 from napari_emmil.viewer.session.scores import Cut, Scores, Smoothed
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.state import Unfinished
@@ -34,7 +36,7 @@ Built = TypeVar("Built")
 CLASS_COLOUR, SLIDE_COLOUR = "#009e73", "#f0e442"
 """Of what passes the class threshold, and of what only the slide threshold keeps."""
 _FOLLOWED = (
-    *("result", "unfinished", "hidden", "selection", "extra_map", "look"),
+    *("result", "unfinished", "hidden", "selection", "extra_map", "look", "detail"),
     *("shown_class", "shown_scale", "shown_round"),
 )
 
@@ -51,7 +53,10 @@ class Heatmaps:
         """The open slide's EM rounds, if it was trained on."""
         self._built: dict[Callable[..., Any], tuple[tuple[object, ...], Any]] = {}
         self._earlier = self._built
+        self.details = Details(session)
+        self._view: Box | None = None
         self._high_power = False
+        session.events.shown_map.connect(self._want_detail, max_args=0)
         for field in _FOLLOWED:
             session.events[field].connect(self.update, max_args=0, priority=1)
 
@@ -65,10 +70,11 @@ class Heatmaps:
     def tint(self) -> Tint:
         return self._session.look.tint(self._high_power)
 
-    def look_closely(self, high_power: bool) -> None:
-        before, self._high_power = self.tint, high_power
+    def look_at(self, view: Box | None, high_power: bool) -> None:
+        before, self._view, self._high_power = self.tint, view, high_power
         if self.tint != before:
             self.update()
+        self._want_detail()
 
     def update(self) -> None:
         session = self._session
@@ -87,6 +93,10 @@ class Heatmaps:
         self.maps = {each.name: each for each in found if each}
         self._earlier = self._built
         self.changed.emit()
+        self._want_detail()
+
+    def _want_detail(self) -> None:
+        self.details.look_at(self._view if self.shown and self.shown.name == maps.RESEMBLANCE else None)
 
     def _of_result(self, run: Run, result: SlideResult, label: int) -> list[CellMap | None]:
         session, once, name = self._session, self._once, run.model.patch_classes[label]
@@ -96,7 +106,7 @@ class Heatmaps:
         self.rounds = once(_rounds, run, result)
         replays = self.rounds and session.shown_round is not None
         return [
-            once(with_tint, once(finest_map, maps.RESEMBLANCE, run.model, result, label), self.tint),
+            once(with_tint, once(_finest, run, result, session.detail, label), self.tint),
             once(_probability, run, result, label, session.shown_scale),
             once(_likeliest, run, result, session.shown_scale),
             once(_smoothed, run, result.grid, self.scores.smoothed(session.selection.sigma), label),
@@ -124,6 +134,10 @@ def _so_far(run: Run, unfinished: Unfinished, label: int, tint: Tint) -> CellMap
     image[(image > 0) & (image < tint.cutoff)] = np.nan  # the colour below the ramp is taken by the grey
     legend = replace(tint, grey="Not analysed yet")
     return resemblance_map(maps.RESEMBLANCE, run.model, label, unfinished.grid, image, legend=legend)
+
+
+def _finest(run: Run, result: SlideResult, detail: Detail | None, label: int) -> CellMap:
+    return finest_map(maps.RESEMBLANCE, run.model, replace(result, detail=detail), label)
 
 
 def _probability(run: Run, result: SlideResult, label: int, scale: int | None) -> CellMap:

@@ -15,6 +15,7 @@ from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.export.cell_maps import CellMap
 from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.detail import Detail
 from napari_emmil.model.record import RoundSummary
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
@@ -103,6 +104,8 @@ class State:
     analysis: Job | None = None
     unfinished: Unfinished | None = None
     result: SlideResult | None = None
+    detail: Detail | None = None
+    """Of `result`, as far as it is known."""
     no_answer: str = ""
     """Why the open slide has no result, if its analysis failed."""
     shown_class: str | None = None

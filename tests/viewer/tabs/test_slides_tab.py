@@ -134,7 +134,7 @@ def test_exports_with_pseudonyms_and_none_while_blinded(tab, made_up, tmp_path):
         asking.setTextValue(key)
         asking.accept()
         assert exports.pseudonyms.isChecked() == (key == KEY) == ("12 characters" not in tab.session.error)
-    names = ("one.html", "case.html", "view.png", "a.geojson", "a.ome.tif", "a.csv")
+    names = ("one.html", "case.html", "view.png", "a.geojson", "a.ome.tif", "b.ome.tif", "a.csv")
     for action, name in zip(exports.choices.values(), names, strict=True):
         action.trigger()
         assert "s4" not in dialog_of(exports, QFileDialog).selectedFiles()[0].rpartition("/")[2]

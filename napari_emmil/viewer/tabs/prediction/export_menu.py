@@ -1,6 +1,7 @@
 """The Export menu of the Prediction tab."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,8 +9,11 @@ from qtpy.QtCore import Qt, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QAction, QInputDialog, QLineEdit, QMenu, QPushButton, QVBoxLayout, QWidget
 
-from napari_emmil.errors import EmmilError
+from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.export.pseudonyms import require_strong
+from napari_emmil.features.parts import Parts
+from napari_emmil.viewer.session.details import gather_parts
+from napari_emmil.viewer.session.maps import RESEMBLANCE
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.prediction.export_snapshot import Snapshot
 from napari_emmil.viewer.widgets.controls import button, label, row, tooltip
@@ -31,8 +35,10 @@ _KINDS: dict[str, tuple[Writer, str, str]] = {
     ),
     "Regions for QuPath": (Snapshot.regions, ".geojson", "GeoJSON. Drop it on the slide in QuPath."),
     "Heatmaps as an image": (Snapshot.heatmaps, ".ome.tif", "OME-TIFF with its scale, one pixel a patch."),
+    "Detail as an image": (Snapshot.detail, "-detail.ome.tif", "OME-TIFF of each class's finest map."),
     "Table of patches": (Snapshot.patches, ".csv", "Each patch's place and probabilities, as CSV."),
 }
+_BY_PATCH = (Snapshot.heatmaps, Snapshot.patches)
 
 
 class ExportButton(QWidget):
@@ -86,12 +92,22 @@ class ExportButton(QWidget):
         )
         stem = "figure" if write is Snapshot.figure else snapshot.file_stem  # a figure names nobody
         name = str(self._written.parent / (stem + suffix))
-        pick_target(self, self._session, kind, name, kind, partial(self._export, partial(write, snapshot)))
+        pick_target(self, self._session, kind, name, kind, partial(self._export, write, snapshot))
 
-    def _export(self, write: Callable[[Path], None], path: Path) -> None:
-        def finish(_: None) -> None:
+    def _export(self, write: Writer, snapshot: Snapshot, path: Path) -> None:
+        def start(parts: dict[str, Parts], note: str = "") -> None:
+            jobs.in_thread(partial(write, replace(snapshot, parts=parts), path), partial(finish, note), fail)
+
+        def do_without(error: EmmilError) -> None:
+            """A computer that lacks the encoder can still export what a cluster found."""
+            if isinstance(error, StoppedError):
+                fail(error)
+            else:
+                start({}, f", but by patch and not in detail. {error}")
+
+        def finish(note: str, _: None) -> None:
             self._written = path
-            self.message.setText(f"Saved {path.name}")
+            self.message.setText(f"Saved {path.name}{note}")
             self.reveal.show()
 
         def fail(error: EmmilError) -> None:
@@ -101,7 +117,11 @@ class ExportButton(QWidget):
         self.message.setText(f"Writing {path.name}…")
         self.reveal.hide()
         self._outcome.show()
-        self._session.jobs.in_thread(partial(write, path), finish, fail)
+        jobs, shown = self._session.jobs, snapshot.shown
+        if write in _BY_PATCH or (write is Snapshot.figure and shown and shown.name != RESEMBLANCE):
+            start({})
+        else:
+            gather_parts(jobs, partial(snapshot.wanted_parts, self._session.device), start, do_without)
 
     def _reveal(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._written.parent)))

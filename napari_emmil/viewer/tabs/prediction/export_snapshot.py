@@ -1,23 +1,31 @@
 """What is on screen at one moment, and the files that a thread can make of it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from napari_emmil.arrays import Ints
 from napari_emmil.errors import SlideError
-from napari_emmil.export.cell_maps import CellMap
+from napari_emmil.export.cell_maps import CellMap, Tint, finest_map, with_tint
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import write_patches
+from napari_emmil.features.parts import Parts
 from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.detail import may_have_detail
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.model.run import Run
+from napari_emmil.prediction.analyse import Request
+from napari_emmil.prediction.detail import with_detail
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import Slide, open_slide
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import SlideReview
 from napari_emmil.text import text_key
+from napari_emmil.viewer.session.details import request_for
+from napari_emmil.viewer.session.maps import RESEMBLANCE
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.loading import KeptResults
@@ -40,6 +48,8 @@ class Snapshot:
     kept: KeptResults
     key: str
     """For pseudonyms; empty for real names."""
+    parts: Mapping[str, Parts] = field(default_factory=dict)
+    """By slide id, for the writers that use detail. Never what the window happens to have."""
 
     @classmethod
     def of(cls, session: Session, box: Box, shown: CellMap | None, case: list[Item], key: str) -> Self:
@@ -64,12 +74,26 @@ class Snapshot:
     def file_stem(self) -> str:
         return self._named(self.case[0].patient if self.case else self.slide.name).replace("/", "-")
 
+    def wanted_parts(self, device: str) -> list[tuple[Request, Ints]]:
+        results = {self.slide.absolute(): self.result} | {
+            item.path: self._result_of(item) for item in self.case
+        }
+        return [
+            (request_for(self.run, path, result, device), result.cells)
+            for path, result in results.items()
+            if result and may_have_detail(self.run.model)
+        ]
+
     def report(self, path: Path) -> None:
         from napari_emmil.export.html.report import Section, write_report
 
         with _opened(self.slide, self.result) as slide:
             section = Section.of(
-                self._named(self.slide.name), self.run.model, self.result, slide, *self._reviews(self.result)
+                self._named(self.slide.name),
+                self.run.model,
+                self._detailed(self.result),
+                slide,
+                *self._reviews(self.result),
             )
         write_report(path, self.run.model, [section])
 
@@ -81,7 +105,13 @@ class Snapshot:
             if result := self._result_of(item):
                 with _opened(item.path, result) as slide:
                     sections.append(
-                        Section.of(self._named(item.name), model, result, slide, *self._reviews(result))
+                        Section.of(
+                            self._named(item.name),
+                            model,
+                            self._detailed(result),
+                            slide,
+                            *self._reviews(result),
+                        )
                     )
             else:
                 unanswered.append(self._named(item.name))
@@ -94,23 +124,34 @@ class Snapshot:
     def figure(self, path: Path) -> None:
         from napari_emmil.export.figure import write_figure
 
-        with _opened(self.slide, self.result) as slide:
-            marks = self._reviews(self.result)[1]
-            write_figure(path, self.run.model, self.result, slide, self.box, self.shown, marks)
+        model, result, shown = self.run.model, self._detailed(self.result), self.shown
+        if shown and shown.name == RESEMBLANCE and isinstance(shown.legend, Tint):
+            shown = with_tint(finest_map(shown.name, model, result, self.label), shown.legend)
+        with _opened(self.slide, result) as slide:
+            write_figure(path, model, result, slide, self.box, shown, self._reviews(result)[1])
 
     def regions(self, path: Path) -> None:
         from napari_emmil.export.geojson import write_geojson
 
         label = self.label if self.label < len(self.run.model.classes) else None  # only these have thresholds
-        write_geojson(path, self.run, self.result, Maps.of(self.run, self.result, label, self.selection))
+        maps = Maps.of(self.run, self.result, label, self.selection)
+        write_geojson(path, self.run, self._detailed(self.result), maps, self._reviews(self.result)[1])
 
     def heatmaps(self, path: Path) -> None:
         from napari_emmil.export.ometiff import write_ome_tiff
 
         write_ome_tiff(path, self.run, self.result)
 
+    def detail(self, path: Path) -> None:
+        from napari_emmil.export.ometiff import write_detail
+
+        write_detail(path, self.run, self._detailed(self.result))
+
     def patches(self, path: Path) -> None:
         write_patches(path, self.run, self.result)
+
+    def _detailed(self, result: SlideResult) -> SlideResult:
+        return with_detail(result, self.parts.get(result.summary.slide_id))
 
     def _result_of(self, item: Item) -> SlideResult | None:
         if item.path == self.slide.absolute():
