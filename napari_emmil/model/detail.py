@@ -62,7 +62,8 @@ class Detail:
             blended = sum(weight * each[own] for weight, each in zip(blend, by_part, strict=True))
             probabilities[near[own]] = blended
             gaps = ~_image(places, ~parts.bare[rows[near]])
-            bare[near[own]] = _blocks(places, binary_opening(gaps, _SMALLEST_GAP))[own]
+            gaps = binary_opening(np.pad(gaps, 2, constant_values=True), _SMALLEST_GAP)[2:-2, 2:-2]
+            bare[near[own]] = _blocks(places, gaps)[own]
         return cls(probabilities, bare, known)
 
     def parts_that_fit(self, grid: Grid) -> int:

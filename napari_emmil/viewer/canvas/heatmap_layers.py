@@ -23,7 +23,8 @@ OVERLAY_KEY = "emmil_overlay"
 """In the metadata of any other layer that the key for hiding overlays should hide."""
 _FILL_MILLISECONDS = 250
 _CLICK_PIXELS = 4
-_FRAME_SIDE = 36
+_FRAME_SIDES = (36, 72, 144, 288)
+_FRAME_PIXELS = 2  # on screen, at most, for each pixel of the frame
 _SPARE = [GREY, GREY]  # a stepped colormap needs two colours
 
 
@@ -69,6 +70,7 @@ class HeatmapLayers:
         # A frame after the camera has moved there: drawing both at once would stall the window.
         self._mark = single_shot(FRAME_MILLISECONDS, self._on_chosen)
         session.events.selected_cell.connect(lambda: self._mark.start())
+        canvas.camera.events.zoom.connect(lambda: self._mark.start() if session.selected_cell else None)
         for field in ("unfinished", "result"):
             session.events[field].connect(self._outline, max_args=0)
         session.events.overlays.connect(self._on_toggled)
@@ -162,14 +164,17 @@ class HeatmapLayers:
     def _place_outline(self, grid: Grid, cell: tuple[int, int], visible: bool) -> None:
         x, y, width, height = grid.boxes_from_cells(np.array([cell]))[0]
         place = self._canvas.placement()
-        pixel = np.array([height, width]) * place["scale"] / _FRAME_SIDE
+        size = np.array([height, width]) * place["scale"]
+        fewest = size.max() * self._canvas.camera.zoom / _FRAME_PIXELS
+        side = next((each for each in _FRAME_SIDES if each >= fewest), _FRAME_SIDES[-1])
+        pixel = size / side
         # The frame's first pixel lies two outside the patch, and napari centres it on its coordinate.
         where = {"scale": pixel, "translate": self._canvas.world_from_point(x, y) - 1.5 * pixel}
         if OUTLINE not in self.layers:
             look = {"rgb": True, "blending": "translucent_no_depth", "units": place["units"]}
-            layer = napari.layers.Image(_frame(), name=OUTLINE, visible=visible, **look, **where)
+            layer = napari.layers.Image(_frame(side), name=OUTLINE, visible=visible, **look, **where)
             self._add(OUTLINE, layer, len(self._viewer.layers))
-        assign(self.layers[OUTLINE], **where, visible=visible)
+        assign(self.layers[OUTLINE], data=_frame(side), **where, visible=visible)
 
     def _add(self, name: str, layer: Any, index: int) -> None:
         self.layers[name] = layer
@@ -241,9 +246,9 @@ def _limits(legend: Ramp | Swatches) -> list[float]:
     return [legend.cutoff - 1e-6, 1] if isinstance(legend, Tint) else list(legend.limits)
 
 
-def _frame() -> NDArray[np.uint8]:
+def _frame(side: int) -> NDArray[np.uint8]:
     """An RGBA outline, since a picture moves faster than a shape. Black and white show on anything."""
-    frame = np.zeros((_FRAME_SIDE - 4, _FRAME_SIDE - 4, 4), np.uint8)
+    frame = np.zeros((side - 4, side - 4, 4), np.uint8)
     for grey in (0, 255, 255, 0):
         frame = np.pad(frame, ((1, 1), (1, 1), (0, 0)))
         frame[[0, -1]] = frame[:, [0, -1]] = grey, grey, grey, 255

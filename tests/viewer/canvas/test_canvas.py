@@ -148,6 +148,12 @@ def test_the_tint_spares_what_must_be_judged(panel, planted):
     assert tinted() == reaching(0.5)
 
 
+def test_new_controls_leave_the_look_as_it_is(panel):
+    panel.viewer.window.remove_dock_widget(panel.tab("Prediction"))
+    panel.show_tab("Prediction")
+    assert panel.session.look == maps.Look()
+
+
 def test_every_map_is_a_layer_with_a_legend(panel, planted):
     seen = {}
     for _ in panel.heatmaps.maps:

@@ -21,7 +21,8 @@ class MapControls:
         self.scale = combo("The model blends its scales. See what each finds alone.", self._pick_scale)
         self.opacity = slider("How strongly the map covers the tissue, in percent.", self._fade, 100)
         self.cutoff = slider("Tissue below this probability, in percent, is left as it is.", self._cut, 99)
-        self.cutoff.min = 1
+        with self.cutoff.changed.blocked():
+            self.cutoff.min = 1
         self.fill = combo(
             "When to tint. Otherwise there are outlines: from 10X, by default.", self._pick_fill
         )
