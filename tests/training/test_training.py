@@ -138,7 +138,6 @@ def test_a_correction_outside_the_sample_is_trained_on(tiny, tmp_path, study):
     slides = shutil.copytree(tiny.slides, tmp_path / "slides")
     large = draw_demo_slide(slides / "synthetic-02.tiff", "round-cell", side=16)
     options = tiny.options(locations=32, evidence=["histogram"], **PRETRAINED)
-    monkeypatch.setattr(TrainingData, "with_rules", lambda data: data)
     before = napari_emmil.train(tiny.labels, slides, tmp_path / "before", **options)
     result, sampled = napari_emmil.analyse(before, large), before.rounds(slide_id(large)).cells.tolist()
     cell = next(cell for cell in result.cells.tolist() if cell not in sampled)
@@ -165,6 +164,7 @@ def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path,
     large = draw_demo_slide(slides / "synthetic-02.tiff", "round-cell", side=16)
     evidence = ["histogram", "tails", "pooled", "attention"]
     options = tiny.options(locations=32, evidence=evidence, **PRETRAINED)
+    monkeypatch.setattr(TrainingData, "with_rules", lambda data: data)
     lessons = em.lessons  # with the marks' teaching taken out, they must change nothing at all
     monkeypatch.setattr(
         em,
