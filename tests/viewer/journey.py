@@ -42,6 +42,7 @@ def main(labels, slides, encoder, slide, out):
     assert len(train.curves["loss"].values) > 1
 
     prediction = from_menu(viewer, "Prediction")
+    assert session.look.cutoff == 0.5
     assert prediction.parentWidget() in prediction.window().tabifiedDockWidgets(train.parentWidget())
     viewer.open(str(slide), plugin="napari-emmil")
     result = wait_for_result(session)

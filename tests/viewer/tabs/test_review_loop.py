@@ -31,7 +31,8 @@ def type_into(line, text):
 def training(panel, trained):
     """The Train tab, set up for the synthetic cohort."""
     tab = panel.show_tab("Train")
-    tab.settings_form.show(trained.run.model.settings.model_copy(update={"encoder": str(trained.encoder)}))
+    own = {"encoder": str(trained.encoder), "seed": 1}  # another model, whose results no test has kept
+    tab.settings_form.show(trained.run.model.settings.model_copy(update=own))
     return tab
 
 
@@ -49,7 +50,7 @@ def test_train_review_correct_retrain_compare_and_export(panel, trained, trainin
     assert first, session.error
 
     slides = panel.show_tab("Slides")
-    wait_until(slides.analyse.isVisible)
+    wait_until(lambda: slides.analyse.isVisible() and slides.analyse.isEnabled())
     click(slides.analyse)
     wait_until(lambda: all(item.kept for item in slides.catalogue.items.values()) and not session.jobs.busy)
     choose(slides.order, "Least confident first")
