@@ -7,7 +7,8 @@ import tifffile
 from npe2 import PluginManager, PluginManifest
 
 from napari_emmil.errors import SlideError
-from napari_emmil.slides.files import SLIDE_SUFFIXES, slide_id
+from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.formats.kinds import READ_SUFFIXES
 from napari_emmil.study.study import NO_STUDY
 from napari_emmil.viewer import display_check as display
 from napari_emmil.viewer.reader import get_reader
@@ -78,9 +79,9 @@ def test_real_slides(shared, fresh_folders, name, mpp):
     assert str(layer.units[-1]) == ("micrometer" if mpp else "pixel")
 
 
-def test_the_manifest_claims_every_slide_suffix():
+def test_the_manifest_claims_every_suffix_that_can_be_read():
     (reader,) = PluginManifest.from_distribution("napari-emmil").contributions.readers
-    assert sorted(reader.filename_patterns) == sorted(f"*{suffix}" for suffix in SLIDE_SUFFIXES)
+    assert {f"*{suffix}" for suffix in READ_SUFFIXES} <= set(reader.filename_patterns)
 
 
 def test_importing_the_reader_loads_nothing_heavy():
