@@ -143,7 +143,7 @@ class Classification:
         disagree, unsure = len(agreeing) < len(answers), all(answer.uncertain for answer in agreeing)
         notes = []
         if self.decisive is None and disagree:
-            notes.append("Its slides disagree, and nobody has said whether one slide decides (--case-rule).")
+            notes.append("Its slides disagree, and nobody has said whether one slide decides.")
         if prediction in (self._suspects if self.decisive is None else self.decisive):
             basis = agreeing
             if others := {answer.prediction for answer in answers} & set(self.decisive or ()) - {prediction}:

@@ -36,7 +36,6 @@ class Plan:
     preview: Preview
     problems: tuple[Problem, ...]
     cohort: Cohort | None = None
-    background: str | None = None
     estimate: Estimate | None = None
 
 
@@ -67,8 +66,8 @@ def make_plan(setup: Setup, study: Study, earlier: Plan | None, report: Reporter
         )
         if any(problem.severity == "error" for problem in plan.problems):
             return plan
-        background = stated_target(cohort, settings).background
-        return replace(plan, stamps=tables, background=background, estimate=estimate(cohort, settings))
+        stated_target(cohort, settings)
+        return replace(plan, stamps=tables, estimate=estimate(cohort, settings))
     except StoppedError:
         raise
     except EmmilError as error:

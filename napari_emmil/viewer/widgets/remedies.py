@@ -3,6 +3,7 @@
 import re
 
 _TABLE, _SETTINGS = "“Columns and labels” in the Train tab", "“Settings” in the Train tab"
+_QUESTIONS = "“About your classes” in the Train tab"
 _EVALUATE = ""  # its few controls are all in view
 _CONTROLS = {
     "sheet": ("Excel tab", _TABLE),
@@ -15,7 +16,9 @@ _CONTROLS = {
     "match-prefix": ("Match slides by the start of their names", _TABLE),
     "preset": ("Method", _SETTINGS),
     "encoder": ("Encoder", _SETTINGS),
-    "background-class": ("Background", _SETTINGS),
+    "background-class": ("Does one class mean nothing there?", _QUESTIONS),
+    "case-rule": ("Does one positive slide make the patient positive?", _QUESTIONS),
+    "prevalence": ("Prevalence", _SETTINGS),
     "patch-size": ("Patch size, px", _SETTINGS),
     "mpp": ("Fine µm/px", _SETTINGS),
     "covariates": ("Clinical columns", _SETTINGS),

@@ -63,7 +63,7 @@ def test_a_real_sheet_is_mended_in_the_form_and_the_study_keeps_that(panel, tab,
     checked(tab)
     assert panel.session.cohort.classes == ("GBM", "normal")
     assert "GBM 4 slides, 4 patients, normal 3 slides, 3 patients" in words(tab)
-    assert "“normal” is the background" in words(tab)
+    assert "Does one class mean “nothing there”?" in words(tab)
     assert "is rare" in tab.cohort_view.problems.toPlainText()
     assert "leave it out. See “Columns and labels”" in tab.cohort_view.problems.toPlainText()
     study = panel.session.study
@@ -217,3 +217,26 @@ def test_features_are_listed_for_correction_and_are_not_called_damaged(panel, ta
     assert tab.table_form.editor.slides.item(0, 0).text() == "s0.h5"
     with pytest.raises(SlideError, match="features and no picture"):
         tab.session.open_slide(tmp_path / "features/s0.h5")
+
+
+def test_the_questions_about_the_classes_are_asked_once_and_the_study_keeps_the_answers(panel, tab, sheet):
+    sheet.write_text(sheet.read_text().replace("Befund", "label"))
+    questions = tab.settings_form.questions
+    assert not questions.isVisible()
+    tab.labels.value, tab.slides.value = sheet, sheet.parent / "slides"
+    checked(tab)
+    assert questions.background.isVisible()
+    assert questions.case_rule.currentText().startswith("Not sure")
+    questions.background.setCurrentText("Yes: “normal”")
+    assert questions.case_rule.currentText() == "Yes: any slide that is not “normal”"
+    questions.case_rule.setCurrentText("Yes: any slide of “GBM”")
+    checked(tab)
+    folder = panel.session.study.folder
+    assert panel.session.study.setup.options == {"background_class": "normal", "case_rule": "any:GBM"}
+
+    panel.studies.close()
+    assert set(questions.answers.values()) == {"auto"}
+    panel.studies.open(folder)
+    checked(panel.show_tab("Train"))
+    assert not questions.header.isChecked()
+    assert questions.background.currentText() == "Yes: “normal”"

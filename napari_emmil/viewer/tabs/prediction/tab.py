@@ -13,6 +13,7 @@ from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.prediction.answer import AnswerView
 from napari_emmil.viewer.tabs.prediction.explanation import WhyThisAnswer
 from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
+from napari_emmil.viewer.tabs.prediction.foci import FociList
 from napari_emmil.viewer.tabs.prediction.map_controls import MapControls
 from napari_emmil.viewer.widgets.controls import button, label, row, show_text
 from napari_emmil.viewer.widgets.dialogs import RUN_TIP, pick_folder, pick_run
@@ -39,14 +40,21 @@ class PredictionTab(Tab):
                 "Analyse this slide", "Judge every tissue patch.", self.session.analyse, primary=True
             ),
         }
-        self.answer, self.maps = AnswerView(self), MapControls(self)
+        self.answer, self.foci, self.maps = AnswerView(self), FociList(self), MapControls(self)
         self.area = label(
             tip="Pen, blur, blood, edges and artefacts are left out. The map “Left out” shows where."
         )
         self.given_scale = button("", "Correct the scale that you gave for this slide.", self._ask_scale)
         self.model = label()
         self.add(
-            self.name, self.hint, self.problem, *self.steps.values(), self.answer, self.maps.native, self.area
+            self.name,
+            self.hint,
+            self.problem,
+            *self.steps.values(),
+            self.answer,
+            self.foci,
+            self.maps.native,
+            self.area,
         )
         self.add(self.given_scale)
         self.add(WhyThisAnswer(self), ExportButton(self))

@@ -1,6 +1,5 @@
 """The training settings, as a form made from `Settings`, which holds the defaults and the limits."""
 
-from collections.abc import Sequence
 from typing import Any, get_args
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit
@@ -12,7 +11,8 @@ from napari_emmil.nets.encoders.known import model_of, with_encoder_defaults
 from napari_emmil.settings import DeviceName, Filter, Settings, take_options
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.viewer.tabs.train.command_line import GEOMETRY
-from napari_emmil.viewer.widgets.controls import keep_narrow, tooltip
+from napari_emmil.viewer.tabs.train.questions import ClassQuestions
+from napari_emmil.viewer.widgets.controls import tooltip
 from napari_emmil.viewer.widgets.forms import form_of
 
 _NUMBERS = {
@@ -26,9 +26,8 @@ _NUMBERS = {
     "inner_folds": "Inner folds",
     "seed": "Seed",
 }
-_LISTS = {"covariates": "Clinical columns", "evidence": "Evidence"}
-_CHOSEN = ("preset", "background_class", "corrections")
-_BACKGROUNDS = ("auto", "none")
+_LISTS = {"covariates": "Clinical columns", "prevalence": "Prevalence", "evidence": "Evidence"}
+_CHOSEN = ("preset", "corrections")
 
 
 class SettingsForm:
@@ -40,12 +39,8 @@ class SettingsForm:
         defaults = Settings()
         self._fields: dict[str, Any] = {}
         self._given: dict[str, Any] = {}
-        self._classes: Sequence[str] = ()
         self._add(ComboBox(choices=get_args(Settings.model_fields["preset"].annotation)), "preset", "Method")
         self._add_box("encoder", "Encoder", defaults.encoder)
-        self._add(
-            ComboBox(choices=lambda _: [*_BACKGROUNDS, *self._classes]), "background_class", "Background"
-        )
         self._add_box("fine", "Fine µm/px", defaults.mpp[0], "the scale of a patch; 0.5 is 20X")
         self._add_box("coarse", "Coarse µm/px", defaults.mpp[1], "the scale of its surroundings; 2 is 5X")
         self._add(CheckBox(value=True), "two_scales", "Use both scales", "off, only the fine scale is used")
@@ -56,14 +51,15 @@ class SettingsForm:
                 title,
                 default if default not in (None, ()) else "none" if name == "covariates" else "automatic",
             )
+        self._add_box("site_column", "Site column", "automatic")
         for name in get_args(Filter):
             what = Quality[name.upper()].title.lower()
             tip = "switch it off where such areas may be the diagnosis"
             self._add(CheckBox(value=True), name, f"Leave out: {what}", tip)
         self._add(CheckBox(value=defaults.corrections), "corrections", "Use my marks")
         self._add(ComboBox(choices=get_args(DeviceName)), "device", "Device", "auto takes the fastest")
-        keep_narrow(self["background_class"].native)
         self.native = form_of(self._fields.values())
+        self.questions = ClassQuestions(self.changed.emit)
         self._defaults = defaults
         for name in ("preset", "encoder"):
             self[name].changed.connect(self._follow_encoder)
@@ -71,20 +67,14 @@ class SettingsForm:
     def __getitem__(self, name: str) -> Any:
         return self._fields[name]
 
-    def offer_backgrounds(self, classes: Sequence[str]) -> None:
-        """The chosen one stays on offer, so that a slip in the spreadsheet does not erase it."""
-        wanted = dict.fromkeys([*classes, self["background_class"].value])
-        self._classes = [name for name in wanted if name not in _BACKGROUNDS]
-        with self.changed.blocked():
-            self["background_class"].reset_choices()
-
     def show(self, settings: Settings) -> None:
         """Fill in what differs from the defaults, and empty the other boxes. What has no box is kept."""
         given = settings.model_dump(include=GEOMETRY, exclude_unset=True)
         given |= settings.model_dump(exclude_defaults=True, exclude_unset=True)
         self._given = dict(given)
         given |= zip(("fine", "coarse"), given.get("mpp", ()), strict=False)
-        self.offer_backgrounds(list(dict.fromkeys([*self._classes, settings.background_class])))
+        self.questions.show_answers(settings)
+        self["site_column"].value = settings.site_column or ""
         for name in _CHOSEN:
             self[name].value = getattr(settings, name)
         self["encoder"].value = given.get("encoder", "")
@@ -101,7 +91,8 @@ class SettingsForm:
         options: dict[str, Any] = (
             self._given | {"mpp": None} | {name: self._number(name) for name in _NUMBERS}
         )
-        options |= {name: self[name].value for name in _CHOSEN}
+        options |= {name: self[name].value for name in _CHOSEN} | self.questions.answers
+        options["site_column"] = self["site_column"].value.strip() or None
         options["encoder"] = self["encoder"].value.strip() or None
         options |= {name: tuple(filter(None, map(str.strip, self[name].value.split(",")))) for name in _LISTS}
         typed = [self._number("fine"), self._number("coarse")][: 1 + self["two_scales"].value]
@@ -109,7 +100,7 @@ class SettingsForm:
             pairs = zip(typed, (self._defaults.mpp[0], Settings().mpp[1]), strict=False)
             options["mpp"] = tuple(default if mpp is None else mpp for mpp, default in pairs)
         options["keep"] = tuple(name for name in get_args(Filter) if not self[name].value) or None
-        usual = Settings().model_dump(include={*_CHOSEN, *_LISTS})
+        usual = Settings().model_dump(include={*_CHOSEN, *_LISTS, *self.questions.answers})
         given = {name: value for name, value in options.items() if value not in (None, (), usual.get(name))}
         return with_encoder_defaults(take_options(Settings, given))
 

@@ -96,7 +96,14 @@ class TrainTab(Tab):
             Section("As a command", "The same training, for a terminal or a cluster.", self.command, copy),
         )
         # What a check changes stands below the boxes, which must stay where the user is typing.
-        self.add(paths, *self.sections[:2], self.cohort_view, self._progress, self.sections[2])
+        self.add(
+            paths,
+            *self.sections[:2],
+            self.settings_form.questions,
+            self.cohort_view,
+            self._progress,
+            self.sections[2],
+        )
         self.body.addStretch()
         for widget in (self.cohort_view.first_problem, self.outlook, self.start):
             self.foot.addWidget(widget)
@@ -154,13 +161,14 @@ class TrainTab(Tab):
         show_text(self.more_folders, f"And {listing(setup.slides[1:])}" if setup.slides[1:] else "")
         if setup.labels is None:
             self.cohort_view.describe(None, ())
+            self.settings_form.questions.offer(())
         self._show_plan()
 
     def _adopt(self) -> None:
         if plan := self.session.plan:
             self._show_check()
             if plan.cohort:
-                self.settings_form.offer_backgrounds(plan.cohort.classes)
+                self.settings_form.questions.offer(plan.cohort.classes)
             if plan.preview.columns and "label" not in plan.preview.roles:
                 self.sections[0].header.setChecked(True)
         self._show_plan()
@@ -206,7 +214,7 @@ class TrainTab(Tab):
         self.command.copy()
 
     def _start(self) -> None:
-        for section in self.sections:  # so that the curves are in view
+        for section in (*self.sections, self.settings_form.questions):  # so that the curves are in view
             section.header.setChecked(False)
         self.session.train()
 
@@ -216,9 +224,4 @@ def _outlook(plan: Plan) -> str:
         return ""
     megabytes = plan.estimate.disk_bytes / 1e6
     size = f"{megabytes / 1000:.1f} GB" if megabytes >= 1000 else f"{max(1, megabytes):.0f} MB"
-    text = f"Roughly {duration(plan.estimate.seconds)} without a GPU, and {size} of disk."
-    return (
-        f"{text} “{plan.background}” is the background: it has nothing to localise."
-        if plan.background
-        else text
-    )
+    return f"Roughly {duration(plan.estimate.seconds)} without a GPU, and {size} of disk."
