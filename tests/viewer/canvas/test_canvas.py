@@ -244,7 +244,7 @@ def test_doubts_are_spelled_out_and_blinding_hides_everything(panel, submitted, 
     show(panel, planted.run, planted.path, planted.result, **doubts)
     for phrase in (
         "tumour  90%",
-        "Uncertain: normal or tumour",
+        "Uncertain. The model cannot rule out any of: normal; tumour",
         "Unlike the training slides",
         "Held out",
         "pen",
