@@ -19,7 +19,7 @@ class LesionFocus(Record):
 
     label: str
     cell: tuple[int, int]
-    """The row and column of its peak."""
+    """The row and column of its most typical location."""
     locations: int
     area_mm2: float
     diameter_mm: float
@@ -28,7 +28,9 @@ class LesionFocus(Record):
     """That this much tissue without the class shows a focus as strong."""
 
 
-def measure_foci(label: str, grid: Grid, cells: Ints, numbers: Ints, surprises: Floats) -> list[LesionFocus]:
+def measure_foci(
+    label: str, grid: Grid, cells: Ints, numbers: Ints, surprises: Floats, probabilities: Floats
+) -> list[LesionFocus]:
     """Of the foci that `numbers` gives to the cells, in that order."""
     cell_mm = np.array([grid.cell_height * grid.spacing.y, grid.cell_width * grid.spacing.x]) / 1000
     foci = []
@@ -38,7 +40,7 @@ def measure_foci(label: str, grid: Grid, cells: Ints, numbers: Ints, surprises: 
         foci.append(
             LesionFocus(
                 label=label,
-                cell=own[strengths.argmax()].tolist(),
+                cell=own[probabilities[numbers == number].argmax()].tolist(),
                 locations=len(own),
                 area_mm2=len(own) * grid.cell_mm2,
                 diameter_mm=pdist(shapely.get_coordinates(hull)).max(),

@@ -178,7 +178,7 @@ class Predictor:
         )
         numbers[numbers >= MOST_FOCI] = -1
         name, grid = model.classes[lesions[row]], embeddings.header.grid
-        return measure_foci(name, grid, embeddings.cells, numbers, surprises[row]), numbers
+        return measure_foci(name, grid, embeddings.cells, numbers, surprises[row], own.probabilities), numbers
 
 
 def _influence(maps: SlideMaps, regression: Regression, vector: Floats) -> Floats:

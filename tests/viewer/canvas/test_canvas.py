@@ -15,6 +15,7 @@ from napari_emmil.errors import NoDiagnosisError
 from napari_emmil.export.colours import TINTS, rgb
 from napari_emmil.features.events import CellsScored, TissueFound
 from napari_emmil.mil.thresholds import Selection
+from napari_emmil.model.foci import measure_foci
 from napari_emmil.model.record import Trial
 from napari_emmil.model.result import write_result
 from napari_emmil.prediction.kept_results import portable_result_path
@@ -262,6 +263,23 @@ def test_doubts_are_spelled_out_and_blinding_hides_everything(panel, submitted, 
     assert not any(np.isfinite(each.data).any() for each in panel.viewer.layers if each.name not in harmless)
     wait_until(lambda: {layer.name for layer in panel.viewer.layers} == harmless, 30)
     assert "%" not in words(tab) + words(panel.toolbar) + words(panel.tab("Thresholds"))
+
+
+def test_foci_are_listed_and_a_click_goes_to_one(panel, submitted, tmp_path):
+    planted, tab = plant(tmp_path), panel.show_tab("Prediction")
+    result = planted.result
+    lesion = result.probabilities[:, 1]
+    numbers = np.where(lesion > 0.5, 0, -1)
+    foci = measure_foci("tumour", result.grid, result.cells, numbers, 4.6 * np.ones(len(numbers)), lesion)
+    result = replace(result, summary=result.summary.model_copy(update={"foci": foci}), focus_numbers=numbers)
+    show(panel, planted.run, planted.path, result)
+    table = tab.foci.table
+    assert [table.item(0, column).text() for column in range(4)] == ["A", "0.0072 mm²", "0.14 mm", "1 in 100"]
+    middle = table.visualItemRect(table.item(0, 1)).center()
+    click(table.viewport(), (middle.x(), middle.y()))
+    assert tuple(panel.session.selected_cell) == (5, 9)
+    panel.session.blinded = True
+    assert not tab.foci.isVisible()
 
 
 def test_objectives_minimap_and_a_click_on_a_patch(panel, planted):
