@@ -24,6 +24,7 @@ from napari_emmil.model.rules import detectors_of, ruled_result
 from napari_emmil.model.run import CLASS_SCORES
 from napari_emmil.slides.tissue.quality import Quality
 
+_OVERPOWERING = np.log(1000)
 DESCRIPTOR_WIDTH = 64
 
 
@@ -141,7 +142,7 @@ class Predictor:
             features=tuple(None if np.isnan(value) else value for value in vector.tolist()),
             terms=regression.terms(vector).tolist(),
             intercept=(regression.intercept + model.prior).tolist(),
-            doubts=tuple(doubts),
+            doubts=(*doubts, *self._overpowering(regression.terms(vector))),
         )
 
     def _doubts(self, winner: int, even: Floats, members: Ints, maps: SlideMaps) -> Iterator[str]:
@@ -159,6 +160,13 @@ class Predictor:
             for label, peak in zip(target.searched, maps.surprises.max(axis=2).mean(axis=0), strict=True):
                 if winner in target.rivals(label) and peak >= level:
                     yield f"A focus resembles {model.classes[label]} more than is usual in this much tissue."
+
+    def _overpowering(self, terms: Floats) -> Iterator[str]:
+        """Runs of format 1 do not know their covariates' ranges, so a wild value shows only in its weight."""
+        unlimited = {each.name for each in self.model.covariates if not (each.limits or each.levels)}
+        for feature, own in zip(self.model.features, terms, strict=True):
+            if feature.block == "covariates" and feature.name in unlimited and np.ptp(own) > _OVERPOWERING:
+                yield f"The value of {feature.name} alone decides this answer. Check it."
 
     def _foci(
         self, embeddings: Embeddings, maps: SlideMaps, answer: Answer

@@ -1,5 +1,7 @@
 """What gives a label away without the disease, and what is no evidence. The features are synthetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import napari_emmil
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import CohortError
 from napari_emmil.evaluation.report.wording import summary_lines
+from napari_emmil.model.run import write_run
 from napari_emmil.training.confounds import find_confounds
 from tests.cohorts import rows_of
 from tests.training.planted import MPP, QUICK, Planter
@@ -127,3 +130,10 @@ def test_a_wild_covariate_decides_nothing_is_named_and_stops_no_batch(tmp_path):
         unknown = napari_emmil.analyse(run, copy, mpp=MPP, covariates={"age": ""}).answer
         assert float(row["p_tumour"]) == pytest.approx(unknown.probabilities[1])
         assert f"age '{age}'" in row["note"]
+
+    unlimited = {"covariates": (replace(run.model.covariates[0], limits=None),), "id": "01d" * 8}
+    (tmp_path / "old").mkdir()
+    write_run(tmp_path / "old", run.model.model_copy(update=unlimited), run.weights(), None)
+    for age, wild in (("50", False), ("999", True)):
+        old = napari_emmil.analyse(napari_emmil.Run(tmp_path / "old"), copy, mpp=MPP, covariates={"age": age})
+        assert any("value of age" in doubt for doubt in old.answer.doubts) == wild
