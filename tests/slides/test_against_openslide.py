@@ -181,3 +181,14 @@ def test_a_level_is_trusted_whatever_its_filter_and_quality(tmp_path, how):
     ]
     codec = 7, YCBCR, lambda tile: jpeg(tile, quality=30, subsampling=2)
     assert len(open_slide(write(tmp_path / "a.svs", levels, codec)).levels) == 3
+
+
+@pytest.mark.parametrize("false", ["blank", "moved"])
+def test_a_level_is_judged_on_the_tissue_however_little_there_is(tmp_path, false):
+    pixels = np.full((2048, 2048, 3), 243, np.uint8)
+    pixels[:512, :512] = section(512, 512)
+    truth = reduced(pixels, 2)
+    level = np.full_like(truth, 243) if false == "blank" else np.roll(truth, 30, axis=1)
+    with open_slide(write(tmp_path / "a.svs", [pixels, level], CODECS["deflate"])) as slide:
+        assert difference(slide.read(slide.bounds, (1024, 1024)), truth) < 0.1
+    assert len(open_slide(write(tmp_path / "b.svs", [pixels, truth], CODECS["deflate"])).levels) == 2

@@ -132,3 +132,11 @@ def test_leica_file_whose_overview_openslide_takes_for_a_scan(tmp_path):
     with open_slide(path) as slide:
         assert (slide.scenes, slide.spacing, slide.scanner) == (1, (0.5, 0.5), "leica")
         assert np.array_equal(whole(slide), MAIN)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_scene_of_half_the_size_is_no_level_though_both_are_mostly_glass(tmp_path, name):
+    large, small = np.full((2048, 2048, 3), 243, np.uint8), np.full((1024, 1024, 3), 243, np.uint8)
+    large[:300, :300], small[-200:, -200:] = section(300, 300), section(200, 200, 1)
+    with open_slide(write(tmp_path / name, (large, 1.0), (small, 1.0))) as slide:
+        assert (slide.scenes, len(slide.levels)) == (2, 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms
+from PIL import Image
 
 from napari_emmil.arrays import Floats, Pixels
 from napari_emmil.slides.formats.source import UnsupportedError
@@ -72,6 +72,8 @@ def blend_channels(shares: Floats) -> Floats:
 @lru_cache(maxsize=4)  # a scanner puts the same profile, of up to many megabytes, in every slide
 def srgb_converter(profile: bytes) -> Callable[[Pixels], Pixels] | None:
     """Applies an ICC profile. None if it would change nothing, as with the common sRGB profile."""
+    from PIL import ImageCms  # most slides have no profile, and need not wait for it
+
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if source.profile.xcolor_space.strip() != "RGB":

@@ -23,6 +23,9 @@ NOT_THE_SLIDE = re.compile(r"^(label|macro|overview|thumbnail|preview)\b", re.IG
 """In the name of an image."""
 _MOST_UNEQUAL_SPACING = 4
 
+Place = tuple[float, float]
+"""x and y, as shares of an image's width and height."""
+
 
 class UnsupportedError(Exception):
     """A file cannot be used, for a reason that is safe to show. Libraries' messages may quote metadata."""
@@ -60,6 +63,8 @@ class Header:
     """The scanned regions, where the format itself places several within this image."""
     is_preview: bool = False
     """The way that it is stored marks it as a picture of the glass."""
+    fullest: tuple[Place, ...] = ()
+    """Where each quarter of it most likely has tissue, if that shows without decoding anything."""
 
 
 class Source(Protocol):

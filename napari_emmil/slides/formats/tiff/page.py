@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
 from napari_emmil.slides.formats.colour import looks_like_ycbcr, rgb_from_ycbcr
-from napari_emmil.slides.formats.source import CUT_TILE, MAX_UNTILED_PIXELS, require_size
+from napari_emmil.slides.formats.source import CUT_TILE, MAX_UNTILED_PIXELS, Place, require_size
 from napari_emmil.slides.formats.tile_codecs import JpegTiles, decodable, decode_jpeg2000
 
 JPEG2000 = (
@@ -24,6 +25,7 @@ JPEG2000 = (
 _TILE_SIDES = range(16, 2049)
 _STRIP_BYTES = 256 << 20
 _SAMPLED_TILES = 8
+_LATTICE = 64  # tiles along each side
 
 
 class TiffPage:
@@ -94,6 +96,25 @@ class TiffPage:
         if not self._is_tiled or self._parts > 1 or all(self._counts):
             return set()
         return {divmod(index, self._across) for index, count in enumerate(self._counts) if not count}
+
+    def fullest_places(self) -> tuple[Place, ...]:
+        """Of a lattice of tiles, the one with the most bytes in each quarter: glass takes few."""
+        down = -(-self._height // self.tile[1])
+        if not self._is_tiled or min(self._across, down) < 2:
+            return ()
+        columns, rows = (
+            [range(start, stop, 1 + count // _LATTICE) for start, stop in pairwise((0, count // 2, count))]
+            for count in (self._across, down)
+        )
+        places = []
+        for xs, ys in product(columns, rows):
+            sizes = [self._counts[y * self._across + x] for y in ys for x in xs]
+            y, x = divmod(sizes.index(max(sizes)), len(xs))
+            if max(sizes) == min(sizes):
+                y, x = len(ys) // 2, len(xs) // 2
+            left, top, right, bottom = self._extent(ys[y], xs[x])
+            places.append(((left + right) / 2 / self._width, (top + bottom) / 2 / self._height))
+        return tuple(places)
 
     def _is_stored(self, index: int) -> bool:
         return bool(self._counts[index] and self._offsets[index])

@@ -82,6 +82,7 @@ class TiffSource:
             icc_profile=key.iccprofile,
             planes=len(base.pages),
             fluorescence=not self._is_colour or file.metadata.states_fluorescence(base),
+            fullest=self._pages[0][0].fullest_places(),
         )
         self._spoilt = self._over_empty_tiles() if file.tiff.is_svs else set()
 
