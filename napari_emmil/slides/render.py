@@ -22,6 +22,7 @@ GAP = 176
 _MOST_ENLARGEMENT = 1.06  # lets a 0.26 µm/px scan be decoded at half size for 0.5 µm/px
 _MOST_SHRINK = 16
 _SAME = 1e-6
+_LINEAR_BLUR = 1 / 6  # the variance that linear interpolation adds by itself
 _THREADS = min(8, os.cpu_count() or 1)
 _MANY_TILES = 512  # more than any patch needs: patches are already read on every core
 _TOO_MANY_TO_SHOW = 8192
@@ -155,10 +156,10 @@ def _lay_tiles(
 
 
 def _resample(mosaic: Pixels, x: _Axis, y: _Axis, for_display: bool) -> Pixels:
-    if x.sigma or y.sigma:
-        mosaic = np.asarray(
-            cv2.sepFilter2D(mosaic, -1, _blur_kernel(x.sigma), _blur_kernel(y.sigma)), np.uint8
-        )
+    sigmas = [math.sqrt(max(0, axis.sigma**2 - _LINEAR_BLUR * for_display)) for axis in (x, y)]
+    if any(sigmas):
+        across, down = map(_blur_kernel, sigmas)
+        mosaic = np.asarray(cv2.sepFilter2D(mosaic, -1, across, down), np.uint8)
     if not for_display:
         # Linear interpolation would blur only the slides that need resampling, which a network can learn.
         method = cv2.INTER_CUBIC
