@@ -18,6 +18,7 @@ from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.records import HexId, Record
+from napari_emmil.study.marks import Marks
 from napari_emmil.text import listing
 
 Origin = Literal["user", "data", "names"]
@@ -196,6 +197,8 @@ class TrainingSlide(Record):
     covariates: dict[str, str] = Field(default_factory=dict)
     marks: str = ""
     """A digest of its marks. The study keeps the marks themselves, with when each was made and undone."""
+    stated_label: str = ""
+    """As the table had it, before any merge."""
 
     @property
     def ref(self) -> SlideRef:
@@ -212,6 +215,8 @@ class Training(Record):
     slides_folder: Path
     other_folders: tuple[Path, ...] = ()
     table_options: dict[str, Any]
+    merge: dict[str, str] | None = None
+    """The class that each label became, by name or by a rule. Older runs have only `table_options`."""
     request: str
     """A digest of cohort, settings and corrections, by which the same command finds its finished run."""
     created: str
@@ -225,3 +230,8 @@ class Training(Record):
     @property
     def slide_folders(self) -> tuple[Path, ...]:
         return (self.slides_folder, *self.other_folders)
+
+    def as_trained(self, marks: Marks, slide: TrainingSlide) -> Marks:
+        """A slide's marks, under the names that this training gave the labels."""
+        merge = self.table_options.get("merge", {}) if self.merge is None else self.merge
+        return marks.merged(merge, slide.label, slide.stated_label)

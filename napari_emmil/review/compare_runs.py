@@ -129,7 +129,7 @@ def _agreement(
     """(2, marked cells) whether each run's call is the reviewer's. Classes of patches alone are left out."""
     assert new.training
     model, label = new.model, new.model.classes.index(slide.label)
-    marks = study.marks(slide.slide_id).merged(new.training.table_options.get("merge", {}), slide.label)
+    marks = new.training.as_trained(study.marks(slide.slide_id), slide)
     marked = marks.instance_marks(slide.grid, after.cells, model.patch_classes, label, model.background_index)
     if marked is None:
         return np.empty((2, 0), bool)

@@ -27,6 +27,7 @@ def training_slides(fitted: Fitted) -> tuple[TrainingSlide, ...]:
             slide_id=sample.entry.slide_id,
             patient=sample.entry.patient,
             label=sample.entry.label,
+            stated_label=sample.entry.stated_label,
             mpp=sample.entry.mpp,
             held_out_by=None if fold == NEVER else fold,
             regression_fold=validated[row][0] if row in validated else None,

@@ -148,6 +148,7 @@ def _train(
             slides_folder=setup.slides[0],
             other_folders=setup.slides[1:],
             table_options=table,
+            merge=dict(cohort.merge),
             request=request,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             software={"python": python_version()} | {name: version(name) for name in _SOFTWARE},

@@ -21,6 +21,7 @@ from napari_emmil.training import threshold_search as search
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.events import RoundFinished
 from napari_emmil.training.method import Pretrained
+from napari_emmil.viewer.session.retraining import News, news_for
 from tests.cohorts import PAPER, PRETRAINED, contents
 from tests.slide_files import write_slide
 
@@ -189,18 +190,21 @@ def test_a_marked_region_does_not_look_larger_to_the_slide_model(tiny, tmp_path,
         np.testing.assert_allclose(after.weights()[name], before.weights()[name], rtol=1e-3, atol=1e-4)
 
 
-def test_marks_follow_their_label_into_a_merged_class(tiny, pretrained_run, tmp_path, study):
+@pytest.mark.parametrize(
+    "rule", [{"merge": {"round-cell": "pure", "spindle-cell": "pure"}}, {"contains": {"-cell": "pure"}}]
+)
+def test_marks_follow_their_label_into_a_merged_class(tiny, pretrained_run, tmp_path, study, rule):
     slide = next(each for each in pretrained_run.training.slides if each.label == "round-cell")
     shapes = [patch_shape(slide.grid, cell) for cell in pretrained_run.rounds(slide.slide_id).cells[:2]]
     kinds = Kind.NOT_DISCRIMINATIVE, Kind.CLASS
     study.reviews.add(
         [Note(slide.slide_id, k, "Round-cell", s) for k, s in zip(kinds, shapes, strict=True)], "reader"
     )
-    run = tiny.train(
-        tmp_path / "run", study=study, merge={"round-cell": "pure", "spindle-cell": "pure"}, **PRETRAINED
-    )
+    run = tiny.train(tmp_path / "run", study=study, **rule, **PRETRAINED)
     assert run.model.patch_classes == ("mixed", "pure")
     assert (run.rounds(slide.slide_id).kept[:, :2] == [False, True]).all()
+    assert compare_runs(pretrained_run, run, study).marked == 2
+    assert news_for(run, study, None) == News()
 
 
 def test_a_stopped_training_goes_on_from_its_last_round_to_the_same_run(tiny, paper_run, tmp_path):

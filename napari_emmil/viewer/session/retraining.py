@@ -31,13 +31,15 @@ def news_for(run: Run | None, study: Study, cohort: Cohort | None) -> News:
         key not in rows or key not in trained or rows[key].label != trained[key].label
         for key in (rows.keys() | trained.keys() if rows.keys() & trained.keys() else ())
     )
-    merge = cohort.merge if cohort else training.table_options.get("merge", {})
     marked = {key for key, review in study.reviews.overview().items() if review.marks}
     marks = changed = 0
     for key in (marked | {key for key in trained if trained[key].marks}) & (rows or trained).keys():
         row, used = rows.get(key), trained[key].marks if key in trained else ""
-        label = (row.label, row.stated_label) if row else (trained[key].label,)
-        if study.marks(key).merged(merge, *label).digest == used:
+        if cohort and row:
+            now = study.marks(key).merged(cohort.merge, row.label, row.stated_label)
+        else:
+            now = training.as_trained(study.marks(key), trained[key])
+        if now.digest == used:
             continue
         standing = [each for each in study.reviews.entries(key) if each.note.shape is not None]
         created = datetime.fromisoformat(training.created) if used else None
