@@ -50,4 +50,4 @@ def read_slide_rows(
         raise CohortError(
             f"No row of {table} names any of these slides, such as {slides[0].name}. Check its names."
         )
-    return SlideRows(found, matching.absent, matching.patient_column is not None)
+    return SlideRows(found, matching.absent, rows.find("patient") is not None)

@@ -1,6 +1,6 @@
 """What a run says about one slide, and how that is kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -102,6 +102,9 @@ class SlideResult:
     @property
     def answer(self) -> Answer:
         return self.summary.answer
+
+    def with_id(self, slide_id: str) -> "SlideResult":
+        return replace(self, summary=self.summary.model_copy(update={"slide_id": slide_id}))
 
     @cached_property
     def probabilities(self) -> Floats:

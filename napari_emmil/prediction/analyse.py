@@ -1,7 +1,6 @@
 """The one inference path, behind the widgets, the command line and the API."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
@@ -17,11 +16,11 @@ from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.model.detail import may_have_detail, readout
 from napari_emmil.model.predictor import Predictor
-from napari_emmil.model.result import SlideResult, read_result, write_result
+from napari_emmil.model.result import SlideResult, write_result
 from napari_emmil.model.run import Run, network_of
 from napari_emmil.model.scenes import scenes_note
 from napari_emmil.nets.precision import Precision, asked_precision
-from napari_emmil.prediction.kept_results import ResultKey, portable_result_path
+from napari_emmil.prediction.kept_results import ResultKey
 from napari_emmil.prediction.slides import resolve_for
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.slides.ref import SlideRef
@@ -46,8 +45,8 @@ class Request:
     encoder_folder: Path | None = None
     image: Path | None = None
     """The slide behind another program's features."""
-    results: Path | None = None
-    """The `results` folder of a batch, from which it resumes when its workers' caches are gone."""
+    kept: Path | None = None
+    """Its result in a batch's folder, from which the batch resumes when its workers' caches are gone."""
     precision: Precision = field(default_factory=asked_precision)
 
     def load(self) -> tuple[Run, Predictor, NetworkRef]:
@@ -112,16 +111,9 @@ def serve(
     the encoder also leaves its parts in the cache.
     """
     (run, predictor, _), slide, key = request.load(), request.slide, request.key
-    source, cache = source_of(slide.path), Cache()
-    places = [
-        key.cache_path,
-        *([portable_result_path(request.results, key.slide_id)] if request.results else []),
-    ]
-    for place in filter(key.is_kept_at, places if source.has_pixels else []):  # features may have changed
-        with suppress(StoreError):
-            if Quality.UNREADABLE not in (result := read_result(place)).quality:  # a drive may be back
-                cache.used(key.cache_path)
-                return result
+    source = source_of(slide.path)
+    if source.has_pixels and (result := key.kept_result(request.kept)):  # features may have changed
+        return result
 
     trained_as = source.slide_id(slide.path) if request.image else slide.slide_id
     fold_choice = predictor.fold_choice(run.training, run.training_slide(trained_as))
@@ -143,7 +135,7 @@ def serve(
     if said := scenes_note(result, embeddings.header.scenes):
         note = f"{said} {result.summary.note}".strip()
         result = replace(result, summary=result.summary.model_copy(update={"note": note}))
-    with cache.adding(key.cache_path) as path:
+    with Cache().adding(key.cache_path) as path:
         write_result(path, result)
     return result
 

@@ -1,7 +1,7 @@
 """A run's answers for a batch of slides, as files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,10 +21,12 @@ from napari_emmil.model.result import Summary, write_result
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.analyse import Request, load_run, serve
 from napari_emmil.prediction.detail import WHY_NO_DETAIL, serve_parts, with_detail
+from napari_emmil.prediction.index import Listed
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER, portable_result_path
-from napari_emmil.prediction.output_folder import results_folder
-from napari_emmil.prediction.patients import assign_patients, table_rows
+from napari_emmil.prediction.output_folder import ResultsFolder, results_folder
+from napari_emmil.prediction.patients import Patients
 from napari_emmil.prediction.slides import files_to_predict, none_found, resolve_for
+from napari_emmil.prediction.table_rows import batch_table
 from napari_emmil.progress import Notice, Progress, Reporter, Writing, silent
 from napari_emmil.settings import PredictOptions, split_options
 from napari_emmil.slides.ref import SlideRef
@@ -53,6 +55,23 @@ class Prediction:
     """True if it could not be analysed. A blank slide has no answer, but has not failed."""
     detailed: bool = False
     """Whether its exports have detail, finer than a patch."""
+
+
+@dataclass(frozen=True)
+class _Refused:
+    error: SlideError
+    slide_id: str = ""
+
+
+@dataclass(frozen=True)
+class _Given:
+    """One file of a call."""
+
+    path: Path
+    images: Sequence[Path]
+    """The slides that go with a file of features."""
+    slide: SlideRef | _Refused
+    row: Match | None = None
 
 
 @dataclass(frozen=True)
@@ -87,78 +106,40 @@ def predict(
     out = Path(out).absolute() if out else study.results_of(run.folder, run.model.id)
     chosen, table_options = split_options(options, PredictOptions, TableOptions)
     pseudonyms = Pseudonyms.given(chosen.pseudonym_key, chosen.pseudonym_key_file)
-    given = list(study.setup.slides) if slides is None else as_paths(slides)
-    if not (images := files_to_predict(run, given)):
-        raise none_found(given)
-    if chosen.export and not has_map(run.model.settings):
-        raise EmmilError("This run's features have no coordinates, so there is no map. Leave out --export.")
-    pictured = sorted(_PICTURED.intersection(chosen.export))
-    if pictured and (bare := [p for p in images if not (source_of(p).has_pixels or images[p])]):
-        raise EmmilError(f"--export {pictured[0]} shows the slide, and {bare[0]} has none. Give its slide.")
+    images = _files(run, list(study.setup.slides) if slides is None else as_paths(slides), chosen.export)
     encoder = chosen.encoder and chosen.encoder.absolute()
     load_run(run.folder, run.model.id, encoder)
 
-    found = {path: _identified(path, done, len(images), report) for done, path in enumerate(images, start=1)}
-    paths = list(map(slide_path, images))
-    rows = table_rows(
-        run, paths, [each.slide_id for each in found.values()], chosen.table, table_options, study
-    )
-    for path, slide in found.items():
-        if isinstance(slide, SlideRef):
-            found[path] = _resolved(run, slide, rows.found.get(slide_path(path)), images[path], study, chosen)
-    readable = [slide for slide in found.values() if isinstance(slide, SlideRef)]
+    found = {slide_path(each.path): each for each in _identified(images, report)}
+    ids = {path: each.slide.slide_id for path, each in found.items()}
+    table = batch_table(run, ids, chosen.table, table_options, study)
+    batch = [
+        _resolved(run, replace(each, row=table.rows.found.get(path)), study, chosen)
+        for path, each in found.items()
+    ]
+    readable = [each.slide for each in batch if isinstance(each.slide, SlideRef)]
     name_ignored_marks(study, readable, report)
     if chosen.slide_mpp and (own := sum(slide.mpp is None for slide in readable)):
         report(Notice(f"--slide-mpp is for slides with no scale; {own} of these keep their own."))
 
+    def job(given: _Given, slide: SlideRef, entry: Listed) -> _Job:
+        marks = _without_scenes(study.marks(slide.slide_id), slide, chosen.leave_out_scenes)
+        columns, image = given.row.columns if given.row else {}, next(map(Path.absolute, given.images), None)
+        kept = portable_result_path(out / RESULTS_FOLDER, entry.slide_id)
+        request = Request(run.folder, run.model.id, slide, marks, columns, device, encoder, image, kept)
+        review = study.reviews.of_slide(slide.slide_id) if "html" in chosen.export else SlideReview()
+        return _Job(request, entry.slide, entry.slide_id, out, chosen.export, review)
+
     report(Writing(out))
     with results_folder(out, run.model, pseudonyms) as folder:
-        entries = dict(
-            zip(images, folder.enter(paths, [each.slide_id for each in found.values()]), strict=True)
-        )
-        assign_patients(
-            folder.index, dict(zip(paths, entries.values(), strict=True)), rows, pseudonyms, report
-        )
-        outcomes: dict[Path, Prediction | SlideError] = {}
-        jobs: dict[Path, _Job] = {}
-        for path, slide in found.items():
-            if isinstance(slide, _Refused):
-                outcomes[path] = slide.error
-                continue
-            entry, match = entries[path], rows.found.get(slide_path(path))
-            what = (
-                run.folder,
-                run.model.id,
-                slide,
-                _without_scenes(study.marks(slide.slide_id), slide, chosen.leave_out_scenes),
-                match.columns if match else {},
-            )
-            image = images[path][0].absolute() if images[path] else None
-            request = Request(*what, device, encoder, image, out / RESULTS_FOLDER)
-            review = study.reviews.of_slide(slide.slide_id) if "html" in chosen.export else SlideReview()
-            jobs[path] = _Job(request, entry.slide, entry.slide_id, out, chosen.export, review)
-            folder.begin(entry, request.key)
-            if pseudonyms.key:
-                note_code(slide.slide_id, entry.slide_id)
-        folder.save()
-        if scheduler is None:
-            _name_device([job.request for job in jobs.values()], device, report)
-        order = list(jobs)
-        for place, outcome in map_slides(
-            _predict_slide, list(jobs.values()), "Predicting", scheduler, report
-        ):
-            outcomes[order[place]] = outcome
-
-        predictions = []
-        for path, entry in entries.items():
-            if isinstance(outcome := outcomes[path], SlideError):
-                report(Notice(f"No answer: {outcome}"))
-                outcome = unanswered(entry.slide, path, run.model, outcome, images[path])
-                folder.fail(entry, outcome.row, begun=path in jobs)
-            else:
-                entry.row = outcome.row
-            row = outcome.row | {"patient": entry.patient, "slide_id": entry.slide_id}
-            predictions.append(replace(outcome, row=row))
+        entries = folder.enter(list(found), [each.slide.slide_id for each in batch])
+        Patients(folder.index, dict(zip(found, entries, strict=True)), table, pseudonyms).assign(report)
+        work = [
+            (job(each, each.slide, entry) if isinstance(each.slide, SlideRef) else each.slide.error)
+            for each, entry in zip(batch, entries, strict=True)
+        ]
+        outcomes = _outcomes(folder, entries, work, device, scheduler, report)
+        predictions = [_entered(folder, *each, report) for each in zip(batch, entries, outcomes, strict=True)]
     if "detail" in chosen.export and (
         coarse := sum(not each.detailed for each in predictions if each.summary)
     ):
@@ -180,42 +161,87 @@ def unanswered(
     # An embedded slide's note may hold the subfolders that it lay in.
     real = {str(each) for each in files} | {"/".join(p.parts[i:]) for p in files for i in range(len(p.parts))}
     pattern = "|".join(map(re.escape, sorted(real - {"."}, key=len, reverse=True)))
+    pattern += "".join(f"|(?<=folder ){re.escape(each.stem)}" for each in files)  # of a MIRAX slide
     note = re.sub(rf"(?<!\w)({pattern})(?!\w)", lambda _: name, str(error))
     row = slide_row(name, model, None, note)
     return Prediction(name, None, row, failed=not isinstance(error, NoDiagnosisError))
 
 
-@dataclass(frozen=True)
-class _Refused:
-    error: SlideError
-    slide_id: str = ""
+def _files(run: Run, given: Sequence[Path], formats: Sequence[str]) -> dict[Path, Sequence[Path]]:
+    if not (images := files_to_predict(run, given)):
+        raise none_found(given)
+    if formats and not has_map(run.model.settings):
+        raise EmmilError("This run's features have no coordinates, so there is no map. Leave out --export.")
+    pictured = sorted(_PICTURED.intersection(formats))
+    if pictured and (bare := [p for p in images if not (source_of(p).has_pixels or images[p])]):
+        raise EmmilError(f"--export {pictured[0]} shows the slide, and {bare[0]} has none. Give its slide.")
+    if len(by_slide := {slide_path(path): path for path in images}) < len(images):
+        twice = next(path for path in images if by_slide[slide_path(path)] != path)
+        raise EmmilError(f"{slide_path(twice)} is given both as a slide and embedded. Give only one.")
+    return images
 
 
-def _identified(path: Path, done: int, total: int, report: Reporter) -> SlideRef | _Refused:
-    report(Progress(_CHECKING, done, total))
-    try:
-        return source_of(path).ref(path)
-    except SlideError as error:
-        return _Refused(error)
+def _identified(images: Mapping[Path, Sequence[Path]], report: Reporter) -> Iterator[_Given]:
+    for done, path in enumerate(images, start=1):
+        report(Progress(_CHECKING, done, len(images)))
+        try:
+            yield _Given(path, images[path], source_of(path).ref(path))
+        except SlideError as error:
+            yield _Given(path, images[path], _Refused(error))
 
 
-def _resolved(
-    run: Run, slide: SlideRef, row: Match | None, images: Sequence[Path], study: Study, chosen: PredictOptions
-) -> SlideRef | _Refused:
-    source = source_of(slide.path)
+def _resolved(run: Run, given: _Given, study: Study, chosen: PredictOptions) -> _Given:
+    if isinstance(given.slide, _Refused):
+        return given
+    source, slide = source_of(given.path), replace(given.slide, mpp=given.row.mpp if given.row else None)
     try:
         if chosen.plane is not None:
             source.choose_plane(slide, study, chosen.plane)
-        slide = resolve_for(
-            run, replace(slide, mpp=row.mpp if row else None), study, chosen.slide_mpp, images
-        )
+        slide = resolve_for(run, slide, study, chosen.slide_mpp, given.images)
         if has_map(run.model.settings):
             source.require_mappable(slide, to_scale=bool({"ome-tiff", "detail"} & set(chosen.export)))
         if chosen.leave_out_scenes:
             _require_scenes(slide, chosen.leave_out_scenes)
     except SlideError as error:
-        return _Refused(error, slide.slide_id)
-    return slide
+        return replace(given, slide=_Refused(error, slide.slide_id))
+    return replace(given, slide=slide)
+
+
+def _outcomes(
+    folder: ResultsFolder,
+    entries: Sequence[Listed],
+    work: Sequence[_Job | SlideError],
+    device: str,
+    scheduler: str | None,
+    report: Reporter,
+) -> list[Prediction | SlideError]:
+    """The index names every job before the first begins, so that an interruption loses none."""
+    jobs = {place: each for place, each in enumerate(work) if isinstance(each, _Job)}
+    for place, job in jobs.items():
+        folder.begin(entries[place], job.request.key)
+        if folder.pseudonyms.key:
+            note_code(job.request.slide.slide_id, job.slide_id)
+    folder.save()
+    if scheduler is None:
+        _name_device([job.request for job in jobs.values()], device, report)
+    places, done = (
+        list(jobs),
+        map_slides(_predict_slide, list(jobs.values()), "Predicting", scheduler, report),
+    )
+    outcomes = {places[number]: outcome for number, outcome in done}
+    return [each if isinstance(each, SlideError) else outcomes[place] for place, each in enumerate(work)]
+
+
+def _entered(
+    folder: ResultsFolder, given: _Given, entry: Listed, outcome: Prediction | SlideError, report: Reporter
+) -> Prediction:
+    if isinstance(outcome, SlideError):
+        report(Notice(f"No answer: {outcome}"))
+        outcome = unanswered(entry.slide, given.path, folder.model, outcome, given.images)
+        folder.fail(entry, outcome.row)
+    else:
+        entry.row = outcome.row
+    return replace(outcome, row=outcome.row | {"patient": entry.patient, "slide_id": entry.slide_id})
 
 
 def _require_scenes(slide: SlideRef, numbers: Sequence[int]) -> None:
@@ -248,8 +274,7 @@ def _predict_slide(job: _Job, report: Reporter) -> Prediction:
     detail = bool(DETAILED.intersection(job.formats))
     result, run = serve(request, report, detail=detail), request.load()[0]
     write_patches(slide_outputs(job.out, job.name)[0], run, result)
-    coded = replace(result, summary=result.summary.model_copy(update={"slide_id": job.slide_id}))
-    write_result(portable_result_path(job.out / RESULTS_FOLDER, job.slide_id), coded)
+    write_result(portable_result_path(job.out / RESULTS_FOLDER, job.slide_id), result.with_id(job.slide_id))
     if detail:
         result = with_detail(result, serve_parts(request, result.cells, report))
     if job.formats:

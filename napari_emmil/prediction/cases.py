@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 
 from napari_emmil.export.tables import Row
 from napari_emmil.model.record import Model
@@ -15,8 +16,12 @@ Answers = Mapping[str, Summary | None]
 """By the slide's name; None where it is absent or has no answer."""
 
 
-def case_row(model: Model, patient: str, slides: Answers, unassigned: Answers | None = None) -> Row:
-    """`unassigned` slides may be this patient's. They leave a doubt, unless they would change nothing."""
+Doubt = Callable[[str], str]
+"""Given a case's prediction, a sentence about slides that may be of the case and do not agree; or nothing."""
+
+
+def case_row(model: Model, patient: str, slides: Answers, doubts: Sequence[Doubt] = ()) -> Row:
+    """`doubts` count unless one more slide could change nothing."""
     answered = {name: summary for name, summary in slides.items() if summary}
     lacking = [name for name in slides if name not in answered]
     by_class = [f"p_{name}" for name in model.classes]
@@ -27,12 +32,11 @@ def case_row(model: Model, patient: str, slides: Answers, unassigned: Answers | 
         summaries = list(answered.values())
         case = model.target.case(summaries, len(lacking))
         open_ended = model.target.case(summaries, len(lacking) + 1)
-        rivals = [name for name, each in (unassigned or {}).items() if not _agrees(each, case.prediction)]
-        if rivals and open_ended.uncertain:
-            notes.append(f"The table gives no patient for {listing(rivals)}, which may be of this case.")
+        raised = [said for doubt in doubts if open_ended.uncertain and (said := doubt(case.prediction))]
+        notes += raised
         row |= zip(by_class, case.probabilities, strict=True)
         row |= {"prediction": case.prediction, "disagree": case.disagree, "unfamiliar": case.unfamiliar}
-        row["uncertain"] = open_ended.uncertain if rivals else case.uncertain
+        row["uncertain"] = case.uncertain or bool(raised)
         row["deciding_slide"] = None if case.deciding is None else list(answered)[case.deciding]
         notes.append(model.target.case(summaries).note)
     return row | {"note": " ".join(filter(None, notes))}
@@ -48,13 +52,32 @@ def case_rows(model: Model, index: Index, summary: Callable[[Listed], Summary | 
     for each in index.awaited:
         awaited[text_key(each.patient)][each.slide] = None
     unassigned = {each.slide: summary(each) for each in index.slides if each.unassigned} | awaited[""]
+    strays = cache(
+        partial(_doubt, "The table gives no patient for {}, which may be of this case.", unassigned)
+    )
+    owners: dict[str, set[str]] = defaultdict(set)
     for key, entries in cases.items():
-        slides = {each.slide: summary(each) for each in _current(entries)}
-        yield case_row(model, entries[0].patient, awaited[key] | slides, unassigned)
+        for each in entries:
+            if each.slide_id and not each.replaced:
+                owners[each.slide_id].add(key)
+    for key, entries in cases.items():
+        current = [each for each in entries if not each.replaced] or entries
+        slides = {each.slide: summary(each) for each in current}
+        ids = {each.slide_id for each in current}
+        earlier = {
+            each.slide: summary(each) for each in entries if each.slide_id not in ids and each.replaced
+        }
+        replaced = partial(_doubt, "Another file has taken the place of {}, which may still count.", earlier)
+        row = case_row(model, entries[0].patient, awaited[key] | slides, [strays, replaced])
+        if shared := [each.slide for each in current if len(owners[each.slide_id]) > 1]:
+            note = f"Another patient here has the same image as {listing(shared)}. {row['note']}"
+            row |= {"uncertain": True, "note": note.strip()}
+        yield row
 
 
-def _current(entries: Sequence[Listed]) -> Sequence[Listed]:
-    return [each for each in entries if not each.replaced] or entries
+def _doubt(sentence: str, slides: Answers, prediction: str) -> str:
+    rivals = [name for name, summary in slides.items() if not _agrees(summary, prediction)]
+    return sentence.format(listing(rivals)) if rivals else ""
 
 
 def _agrees(summary: Summary | None, prediction: str) -> bool:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_emmil.errors import StoreError
@@ -36,11 +36,14 @@ class Listed:
     row: Row | None = None
     """Of slides.csv. None until its call has ended."""
     named_as: str = ""
-    """By its row of a table."""
+    """By its row of a table, or else as a row might."""
+    table: str = ""
+    edition: str = ""
+    """Digests of the name and the content of the table that last had a row for it."""
     unassigned: bool = False
     """Its row leaves the patient empty, so it may be of any."""
     replaced: bool = False
-    """Another file of the same patient has taken its place, so it is no part of their case."""
+    """Another file of the same patient has taken its place, so it can only cast doubt on their case."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Awaited:
 
     slide: str
     patient: str
+    edition: str = ""
 
 
 @dataclass
@@ -59,6 +63,8 @@ class Index:
     awaited: list[Awaited] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     """Digests of the tables as they were written. Any other table holds somebody's work."""
+    codes: dict[str, str] = field(default_factory=dict)
+    """Under a key, each patient's code, by a code that no spelling of their id changes."""
 
 
 def has_index(out: Path) -> bool:
@@ -76,9 +82,8 @@ def read_index(out: Path) -> Index:
         slides = [Listed(**each) for each in stored["slides"]]
         if not all(_stays_inside(each.slide) and (each.slide_id or "0").isalnum() for each in slides):
             raise ValueError
-        return Index(
-            stored["key"], slides, [Awaited(**each) for each in stored["awaited"]], stored["written"]
-        )
+        awaited = [Awaited(**each) for each in stored["awaited"]]
+        return Index(stored["key"], slides, awaited, stored["written"], stored.get("codes", {}))
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         raise StoreError(
             f"{path} is damaged. Restore it from a copy, or predict into a new folder."
@@ -86,12 +91,16 @@ def read_index(out: Path) -> Index:
 
 
 def write_index(out: Path, index: Index) -> None:
-    write_bytes(out / _INDEX, json.dumps({"version": _VERSION} | asdict(index)).encode())
+    patients = {each.patient for each in index.slides}
+    codes = {key: code for key, code in index.codes.items() if code in patients}
+    stored = {"version": _VERSION} | vars(index) | {"codes": codes}
+    write_bytes(out / _INDEX, json.dumps(stored, default=vars).encode())
     remove([out / _FIRST_INDEX])
 
 
 def _stays_inside(name: str) -> bool:
-    return not Path(name).anchor and ".." not in Path(name).parts
+    path = Path(name)
+    return not path.anchor and ".." not in path.parts
 
 
 def _from_first_release(out: Path) -> Index:

@@ -9,10 +9,11 @@ from typing import Self
 from napari_emmil.errors import StoreError
 from napari_emmil.features.sources.pixels import pixels_key
 from napari_emmil.model.record import Model
-from napari_emmil.model.result import Inputs, Summary, read_summary
+from napari_emmil.model.result import Inputs, SlideResult, Summary, read_result, read_summary
 from napari_emmil.model.run import Run
 from napari_emmil.nets.precision import Precision, asked_precision
 from napari_emmil.slides.ref import SlideRef
+from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.files import digest
 from napari_emmil.study.marks import Marks
@@ -62,7 +63,23 @@ class ResultKey:
 
     def is_kept_at(self, path: Path) -> bool:
         summary = _summary(path)
-        return summary is not None and self == ResultKey(summary.run_id, summary.slide_id, summary.inputs)
+        return summary is not None and self._fits(summary)
+
+    def kept_result(self, in_batch: Path | None = None) -> SlideResult | None:
+        """From the cache, or else from the slide's own file in a batch, where its id may be coded."""
+        cached = self.cache_path
+        for path in filter(None, (cached, in_batch)):
+            with suppress(StoreError):
+                result = read_result(path)
+                if path == in_batch and result.summary.slide_id == path.stem:
+                    result = result.with_id(self.slide_id)
+                if self._fits(result.summary) and Quality.UNREADABLE not in result.quality:  # it may read now
+                    Cache().used(cached)
+                    return result
+        return None
+
+    def _fits(self, summary: Summary) -> bool:
+        return self == ResultKey(summary.run_id, summary.slide_id, summary.inputs)
 
 
 def portable_result_path(folder: Path, slide_id: str) -> Path:

@@ -1,8 +1,10 @@
 """The folder that `predict` writes. Each call adds to it, or else is refused before any work."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +15,15 @@ from napari_emmil.export.tables import Row, slide_row, table_bytes
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary, read_result, read_summary
 from napari_emmil.prediction.cases import case_rows
-from napari_emmil.prediction.index import CASES_TABLE, SLIDES_TABLE, Index, Listed, read_index, write_index
+from napari_emmil.prediction.index import (
+    CASES_TABLE,
+    SLIDES_TABLE,
+    Awaited,
+    Index,
+    Listed,
+    read_index,
+    write_index,
+)
 from napari_emmil.prediction.kept_results import RESULTS_FOLDER, ResultKey, portable_result_path
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.store.files import bytes_digest, digest, file_digest, remove, write_bytes, writing
@@ -30,57 +40,56 @@ class ResultsFolder:
     model: Model
     pseudonyms: Pseudonyms
     index: Index
+    _renamed: list[tuple[str, str]] = field(default_factory=list)
+    _outdated: list[Path] = field(default_factory=list)
+    """No file changes until `save`, so that a call can still be refused."""
 
     def enter(self, paths: Sequence[Path], ids: Sequence[str]) -> list[Listed]:
         """The entry of each slide, new or from an earlier call. An unreadable file's id is empty."""
         coded = self.pseudonyms
-        ids, places = list(map(coded.id, ids)), [coded.id(digest(str(path.absolute()))) for path in paths]
-        others = [each for each in self.index.slides if each.run_id not in ("", self.model.id)]
-        redone = set(ids)
-        if left := [each.slide for each in others if each.basis and each.slide_id not in redone]:
+        places = [coded.id(digest(os.path.abspath(path))) for path in paths]  # noqa: PTH100 (keeps links)
+        by_place = {each.place: each for each in self.index.slides}
+        taken = {id(by_place[place]) for place in places if place in by_place}
+        entries = []
+        for path, name, slide_id, place in zip(
+            paths, distinct_names(paths), map(coded.id, ids), places, strict=True
+        ):
+            entry = by_place.get(place) or self._entry_named(_names(path, name), slide_id, taken)
+            if slide_id and entry.slide_id not in (slide_id, ""):
+                self._set_aside(entry, name)
+            entry.slide_id, entry.place, entry.replaced = slide_id or entry.slide_id, place, False
+            taken.add(id(entry))
+            entries.append(entry)
+        others = [each for each in self.index.slides if each.basis and each.run_id not in ("", self.model.id)]
+        if left := [each.slide for each in others if id(each) not in taken]:
             raise StoreError(
                 f"{self.out} holds another run's answers for {listing(left)}, and one table must not mix "
                 "runs. Choose a new folder with --out."
             )
-        by_name = {each.slide.casefold(): each for each in self.index.slides}
-        by_place = {each.place: each for each in self.index.slides}
-        known = [by_place.get(place) for place in places]
-        taken = {id(each) for each in known}
-        entries = []
-        for path, name, slide_id, place, entry in zip(
-            paths, distinct_names(paths), ids, places, known, strict=True
-        ):
-            if entry is None:
-                for candidate in map(coded.name, _names(path, name)):
-                    entry = by_name.get(candidate.casefold())
-                    if entry is None:
-                        entry = by_name[candidate.casefold()] = Listed(candidate)
-                        self.index.slides.append(entry)
-                        break
-                    if id(entry) not in taken and entry.slide_id in (slide_id, ""):  # it has moved
-                        break
-            assert entry
-            if slide_id and entry.slide_id not in (slide_id, ""):
-                self._set_aside(entry, name, by_name)
-            entry.slide_id, entry.place, entry.replaced = slide_id or entry.slide_id, place, False
-            taken.add(id(entry))
-            entries.append(entry)
         return entries
 
     def begin(self, entry: Listed, key: ResultKey) -> None:
-        """Files that rest on another run or scale go now, so that they cannot pass for this call's."""
+        """Files that rest on another run or scale go, so that they cannot pass for this call's."""
         basis = self.pseudonyms.id(key.digest)
         if entry.basis != basis:
-            remove([*slide_outputs(self.out, entry.slide), self.result_path(entry)])
+            self._outdated += slide_outputs(self.out, entry.slide)
+            if basis not in self._bases:  # a copy under another name has the same result
+                self._outdated.append(self.result_path(entry))
             entry.run_id, entry.basis, entry.row = key.run_id, basis, None
 
-    def fail(self, entry: Listed, row: Row, *, begun: bool) -> None:
+    def fail(self, entry: Listed, row: Row) -> None:
         """An earlier answer of this run stays if its slide is merely out of reach."""
-        if begun or not (entry.run_id == self.model.id and entry.row and entry.row["prediction"]):
+        if not (entry.run_id == self.model.id and _is_answered(entry)):
             remove(slide_outputs(self.out, entry.slide))
             entry.row, entry.basis = row, ""
 
     def save(self) -> None:
+        for names in self._renamed:
+            for old, new in zip(*(slide_outputs(self.out, name) for name in names), strict=True):
+                with writing(old), suppress(FileNotFoundError):
+                    old.replace(new)
+        remove(self._outdated)
+        self._renamed, self._outdated = [], []
         write_index(self.out, self.index)
 
     def publish(self) -> None:
@@ -108,19 +117,42 @@ class ResultsFolder:
     def result_path(self, entry: Listed) -> Path:
         return portable_result_path(self.out / RESULTS_FOLDER, entry.slide_id)
 
-    def _set_aside(self, entry: Listed, name: str, by_name: dict[str, Listed]) -> None:
+    @cached_property
+    def _by_name(self) -> dict[str, Listed]:
+        return {each.slide.casefold(): each for each in self.index.slides}
+
+    @cached_property
+    def _bases(self) -> set[str]:
+        """Of the earlier calls."""
+        return {each.basis for each in self.index.slides}
+
+    def _add(self, entry: Listed) -> Listed:
+        self._by_name[entry.slide.casefold()] = entry
+        self.index.slides.append(entry)
+        return entry
+
+    def _entry_named(self, names: Iterable[str], slide_id: str, taken: Collection[int]) -> Listed:
+        """A new one under the first free name, unless the slide has only moved."""
+        for name in map(self.pseudonyms.name, names):
+            if (entry := self._by_name.get(name.casefold())) is None:
+                return self._add(Listed(name))
+            if id(entry) not in taken and entry.slide_id in (slide_id, ""):
+                if entry.patient and not entry.slide_id:  # it was never read, so this may be a namesake
+                    self.index.awaited.append(
+                        Awaited(entry.named_as or entry.slide, entry.patient, entry.edition)
+                    )
+                    entry.patient = entry.edition = ""
+                return entry
+        raise AssertionError
+
+    def _set_aside(self, entry: Listed, name: str) -> None:
         """A new file at a known path takes the name. The earlier one's answer stays, under another."""
         if entry.basis and self.result_path(entry).exists():
             names = (self.pseudonyms.name(f"{name} (earlier {number})") for number in count(1))
-            free = next(each for each in names if each.casefold() not in by_name)
-            earlier = replace(entry, slide=free, place="", named_as="", replaced=True)
-            self.index.slides.append(by_name.setdefault(free.casefold(), earlier))
-            for old, new in zip(
-                slide_outputs(self.out, entry.slide), slide_outputs(self.out, free), strict=True
-            ):
-                with writing(old), suppress(FileNotFoundError):
-                    old.replace(new)
-        entry.patient, entry.basis, entry.row = "", "", None
+            free = next(each for each in names if each.casefold() not in self._by_name)
+            self._add(replace(entry, slide=free, place="", named_as="", replaced=True))
+            self._renamed.append((entry.slide, free))
+        entry.patient, entry.edition, entry.basis, entry.row = "", "", "", None
 
     def _recovered(self, entry: Listed) -> Row | None:
         """The row of a slide that an interrupted call had finished."""
@@ -131,7 +163,7 @@ class ResultsFolder:
 
     def _summary(self, entry: Listed) -> Summary | None:
         with suppress(StoreError):
-            return read_summary(self.result_path(entry)) if entry.row and entry.row["prediction"] else None
+            return read_summary(self.result_path(entry)) if _is_answered(entry) else None
         return None
 
 
@@ -147,9 +179,13 @@ def results_folder(out: Path, model: Model, pseudonyms: Pseudonyms) -> Iterator[
         folder.publish()
 
 
+def _is_answered(entry: Listed) -> bool:
+    return bool(entry.row and entry.row["prediction"])
+
+
 def _usable_index(out: Path, pseudonyms: Pseudonyms) -> Index:
     index = read_index(out)
-    if index.slides and index.key != pseudonyms.check:
+    if (index.slides or index.awaited) and index.key != pseudonyms.check:
         if not index.key:
             raise StoreError(
                 f"{out} holds results under their real names. For pseudonyms, choose a new folder."

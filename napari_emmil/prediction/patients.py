@@ -1,95 +1,130 @@
-"""What a table says about a batch: each slide's row, and which of a patient's slides have not come."""
+"""Whose each slide of a results folder is, and which of a patient's slides have not come."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from napari_emmil.cohort.matching import Absent, Match
 from napari_emmil.cohort.names import SlideNames
-from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.slide_rows import SlideRows, read_slide_rows
-from napari_emmil.errors import EmmilError
+from napari_emmil.errors import StoreError
 from napari_emmil.export.pseudonyms import Pseudonyms
-from napari_emmil.model.run import Run
 from napari_emmil.prediction.index import Awaited, Index, Listed
+from napari_emmil.prediction.table_rows import BatchTable
 from napari_emmil.progress import Notice, Reporter
-from napari_emmil.study.study import Study
+from napari_emmil.store.files import digest
 from napari_emmil.text import listing, text_key
 
 _MOST_NAMED = 20
 
 
-def table_rows(
-    run: Run,
-    paths: Sequence[Path],
-    ids: Sequence[str],
-    table: Path | None,
-    options: TableOptions,
-    study: Study,
-) -> SlideRows:
-    """From `table`, or else from the study's own, which speaks only of the study's slides."""
-    covariates, setup = [each.name for each in run.model.covariates], study.setup
-    if table:
-        return read_slide_rows(table, paths, options, covariates)
-    names, real = study.index.names(), {}
-    for path, slide_id in zip(paths, ids, strict=True):
-        if any(path.resolve().is_relative_to(folder.resolve()) for folder in setup.slides):
-            real[path] = path
-        if slide_id in names and Path(names[slide_id]).name != path.name:  # renamed since
-            real.setdefault(path.parent / names[slide_id], path)
-        elif slide_id in names:
-            real[path] = path
-    if setup.labels and real:
-        rows = read_slide_rows(setup.labels, list(real), setup.table, covariates, required=False)
-        return replace(rows, found={real[path]: match for path, match in rows.found.items()})
-    if covariates:
-        raise EmmilError(f"The run {run.folder} also uses {', '.join(covariates)}. Give them with --table.")
-    return SlideRows()
+@dataclass(frozen=True)
+class Patients:
+    """One call's table, applied to a folder's index. Names in the index are coded, and the table's not."""
 
+    index: Index
+    batch: Mapping[Path, Listed]
+    table: BatchTable
+    coded: Pseudonyms
 
-def assign_patients(
-    index: Index, batch: dict[Path, Listed], rows: SlideRows, coded: Pseudonyms, report: Reporter
-) -> None:
-    """A slide with no row keeps the patient that it had, or takes that of an earlier row which awaits it."""
-    ours = {id(entry) for entry in batch.values()}
-    earlier = {Path(e.slide): e for e in index.slides if id(e) not in ours and not e.replaced}
-    by_row, names = {entry.named_as: entry for entry in earlier.values()}, SlideNames(list(earlier))
+    def assign(self, report: Reporter) -> None:
+        """A slide with no row keeps the patient that it had, or takes that of a row which awaits it."""
+        rows, coded, table_id = self.table.rows, self.coded, self._table_id
+        earlier, edition = list(self._earlier_slides()), coded.id(self.table.edition)
+        named = [(self.batch[path], row) for path, row in rows.found.items()] + earlier
+        corrected = {entry.edition for entry, row in named if rows.has_patients or row.patient} - {""}
+        listed = {entry.patient for entry, _ in named} | set(map(self._patient, rows.absent))
+        for entry, row in named:
+            entry.patient, entry.named_as = self._patient(row) or entry.patient, coded.name(row.name)
+            entry.unassigned = not entry.patient and (rows.has_patients or entry.unassigned)
+            if rows.has_patients or row.patient:
+                entry.table, entry.edition = table_id, edition
+        for path, entry in self.batch.items():
+            entry.named_as = entry.named_as or coded.name(path.stem)
 
-    def assign(entry: Listed, name: str, patient: str) -> None:
-        entry.patient, entry.named_as = coded.name(patient) or entry.patient, coded.name(name)
-        entry.unassigned = rows.has_patients and not entry.patient
+        waiting = self._still_awaited(corrected, {"", *map(text_key, listed)})
+        met = {id(row) for _, row in earlier}
+        absent = [row for row in rows.absent if id(row) not in met]
+        here = {text_key(entry.patient) for entry in self.index.slides if entry.patient}
+        here |= {""} if rows.has_patients else set()
+        theirs = [row for row in absent if text_key(self._patient(row)) in here]
+        waiting += [Awaited(coded.name(r.name or f"row {r.row}"), self._patient(r), edition) for r in theirs]
+        self.index.awaited = list(dict.fromkeys(waiting))
+        self._name_gaps(list(dict.fromkeys([*theirs, *absent])), report)
 
-    absent = []
-    for row in rows.absent:
-        found = names.find(row.name) or names.find(coded.name(row.name))
-        if row.name and (entry := earlier[found[0]] if len(found) == 1 else by_row.get(coded.name(row.name))):
-            assign(entry, row.name, row.patient)
-        else:
-            absent.append(row)
-    for path, match in rows.found.items():
-        assign(batch[path], match.name, match.patient)
+    @property
+    def _table_id(self) -> str:
+        return self.coded.id(digest(self.table.name))
 
-    rowless = [path for path in batch if path not in rows.found]
-    patients = [match.patient for match in rows.found.values()] + [row.patient for row in rows.absent]
-    listed = {text_key(coded.name(patient)) for patient in patients}
-    waiting, late = [], SlideNames(rowless)
-    for each in index.awaited:  # the latest table that has a patient says which slides they have
-        if len(found := late.find(each.slide)) == 1:
-            entry = batch[found[0]]
-            entry.patient, entry.named_as, entry.unassigned = each.patient, each.slide, not each.patient
-        elif text_key(each.patient) not in listed and not (rows.found and not each.patient):
-            waiting.append(each)
-    here = {text_key(entry.patient) for entry in index.slides if entry.patient} | (
-        {""} if rows.has_patients else set()
-    )
-    named = (Awaited(coded.name(row.name or f"row {row.row}"), coded.name(row.patient)) for row in absent)
-    index.awaited = waiting + [each for each in named if text_key(each.patient) in here]
+    def _patient(self, row: Match | Absent) -> str:
+        """As the folder has them. Two spellings of one id would get two codes, so the first one counts."""
+        if not (self.coded.key and row.patient):
+            return row.patient
+        return self.index.codes.setdefault(self.coded.id(text_key(row.patient)), self.coded.name(row.patient))
 
-    if absent:
-        first = sorted(absent, key=lambda row: text_key(coded.name(row.patient)) not in here)
-        told = listing(first, lambda row: f"{row.name!r} (row {row.row})", _MOST_NAMED)
-        report(Notice(f"Rows of the table whose slide is not here ({len(absent):,}): {told}."))
-    if rows.found and rowless:
-        told = listing(rowless, lambda path: path.name, _MOST_NAMED)
-        report(Notice(f"Slides with no row in the table ({len(rowless):,}): {told}."))
-    if blank := [path.name for path, entry in batch.items() if entry.unassigned]:
-        report(Notice(f"The table gives no patient for {listing(blank, most=_MOST_NAMED)}."))
+    def _earlier_slides(self) -> Iterator[tuple[Listed, Match | Absent]]:
+        """The slides of other calls, each with the row of this table that means it."""
+        table, coded, table_id = self.table, self.coded, self._table_id
+        rows: list[Match | Absent] = [
+            *table.rows.absent,
+            *(table.rows.found.values() if table.by_prefix else ()),
+        ]
+        if not rows:
+            return
+        ours, ids = set(map(id, self.batch.values())), set(map(coded.id, table.about or ()))
+        entries = {
+            Path(e.slide): e
+            for e in self.index.slides
+            if not (id(e) in ours or e.replaced)
+            and (table.about is None or e.slide_id in ids or e.table == table_id)
+        }
+        names, by_row = SlideNames(list(entries)), defaultdict(list)
+        for path, entry in entries.items():
+            by_row[entry.named_as].append(path)
+        find = names.starting_with if table.by_prefix else names.find
+        for row in filter(lambda row: row.name, rows):
+            name, patient = coded.name(row.name), text_key(self._patient(row))
+            found = [entries[path] for path in dict.fromkeys([*find(name), *by_row[name]])]
+            if not table.by_prefix and len(found) > 1:
+                found = [entry for entry in found if patient and text_key(entry.patient) == patient]
+            for entry in found:
+                if patient and text_key(entry.patient) not in ("", patient) and entry.table != table_id:
+                    raise StoreError(
+                        f"The table gives {row.name!r} to '{row.patient}', but the folder holds a slide of "
+                        f"that name which another table gave to '{entry.patient}'. Give the slide that the "
+                        "row means in this call too, or choose a new folder with --out."
+                    )
+                yield entry, row
+
+    def _still_awaited(self, corrected: Collection[str], patients: Collection[str]) -> list[Awaited]:
+        """A table withdraws a row only for its own `patients`, and only from an edition that it `corrected`.
+
+        It corrects those whose slides it names again. A table of further slides corrects none.
+        """
+        names, by_code = SlideNames(list(self.batch) if self.index.awaited else []), defaultdict(list)
+        for path in self.batch if self.coded.key else ():
+            for name in {path.name, path.stem}:
+                by_code[self.coded.name(name)].append(path)
+        waiting = []
+        for each in self.index.awaited:
+            patient = text_key(each.patient)
+            if len(found := by_code[each.slide] or names.find(each.slide)) == 1:
+                entry = self.batch[found[0]]
+                if not entry.patient:
+                    entry.patient, entry.named_as, entry.unassigned = each.patient, each.slide, not patient
+                if patient in ("", text_key(entry.patient)):
+                    continue
+            if not (each.edition in corrected and patient in patients):
+                waiting.append(each)
+        return waiting
+
+    def _name_gaps(self, absent: Sequence[Absent], report: Reporter) -> None:
+        found = self.table.rows.found
+        if absent:
+            told = listing(absent, lambda row: f"{row.name!r} (row {row.row})", _MOST_NAMED)
+            report(Notice(f"Rows of the table whose slide is not here ({len(absent):,}): {told}."))
+        if found and (rowless := [path.name for path in self.batch if path not in found]):
+            told = listing(rowless, most=_MOST_NAMED)
+            report(Notice(f"Slides with no row in the table ({len(rowless):,}): {told}."))
+        if blank := [path.name for path, entry in self.batch.items() if entry.unassigned]:
+            report(Notice(f"The table gives no patient for {listing(blank, most=_MOST_NAMED)}."))

@@ -10,9 +10,11 @@ import napari_emmil
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.model.run import write_run
 from napari_emmil.progress import Notice, Progress
+from napari_emmil.store.cache import Cache
 from tests.cohorts import contents, rows_of
 
 NORMAL, LESION = "synthetic-round-cell.tiff", "synthetic-spindle-cell.tiff"
+KEY = "a long private phrase"
 
 
 @pytest.fixture(scope="module")
@@ -34,15 +36,25 @@ def run(pretrained_run, tmp_path_factory):
 def predict(run, tiny, tmp_path):
     """Predicts unseen slides by name, and returns the cases by patient."""
 
-    def call(*names, table=None, **options):
+    def call(*names, table=None, saved_as="table.csv", given=None, **options):
+        options["table"] = given
         if table:
-            options["table"] = tmp_path / "table.csv"
+            options["table"] = tmp_path / saved_as
             options["table"].write_text("slide,patient\n" + "".join(f"{a},{b}\n" for a, b in table))
         napari_emmil.predict(
             run, [tiny.unseen[0].parent / name for name in names], tmp_path / "out", **options
         )
         cases = tmp_path / "out/cases.csv"
         return {row["patient"]: row for row in rows_of(cases)} if cases.exists() else {}
+
+    return call
+
+
+@pytest.fixture
+def copy(tiny, tmp_path):
+    def call(source, name):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        return shutil.copy(tiny.unseen[0].parent / source, tmp_path / name)
 
     return call
 
@@ -55,7 +67,7 @@ def test_a_complete_normal_case_is_sure(predict):
     assert said(predict(NORMAL, table=[(NORMAL, "P"), (LESION, "Q")])["P"]) == ("round-cell", "false")
 
 
-@pytest.mark.parametrize("key", [None, "a long private phrase"])
+@pytest.mark.parametrize("key", [None, KEY])
 def test_a_case_grows_over_calls(predict, tmp_path, key):
     table = [(NORMAL, "P"), (LESION.removesuffix(".tiff"), "P")]
     (first,) = predict(NORMAL, table=table, pseudonym_key=key).values()
@@ -67,11 +79,87 @@ def test_a_case_grows_over_calls(predict, tmp_path, key):
     assert len(rows_of(tmp_path / "out/slides.csv")) == 2
 
 
+@pytest.mark.parametrize("key", [None, KEY])
 @pytest.mark.parametrize("with_table", [0, 1])
-def test_one_call_with_the_table_is_enough(predict, with_table):
+def test_one_call_with_the_table_is_enough(predict, with_table, key):
+    table = [(name.removesuffix(".tiff"), "P") for name in (NORMAL, LESION)]
     for number, name in enumerate([LESION, NORMAL]):
-        cases = predict(name, table=[(NORMAL, "P"), (LESION, "P")] * (number == with_table))
-    assert (*said(cases["P"]), cases["P"]["unanswered"]) == ("spindle-cell", "false", "0")
+        (*cases,) = predict(name, table=table * (number == with_table), pseudonym_key=key).values()
+    assert [(*said(case), case["unanswered"]) for case in cases] == [("spindle-cell", "false", "0")]
+
+
+def test_a_patients_id_reaches_the_earlier_slides_that_start_with_it(predict, copy):
+    predict(copy(LESION, "P_1.tiff"))
+    cases = predict(copy(NORMAL, "P_2.tiff"), table=[("P", "P")], match_prefix=True)
+    assert said(cases["P"]) == ("spindle-cell", "false")
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_two_spellings_of_a_patient_make_one_case(predict, key):
+    predict(LESION, table=[(LESION, "p7")], pseudonym_key=key)
+    (case,) = predict(NORMAL, table=[(NORMAL, "P7")], pseudonym_key=key).values()
+    assert said(case) == ("spindle-cell", "false")
+
+
+@pytest.mark.parametrize("owner", ["P", ""])
+def test_a_table_of_further_slides_does_not_forgive_a_missing_one(predict, copy, owner):
+    predict(NORMAL, table=[(NORMAL, "P"), ("lost.svs", owner)])
+    second = copy(NORMAL, "second.tiff")
+    for _ in range(2):
+        assert said(predict(second, table=[(second.name, "P")])["P"]) == ("round-cell", "true")
+    assert said(predict(NORMAL, table=[(NORMAL, "P")])["P"]) == ("round-cell", "false")
+
+
+def test_an_empty_patient_cell_casts_doubt_from_any_table(predict, tmp_path):
+    predict(NORMAL, table=[(NORMAL, "P")])
+    assert said(predict(LESION, table=[(LESION, "")])["P"]) == ("round-cell", "true")
+    (scales := tmp_path / "scales.csv").write_text(f"slide,mpp\n{LESION},\n")
+    assert said(predict(LESION, given=scales)["P"]) == ("round-cell", "true")
+
+
+def test_another_tables_row_never_takes_a_namesake_from_its_patient(predict, copy, tmp_path):
+    predict(NORMAL, copy(LESION, "a/1.tiff"), table=[(NORMAL, "P"), ("1.tiff", "P")])
+    before, other = contents(tmp_path / "out"), [("1.tiff", "Q"), ("synthetic-mixed.tiff", "Q")]
+    with pytest.raises(EmmilError, match="another table gave to 'P'"):
+        predict("synthetic-mixed.tiff", table=other, saved_as="other.csv")
+    assert contents(tmp_path / "out") == before
+    corrected = predict(NORMAL, table=[(NORMAL, "P"), ("1.tiff", "Q")])
+    assert [said(corrected[each]) for each in "PQ"] == [("round-cell", "false"), ("spindle-cell", "false")]
+
+
+@pytest.mark.parametrize(
+    ("owner", "answer"), [("Q", ("round-cell", "true")), ("P", ("spindle-cell", "false"))]
+)
+def test_a_namesake_does_not_stand_in_for_another_patients_lost_slide(predict, copy, tmp_path, owner, answer):
+    predict(NORMAL, tmp_path / "a/1.tiff", table=[(NORMAL, "P"), ("1.tiff", "P")])
+    assert said(predict(copy(LESION, "b/1.tiff"), table=[("1.tiff", owner)])["P"]) == answer
+
+
+@pytest.mark.parametrize("table", [None, [("scan.tiff", "P")]])
+def test_a_lesion_whose_file_was_replaced_still_casts_doubt(predict, copy, table):
+    predict(NORMAL, copy(LESION, "scan.tiff"), table=[(NORMAL, "P"), ("scan.tiff", "P")])
+    case = predict(copy(NORMAL, "scan.tiff"), table=table)["P"]
+    assert (*said(case), "scan.tiff (earlier 1)" in case["note"]) == ("round-cell", "true", True)
+
+
+def test_one_image_is_no_sure_answer_for_two_patients(predict, copy):
+    predict(LESION, table=[(LESION, "P")])
+    cases = predict(copy(LESION, "renamed.tiff"), table=[("renamed.tiff", "Q")])
+    assert [said(case) for case in cases.values()] == [("spindle-cell", "true")] * 2
+
+
+def test_a_studys_row_is_not_given_to_an_outside_slide_of_its_name(predict, copy, tiny, tmp_path):
+    study = napari_emmil.init(tmp_path / "study", tiny.labels, tiny.slides)
+    predict(copy(LESION, "synthetic-02.tiff"), study=study)
+    assert list(predict(tiny.slides / "synthetic-01.tiff", study=study)) == ["synthetic-01"]
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_a_batch_resumes_from_its_folder_when_the_cache_is_gone(predict, fresh_folders, monkeypatch, key):
+    first = predict(NORMAL, table=[(NORMAL, "P")], pseudonym_key=key)
+    Cache().clear()
+    monkeypatch.delattr("napari_emmil.prediction.analyse.embed_slide")
+    assert predict(NORMAL, pseudonym_key=key) == first
 
 
 @pytest.mark.parametrize(
@@ -167,9 +255,11 @@ def test_an_answer_outlives_its_slides_drive(run, tiny, tmp_path):
     assert contents(tmp_path / "out") == before
 
 
-def test_two_runs_never_share_a_table(predict, pretrained_run, tiny, tmp_path):
+def test_two_runs_never_share_a_table(predict, copy, pretrained_run, tiny, tmp_path):
     predict(NORMAL)
     with pytest.raises(EmmilError, match="another run's answers"):
         napari_emmil.predict(pretrained_run, tiny.unseen[0], tmp_path / "out")
+    with pytest.raises(EmmilError, match="another run's answers"):
+        napari_emmil.predict(pretrained_run, copy(NORMAL, "renamed.tiff"), tmp_path / "out")
     (again,) = napari_emmil.predict(pretrained_run, tiny.unseen[1], tmp_path / "out")
     assert again.summary.run_id == pretrained_run.model.id

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import napari_emmil
 from napari_emmil.cli.main import main
@@ -37,6 +38,15 @@ def test_pseudonyms_cover_the_note_of_an_embedded_slide(tiny, pretrained_run, tm
     napari_emmil.embed(tmp_path / "in", tmp_path / "embedded", **tiny.options())
     answers = napari_emmil.predict(pretrained_run, tmp_path / "embedded", tmp_path / "out", pseudonym_key=KEY)
     assert all("blank" in each.row["note"] for each in answers)
+    assert b"secret" not in everything(tmp_path / "out")
+
+
+def test_pseudonyms_cover_the_folder_of_a_mirax_slide(pretrained_run, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "secret.mrxs", "JPEG")
+    (said,) = napari_emmil.predict(
+        pretrained_run, tmp_path / "secret.mrxs", tmp_path / "out", pseudonym_key=KEY
+    )
+    assert "MIRAX" in said.row["note"]
     assert b"secret" not in everything(tmp_path / "out")
 
 
