@@ -85,7 +85,7 @@ class Settings(BaseModel):
     )
     covariates: tuple[str, ...] = Field((), description="label-table columns to add to the slide regression")
     keep: tuple[Filter, ...] = Field((), description="quality filters to switch off, so that such areas stay")
-    corrections: bool = Field(True, description="train with the corrections made in the viewer")
+    corrections: bool = Field(True, description="train with the study's marks")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

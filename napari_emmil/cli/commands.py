@@ -39,8 +39,8 @@ def view(**arguments: Any) -> int:
     return 0
 
 
-def info(slide: str, **flags: bool) -> int:
-    facts = api.info(slide)
+def info(slide: str, study: str | None, **flags: bool) -> int:
+    facts = api.info(slide, study=study)
     if flags["json"]:
         print(json.dumps(facts))
         return 0

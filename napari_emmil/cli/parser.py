@@ -20,7 +20,12 @@ _FROM_A_STUDY = {
 
 def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     parser = build_parser()
-    arguments = vars(parser.parse_args(argv))
+    known, rest = parser.parse_known_args(argv)
+    arguments = vars(known)
+    if known.command == "predict" and not any(word.startswith("-") for word in rest):
+        arguments["slides"] += rest  # argparse takes optional positionals only up to the first option
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     needed = {} if arguments.get("study") else _FROM_A_STUDY.get(arguments["command"], {})
     if missing := [shown for name, shown in needed.items() if not arguments[name]]:
         parser.error(f"without --study, the following arguments are required: {', '.join(missing)}")

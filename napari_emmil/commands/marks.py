@@ -2,15 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from getpass import getuser
 from pathlib import Path
 
 import shapely
 
 from napari_emmil.arrays import PathLike, as_paths
+from napari_emmil.cohort.labelling import read_label_table
 from napari_emmil.cohort.names import SlideNames
+from napari_emmil.cohort.tables.labels import distinct_labels
 from napari_emmil.errors import EmmilError, SlideError, StoreError
 from napari_emmil.export.tables import Row, read_rows, write_table
 from napari_emmil.features.sources.choose import PIXELS
@@ -29,10 +32,10 @@ from napari_emmil.slides.files import distinct_names, expand_slides
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.store.files import write_bytes
-from napari_emmil.study.reviews import Kind, Note, SavedNote
+from napari_emmil.study.reviews import Kind, Note, SavedNote, SlideReview
 from napari_emmil.study.study import Study
 from napari_emmil.text import listing, text_key, tidy
-from napari_emmil.training.check import Slides, checked_cohort
+from napari_emmil.training.check import Slides
 
 VERDICTS_TABLE = "verdicts.csv"
 _VERDICT_COLUMNS = ("slide", "reviewer", "verdict", "comment", "time", "blinded", "slide_id")
@@ -63,19 +66,14 @@ def import_marks(
     of those any other is, or names a new class for it, or says `skip`. `slides` adds folders to the study's.
     """
     study = Study.open(study)
-    cohort = checked_cohort(study.setup, study, report, least_patients=None)[1]
-    known = [*cohort.classes, *(entry.stated_label for entry in cohort.entries), *study.reviews.class_names()]
-    known = list(dict.fromkeys(filter(None, known)))
+    known = _known_classes(study)
     mapped = {text_key(name): tidy(text) for name, text in (classes or {}).items()}
     files = _slide_files(study, slides)
     names, faults, unknown = SlideNames(list(files)), [], set()
     found: list[tuple[Marked, list[Note]]] = []
     for path, name in _annotation_files(as_paths(paths)):
         try:
-            matches = names.find(name) or names.find(Path(name).name)
-            if len(matches) != 1:
-                raise StoreError(f"{path}: {names.explain(name, matches).partition(' Correct the name,')[0]}")
-            slide = PIXELS.ref(files[matches[0]])
+            slide = PIXELS.ref(files[_slide_named(name, names, path)])
             with slide.open() as opened:
                 annotations = read_annotations(path, opened.bounds)
         except NoAnnotationsError:
@@ -111,57 +109,82 @@ def export_marks(
 ) -> list[Marked]:
     """Write `<slide name>.geojson` for each slide with marks, and verdicts.csv with verdicts and comments."""
     study, out = Study.open(study), Path(out).absolute()
-    reviewed, files = set(study.reviews.overview()), _slide_files(study, slides)
-    refs: dict[str, SlideRef] = {}
-    for name, path in zip(distinct_names(list(files)), files.values(), strict=True):
-        if len(refs) < len(reviewed) and (slide := _readable(path, name)) and slide.slide_id in reviewed:
-            refs.setdefault(slide.slide_id, slide)
-    if elsewhere := reviewed - set(refs):
+    reviews = study.reviews.overview()
+    refs = _slides_among(reviews, study, slides)
+    if elsewhere := reviews.keys() - refs:
         report(Notice(f"{len(elsewhere)} reviewed slides lie elsewhere, and go by their ids. Add --slides."))
-    names = {each: refs[each].name if each in refs else each for each in reviewed}
-    marks = {each: [n for n in study.reviews.entries(each) if n.note.shape is not None] for each in reviewed}
-    targets = {
-        each: out / f"{names[each]}.geojson"
-        for each in sorted(reviewed, key=names.__getitem__)
-        if marks[each]
-    }
-    earlier = [path for path in out.rglob("*.geojson") if is_exported(path)]
-    foreign = [path.name for path in targets.values() if path.exists() and path not in earlier]
-    if any(tuple(row) != _VERDICT_COLUMNS for row in read_rows(out / VERDICTS_TABLE)):
-        foreign.append(VERDICTS_TABLE)
-    if foreign:
-        raise StoreError(f"Exporting would replace {listing(foreign)} in {out}. Choose a new folder.")
-
+    names = {each: refs[each].name if each in refs else each for each in reviews}
+    ids = sorted(names, key=names.__getitem__)
+    targets = {each: out / f"{names[each]}.geojson" for each in ids if reviews[each].marks}
+    if stale := _earlier_export(out, targets.values()) - set(targets.values()):
+        told = listing(sorted(stale), lambda path: path.name)
+        report(Notice(f"These files of an earlier export no longer match any marks: {told}."))
     for slide_id, path in targets.items():
-        bounds = None
-        if slide_id in refs:
-            with refs[slide_id].open() as opened:
-                bounds = opened.bounds
-        features = [_feature(saved, bounds) for saved in marks[slide_id]]
-        write_bytes(
-            path, json.dumps({EXPORT_MEMBER: 1, "type": "FeatureCollection", "features": features}).encode()
-        )
-    if stale := [path.name for path in earlier if path not in targets.values()]:
-        report(Notice(f"These files of an earlier export no longer match any marks: {listing(stale)}."))
-    rows = [
-        row
-        for each in sorted(reviewed, key=names.__getitem__)
-        for row in _verdict_rows(study, each, names[each])
-    ]
+        _write_marks(path, study.reviews.entries(slide_id), refs.get(slide_id))
+    rows = [row for each in ids for row in _verdict_rows(reviews[each], each, names[each])]
     write_table(out / VERDICTS_TABLE, rows, _VERDICT_COLUMNS)
-    return [Marked(names[each], path, len(marks[each])) for each, path in targets.items()]
+    return [Marked(names[each], path, reviews[each].marks) for each, path in targets.items()]
+
+
+def _known_classes(study: Study) -> list[str]:
+    """The table's classes and wordings, and the classes of earlier marks."""
+    setup = study.setup
+    labels = distinct_labels(read_label_table(setup.labels, setup.table)).values() if setup.labels else ()
+    used = {each.text: each.becomes for each in labels if each.becomes}
+    return list(dict.fromkeys([*sorted(used.values()), *used, *study.reviews.class_names()]))
 
 
 def _slide_files(study: Study, others: Slides) -> dict[Path, Path]:
     """A file that was renamed is known by its table's name too."""
     files = {path: path for path in expand_slides([*study.setup.slides, *as_paths(others)])}
-    by_path = defaultdict(list)
-    for slide_id, name in study.index.names().items():
-        if (path := study.index.path(slide_id)) and path.exists() and path.name != Path(name).name:
-            by_path[path.resolve()].append(name)
-    for path in list(files):
+    names, by_path = study.index.names(), defaultdict(list)
+    for slide_id, path in study.index.paths().items():
+        if path.name != Path(names[slide_id]).name:
+            by_path[path.resolve()].append(names[slide_id])
+    for path in list(files) if by_path else ():
         files |= {path.parent / name: path for name in by_path[path.resolve()]}
     return files
+
+
+def _slide_named(name: str, names: SlideNames, file: Path) -> Path:
+    matches = names.find(name) or names.find(Path(name).name)
+    if len(matches) != 1:
+        raise StoreError(f"{file}: {names.explain(name, matches).partition(' Correct the name,')[0]}")
+    return matches[0]
+
+
+def _slides_among(ids: Collection[str], study: Study, others: Slides) -> dict[str, SlideRef]:
+    """By id. Reading a slide for its id is slow, so the likeliest files go first."""
+    files, refs = _slide_files(study, others), dict[str, SlideRef]()
+    is_other = {path.name: slide_id not in ids for slide_id, path in study.index.paths().items()}
+    named = zip(distinct_names(list(files)), files.values(), strict=True)
+    for name, path in sorted(named, key=lambda each: is_other.get(each[1].name, 0.5)):
+        with suppress(SlideError):
+            if len(refs) < len(ids) and (slide := PIXELS.ref(path, name)).slide_id in ids:
+                refs.setdefault(slide.slide_id, slide)
+    return refs
+
+
+def _earlier_export(out: Path, targets: Iterable[Path]) -> set[Path]:
+    """Its files. Nothing else may be replaced."""
+    earlier = set(filter(is_exported, out.rglob("*.geojson")))
+    foreign = [path.name for path in targets if path.exists() and path not in earlier]
+    if any(tuple(row) != _VERDICT_COLUMNS for row in read_rows(out / VERDICTS_TABLE)):
+        foreign.append(VERDICTS_TABLE)
+    if foreign:
+        raise StoreError(f"Exporting would replace {listing(foreign)} in {out}. Choose a new folder.")
+    return earlier
+
+
+def _write_marks(path: Path, notes: Iterable[SavedNote], slide: SlideRef | None) -> None:
+    bounds = None
+    if slide:
+        with slide.open() as opened:
+            bounds = opened.bounds
+    features = [_feature(saved, bounds) for saved in notes if saved.note.shape is not None]
+    write_bytes(
+        path, json.dumps({EXPORT_MEMBER: 1, "type": "FeatureCollection", "features": features}).encode()
+    )
 
 
 def _annotation_files(paths: Sequence[Path]) -> list[tuple[Path, str]]:
@@ -194,13 +217,6 @@ def _unless_standing(notes: Sequence[Note], standing: Sequence[Note]) -> list[No
     return [] if set(map(key, notes)) <= set(map(key, standing)) else list(notes)
 
 
-def _readable(path: Path, name: str) -> SlideRef | None:
-    try:
-        return replace(PIXELS.ref(path), name=name)
-    except SlideError:
-        return None
-
-
 def _feature(saved: SavedNote, bounds: Box | None) -> dict[str, object]:
     """As QuPath writes an annotation: counted from the corner of the scanned area."""
     origin = (bounds.x, bounds.y) if bounds else (0, 0)
@@ -213,9 +229,9 @@ def _feature(saved: SavedNote, bounds: Box | None) -> dict[str, object]:
     return {"type": "Feature", "geometry": shapely.geometry.mapping(shape), "properties": properties}
 
 
-def _verdict_rows(study: Study, slide_id: str, name: str) -> list[Row]:
+def _verdict_rows(review: SlideReview, slide_id: str, name: str) -> list[Row]:
     """One for each reviewer who gave a verdict or a comment."""
-    review, rows = study.reviews.of_slide(slide_id), []
+    rows = []
     for reviewer in dict.fromkeys([*review.verdicts, *(each.reviewer for each in review.comments)]):
         comments = [each for each in review.comments if each.reviewer == reviewer]
         verdict = review.verdicts.get(reviewer)

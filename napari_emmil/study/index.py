@@ -39,9 +39,11 @@ class SlideIndex:
     def patients(self) -> dict[str, str]:
         return {slide_id: seen.patient for slide_id, seen in self._read().items()}
 
-    def path(self, slide_id: str) -> Path | None:
-        seen = self._read().get(slide_id)
-        return Path(os.path.normpath(self.folder / seen.path)) if seen and self.folder else None
+    def paths(self) -> dict[str, Path]:
+        return {
+            key: Path(os.path.normpath(Path(self.folder or "", seen.path)))
+            for key, seen in self._read().items()
+        }
 
     def update(self, slides: Iterable[tuple[SlideRef, str]]) -> None:
         """With these slides and their patients. One that has lost its name to another is dropped."""

@@ -35,6 +35,12 @@ def codes_of(slide_id: str) -> set[str]:
     return {path.name.partition("-")[2] for path in data_folder().glob(f"codes/{slide_id}-*")}
 
 
+def coded_ids() -> dict[str, str]:
+    """Each slide's real id, by its codes."""
+    pairs = (path.name.partition("-") for path in data_folder().glob("codes/[!.]*"))
+    return {code: slide_id for slide_id, _, code in pairs}
+
+
 def drop_codes(slide_id: str) -> None:
     remove(list(data_folder().glob(f"codes/{slide_id}-*")))
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -55,6 +55,11 @@ class Setup:
             table,
             settings,
         )
+
+    def with_moved_slides(self, folders: Sequence[Path]) -> "Setup":
+        """With those in place of the folders that have gone or are empty."""
+        still_there = [each for each in self.slides if each.is_dir() and any(each.iterdir())]
+        return replace(self, slides=tuple(dict.fromkeys([*folders, *still_there])))
 
 
 class _File(Record):
@@ -180,10 +185,6 @@ def _fill(table: Any, values: Mapping[str, Any], depth: int = 0) -> None:
 def _absolute(path: PathLike) -> Path:
     """A link keeps its own name, by which a table may know it."""
     path = Path(path).absolute()
-    return (
-        path.resolve()
-        if path.name == ".."
-        else path.parent.resolve() / path.name
-        if ".." in path.parts
-        else path
-    )
+    if path.name == "..":
+        return path.resolve()
+    return path.parent.resolve() / path.name if ".." in path.parts else path

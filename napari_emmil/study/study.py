@@ -1,6 +1,6 @@
 """A study: one folder for a set-up, what people entered about its slides, and what was made of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,15 +75,23 @@ class Study:
     def save(self, setup: Setup) -> None:
         write_setup(self._own_folder, setup)
 
-    def follow_move(self, given: Setup) -> None:
-        """Where its own table or slides have gone, those that were given take their place for good."""
+    def follow_move(self, given: Setup, slide_ids: Iterable[str]) -> Setup:
+        """A table or slides given in place of its own, which have gone, take that place for good.
+
+        `slide_ids` are of the given cohort. Another cohort, given while a drive is away, changes nothing.
+        """
         stored = moved = self.setup
-        if stored.labels and not stored.labels.exists() and given.labels and given.labels.exists():
+        if (known := self.index.names()) and known.keys().isdisjoint(slide_ids):
+            return given
+        if stored.labels and not stored.labels.exists():
             moved = replace(moved, labels=given.labels)
-        if not all(map(Path.is_dir, stored.slides)) and all(map(Path.is_dir, given.slides)):
-            moved = replace(moved, slides=given.slides)
+        if stored.with_moved_slides(()).slides != stored.slides:
+            moved = moved.with_moved_slides(given.slides)
+            given = replace(given, slides=moved.slides)
         if moved != stored:
-            self.save(moved)
+            with suppress(StoreError):  # a backup may be read-only
+                self.save(moved)
+        return given
 
     @property
     def reviews(self) -> Reviews:
@@ -111,18 +119,21 @@ class Study:
         typed = self.typed[slide.slide_id]
         return replace(slide, mpp=slide.mpp or typed.mpp or recorded, plane=typed.plane)
 
-    def locate(self, slide: Ref) -> Ref:
-        """The slide where it is now, if it has moved to one of the study's folders, under any name."""
-        if slide.path.exists() or self.folder is None:
-            return slide
-        if (path := self.index.path(slide.slide_id)) and path.exists():
-            return replace(slide, path=path)
-        files = [path for folder in self.setup.slides if folder.is_dir() for path in find_slides(folder)]
-        for path in sorted(files, key=lambda path: path.name != slide.path.name):
+    def locate(self, slides: Sequence[SlideRef]) -> list[Path]:
+        """Where each is now, if it has moved to one of the study's folders, under any name."""
+        lost = {slide.slide_id: slide.path.name for slide in slides if not slide.path.exists()}
+        seen = self.index.paths() if lost else {}
+        found = {each: seen[each] for each in lost.keys() & seen if seen[each].exists()}
+        folders = self.setup.slides if len(found) < len(lost) else ()
+        files, names = (
+            [path for each in folders if each.is_dir() for path in find_slides(each)],
+            set(lost.values()),
+        )
+        for path in sorted(files, key=lambda path: path.name not in names):
             with suppress(SlideError):
-                if slide_id(path) == slide.slide_id:
-                    return replace(slide, path=path)
-        return slide
+                if len(found) < len(lost) and (identity := slide_id(path)) in lost:
+                    found.setdefault(identity, path)
+        return [found.get(slide.slide_id, slide.path) for slide in slides]
 
     def outputs(self, kind: Output) -> list[Path]:
         """Its numbered folders of that kind, finished or not, oldest first."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -62,22 +63,48 @@ def checked_cohort(
     setup = stored.updated(labels, slides, **options or {})
     if setup.labels is None or not setup.slides:
         raise EmmilError("Give a label table and its folder of slides (--slides), or a study (--study).")
-    study.follow_move(setup)
     for path, what in [(setup.labels, "labels"), *((folder, "slides") for folder in setup.slides)]:
         if path in (stored.labels, *stored.slides) and not path.exists():
             raise CohortError(
                 f"{path} is no longer there. Connect its drive, or give the new place of the {what}."
             )
+    names = {**(known or {}), **study.index.names()}
+    checked, cohort = _checked(setup, stored.table, names, study, report, least_patients)
+    if (moved := study.follow_move(setup, (entry.slide_id for entry in cohort.entries))) != setup:
+        checked, cohort = _checked(moved, stored.table, names, study, report, least_patients)
+    if _is_own(checked, study):
+        study.index.update((entry, entry.patient) for entry in cohort.entries)
+    return checked, cohort
+
+
+def _is_own(setup: Setup, study: Study) -> bool:
+    """Another table or other slides, given for one call, must not pass for the study's."""
+    own = study.setup
+    return all(
+        one and other and one.resolve() == other.resolve()
+        for one, other in zip_longest((own.labels, *own.slides), (setup.labels, *setup.slides))
+    )
+
+
+def _checked(
+    setup: Setup,
+    stored: TableOptions,
+    known: Mapping[str, str],
+    study: Study,
+    report: Reporter,
+    least_patients: int | None,
+) -> tuple[Setup, Cohort]:
+    """Without the choices that no longer fit the table, and with renamed slides under their `known` names."""
     files = _listed_files(setup.slides)
-    table, notes = _without_stale_choices(setup, stored.table, list(files))
+    table, notes = _without_stale_choices(setup, stored, list(files))
     setup = replace(setup, table=table)
     cohort = _check(setup, files, study, report, least_patients)
-    if renamed := _renamed(files, cohort, {**(known or {}), **study.index.names()}):
-        files = {listed: path for listed, path in files.items() if path not in renamed.values()}
+    if renamed := _renamed(files, cohort, known):
+        moved = set(renamed.values())
+        files = {listed: path for listed, path in files.items() if path not in moved}
         files |= {setup.slides[0] / name: path for name, path in renamed.items()}
         cohort = _check(setup, files, study, report, least_patients)
         notes.append(Problem("note", None, f"Found by content, under other names: {listing(renamed)}."))
-    study.index.update((entry, entry.patient) for entry in cohort.entries)
     return setup, replace(cohort, problems=(*cohort.problems, *notes))
 
 

@@ -100,6 +100,39 @@ def test_a_folder_that_has_gone_must_be_found_or_given_up(tiny, pretrained_run, 
         napari_emmil.forget("P7", yes=True)
 
 
+def test_a_found_study_does_not_stand_for_another_folder_that_has_gone(tiny, pretrained_run, tmp_path, study):
+    for out in (study.folder / "results", tmp_path / "unplugged"):
+        predict_as(pretrained_run, tiny.unseen[:1], out, "P7")
+    moved = shutil.move(study.folder, tmp_path / "archive/study")
+    renamed = (tmp_path / "unplugged").rename(tmp_path / "renamed")
+    with pytest.raises(EmmilError, match=r"unplugged\. Connect"):
+        napari_emmil.forget("P7", search=[moved.parent], yes=True)
+    done = napari_emmil.forget("P7", search=[moved.parent, renamed], yes=True)
+    assert set(done.results) == {moved / "results", renamed}
+
+
+def test_an_id_that_the_study_lacks_erases_no_other_cohorts_patient(tiny, pretrained_run, tmp_path):
+    study = napari_emmil.init(tmp_path / "study", tiny.labels, tiny.slides)
+    predict_as(pretrained_run, tiny.unseen[:1], tmp_path / "theirs", "7")
+    with pytest.raises(EmmilError, match="has no patient '7'"):
+        napari_emmil.forget("7", study=study, yes=True)
+    predict_as(pretrained_run, tiny.unseen[1:2], study.folder / "ours", "7")
+    done = napari_emmil.forget("7", study=study, yes=True)
+    assert (done.results, done.others) == ([study.folder / "ours"], [tmp_path / "theirs"])
+
+
+@pytest.mark.parametrize("how", ["key", "everywhere", "neither"])
+def test_a_slide_that_only_a_coded_folder_knows_is_erased_or_named(tiny, pretrained_run, tmp_path, how):
+    (key := tmp_path / "key.txt").write_text("a long private phrase")
+    predict_as(pretrained_run, tiny.unseen[:1], tmp_path / "open", "P7")
+    predict_as(pretrained_run, tiny.unseen[:2], tmp_path / "coded", "P7", pseudonym_key_file=key)
+    done = napari_emmil.forget(
+        "p7", pseudonym_key_file=key if how == "key" else None, everywhere=how == "everywhere", yes=True
+    )
+    left = len(rows_of(tmp_path / "coded/slides.csv")), Cache().usage().slides, done.others
+    assert left == ((1, 1, [tmp_path / "coded"]) if how == "neither" else (0, 0, []))
+
+
 def test_with_a_study_the_other_studies_are_named_and_spared(tiny, tmp_path, study):
     own, slide = (
         napari_emmil.init(tmp_path / "own", tiny.labels, tiny.slides),

@@ -15,7 +15,7 @@ from napari_emmil.slides.files import slide_id
 from napari_emmil.store.folders import cache_folder, data_folder
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.study.study import Study
-from tests.cohorts import PRETRAINED, rows_of
+from tests.cohorts import PRETRAINED, contents, rows_of
 from tests.outputs import kept_path
 from tests.slide_files import write_slide
 
@@ -69,6 +69,7 @@ def test_commands_need_only_the_study_and_repeat_nothing(lab, tiny, capsys):
     study = ["--study", str(lab / "study")]
     for command in (["check"], ["train"], ["train"], ["predict"], ["predict", str(tiny.unseen[0])]):
         assert main([*command, *study]) == 0
+    assert main(["predict", str(lab / "study/runs/run-1"), *study, str(tiny.unseen[0])]) == 0
     assert [path.name for path in (lab / "study/runs").iterdir()] == ["run-1"]
     assert len(rows_of(lab / "study/results/run-1/slides.csv")) == 19
     assert len(rows_of(lab / "study/results/run-1/cases.csv")) == 18
@@ -102,9 +103,59 @@ def test_slides_that_were_moved_and_renamed_are_found_by_content(lab, tmp_path, 
     if in_study:
         study = Study.open(lab / "study")
         assert not napari_emmil.check(study=study).errors
-        assert study.locate(run.training.slides[0].ref).path == archive / "99.tiff"
+        assert study.locate([run.training.slides[0].ref]) == [archive / "99.tiff"]
         (said,) = napari_emmil.predict(slides=archive / "99.tiff", study=study)
         assert said.row["patient"] == "synthetic-01"
+
+
+def test_one_of_two_folders_can_move(lab, tmp_path):
+    (lab / "more").mkdir()
+    (lab / "slides/synthetic-01.tiff").rename(lab / "more/synthetic-01.tiff")
+    study = napari_emmil.init(lab / "study", slides=[lab / "slides", lab / "more"])
+    archive = (lab / "more").rename(tmp_path / "archive")
+    assert not napari_emmil.check(study=study, slides=archive).errors
+    assert set(study.setup.slides) == {archive, lab / "slides"}
+
+
+@pytest.mark.parametrize("drive_is_away", [False, True])
+def test_another_cohort_given_for_one_call_leaves_no_trace(
+    lab, tiny, tmp_path, pretrained_run, drive_is_away
+):
+    (other := tmp_path / "other").mkdir()
+    slide = shutil.copy(tiny.unseen[0], other / "synthetic-01.tiff")
+    (other / "labels.csv").write_text("slide,patient,label\nsynthetic-01.tiff,visitor,mixed\n")
+    before = contents(lab / "study")
+    if drive_is_away:
+        (lab / "slides").rename(lab / "away")
+    napari_emmil.check(other / "labels.csv", other, study=lab / "study")
+    assert contents(lab / "study") == before
+    (said,) = napari_emmil.predict(pretrained_run, slide, study=lab / "study")
+    assert said.row["patient"] == ""
+
+
+def test_slides_whose_names_were_swapped_take_the_rows_of_their_new_names(lab, pretrained_run):
+    first, second = sorted((lab / "slides").iterdir())[:2]
+    spare = first.rename(lab / "spare")
+    second.rename(first)
+    spare.rename(second)
+    (said,) = napari_emmil.predict(pretrained_run, first, study=lab / "study")
+    assert said.row["patient"] == first.stem
+
+
+def test_many_moved_slides_are_each_read_once(lab, monkeypatch):
+    study, read = Study.open(lab / "study"), []
+    slides = napari_emmil.check(study=study).entries
+    paths = [each.path.rename(each.path.with_name(f"{99 - n}.tiff")) for n, each in enumerate(slides)]
+    monkeypatch.setattr("napari_emmil.study.study.slide_id", lambda path: read.append(path) or slide_id(path))
+    assert study.locate(slides) == paths
+    assert len(read) == len(paths)
+
+
+def test_a_study_that_cannot_be_written_still_predicts(tiny, pretrained_run, study, tmp_path):
+    bare = write_slide(tmp_path / "bare.tiff", tifffile.imread(tiny.unseen[1]), None)
+    study.typed.folder.touch()  # permissions would not stop root
+    (said,) = napari_emmil.predict(pretrained_run, bare, tmp_path / "out", study=study, slide_mpp=0.98)
+    assert said.summary.inputs.mpp == 0.98
 
 
 def test_retraining_follows_the_sheet_and_keeps_the_folds(lab, tiny):
@@ -139,7 +190,7 @@ def test_marks_count_in_their_study_alone_and_the_row_says_so(tiny, pretrained_r
 
 
 def test_a_typed_scale_stays_in_its_study_and_the_row_gives_it(
-    tiny, pretrained_run, study, tmp_path, fresh_folders
+    tiny, pretrained_run, study, tmp_path, fresh_folders, capsys
 ):
     bare = write_slide(tmp_path / "bare.tiff", tifffile.imread(tiny.unseen[1]), None)
     (said,) = napari_emmil.predict(pretrained_run, bare, study=study, slide_mpp=0.98)
@@ -148,6 +199,8 @@ def test_a_typed_scale_stays_in_its_study_and_the_row_gives_it(
         napari_emmil.info(bare, study=each)["mpp"] for each in (study, Study.create(tmp_path / "b"), None)
     )
     assert list(known) == [0.98, None, None]
+    assert main(["info", str(bare), "--study", str(study.folder)]) == 0
+    assert "0.98 µm/px" in capsys.readouterr().out
 
 
 def test_the_viewer_finds_the_result_that_the_api_would_give(tiny, pretrained_run, study, fresh_folders):

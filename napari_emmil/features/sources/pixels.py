@@ -47,7 +47,9 @@ class PixelSource(FeatureSource):
                 pass
             with open_slide(slide.path) as opened:
                 if opened.spacing is None:
-                    study.typed.update(slide.slide_id, mpp=given)
+                    slide = replace(slide, mpp=given)
+                    with suppress(StoreError):  # a study may be read-only
+                        study.typed.update(slide.slide_id, mpp=given)
         return study.resolve(slide, recorded)
 
     def choose_plane(self, slide: SlideRef, study: Study, plane: int) -> None:

@@ -1,6 +1,6 @@
 """What the user is working on, as fields that announce their changes. It knows no Qt."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -152,7 +152,10 @@ class State:
 
     def locate(self, slide: SlideRef) -> Path:
         """Where a slide that a run or an evaluation names is now."""
-        return (self.entry(slide.slide_id) or self.study.locate(slide)).path
+        return self.locate_all([slide])[0]
+
+    def locate_all(self, slides: Sequence[SlideRef]) -> tuple[Path, ...]:
+        return tuple(self.study.locate([self.entry(each.slide_id) or each for each in slides]))
 
     def enter(self, write: Callable[[Study], object], reason: str) -> None:
         """Write to the study; or keep it until there is one, and offer to start one for that `reason`."""

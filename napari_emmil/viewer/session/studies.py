@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -80,9 +79,8 @@ class Studies:
     def find_moved(self, folder: Path) -> None:
         """The slides are now in that folder. They are known by their content, whatever their names."""
         session = self._session
-        still_there = [each for each in session.setup.slides if each.is_dir() and any(each.iterdir())]
         session.error = ""
-        session.set_up(replace(session.setup, slides=tuple(dict.fromkeys([folder, *still_there]))))
+        session.set_up(session.setup.with_moved_slides([folder]))
         if session.setup.labels is None:
             session.open_folder(folder)
 

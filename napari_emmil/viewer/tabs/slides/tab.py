@@ -205,7 +205,7 @@ class SlidesTab(Tab):
         if (run := self.session.run) and run.training:
             slides, session = run.training.slides, self.session
             self._locating.ask(
-                lambda: tuple(session.locate(each.ref) for each in slides), partial(setattr, session, "paths")
+                lambda: session.locate_all([each.ref for each in slides]), partial(setattr, session, "paths")
             )
 
     def _ask_folder(self) -> None:
