@@ -72,7 +72,7 @@ def coded_fellows(ids: set[str], claims: Sequence[Claim]) -> list[Claim]:
 
 def linked(start: set[str], by_place: Mapping[Place, set[str]]) -> set[str]:
     """Those slides, or else any one place's, and all that the places which have one of them add."""
-    ids = set(start or next(iter(by_place.values()), ()))
+    ids = set(start or next(iter(by_place.values()), start))
     while more := [claimed for claimed in by_place.values() if claimed & ids and claimed - ids]:
         ids.update(*more)
     return ids

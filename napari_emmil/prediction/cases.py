@@ -57,9 +57,9 @@ def case_rows(model: Model, index: Index, summary: Callable[[Listed], Summary | 
     )
     owners: dict[str, set[str]] = defaultdict(set)
     for key, entries in cases.items():
-        for each in entries:
-            if each.slide_id and not each.replaced:
-                owners[each.slide_id].add(key)
+        for entry in entries:
+            if entry.slide_id and not entry.replaced:
+                owners[entry.slide_id].add(key)
     for key, entries in cases.items():
         current = [each for each in entries if not each.replaced] or entries
         slides = {each.slide: summary(each) for each in current}
