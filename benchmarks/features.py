@@ -20,7 +20,8 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.export.formats import FORMATS, export_slide
 from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.progress import silent
-from napari_emmil.review.patch_lists import Source, proposed_in_cohort, proposed_on_slide
+from napari_emmil.review.patch_lists import proposed_in_cohort, proposed_on_slide
+from napari_emmil.review.training_tissue import Source
 from napari_emmil.settings import Settings, take_options
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import find_tissue

@@ -104,6 +104,13 @@ def find_look_alikes(pool: Pool, marked: Mask, denied: Mask, background: int | N
     return found
 
 
+def likeness(pool: Pool, examples: Floats) -> Floats:
+    """How much each instance looks like the (m, width) `examples`, however few. Only its order means much."""
+    rows = np.concatenate([pool.rows[:, : examples.shape[1]], examples], dtype=np.float32)
+    like, unlike = np.arange(len(pool.rows), len(rows)), np.arange(len(pool.rows))
+    return pool.scores(_fit(rows, like, unlike, None))
+
+
 def _groups(pool: Pool, marked: Mask, known: Mask) -> Iterator[Ints]:
     """The largest marked regions one by one, then the other marks of each label, while not yet `known`."""
     rows = np.flatnonzero(marked)
@@ -130,7 +137,7 @@ def _grow(pool: Pool, seeds: Ints, marked: Mask, denied: Mask, background: int |
     home = int(pool.labels[seeds[0]])
     # What tells another label's bags is never taken for more of the same.
     free = ((pool.labels == home) | (pool.labels == background)) & ~denied
-    detector = _fit(pool, seeds, np.flatnonzero(~marked), None)
+    detector = _fit(pool.rows, seeds, np.flatnonzero(~marked), None)
     matches = np.zeros(len(marked), bool)
     for _ in range(_ROUNDS):
         scores = pool.scores(detector)
@@ -141,14 +148,14 @@ def _grow(pool: Pool, seeds: Ints, marked: Mask, denied: Mask, background: int |
         like[seeds] = True
         if np.count_nonzero(before != matches) <= 0.03 * matches.sum():
             break
-        detector = _fit(pool, np.flatnonzero(like), np.flatnonzero(unlike), detector)
+        detector = _fit(pool.rows, np.flatnonzero(like), np.flatnonzero(unlike), detector)
     if np.count_nonzero(matches & denied) > np.count_nonzero(matches & marked) / 2:
         return None
     others = np.flatnonzero(like & ~marked)
     if len(others) < LEAST_MARKS:
         return None
     like_rows, unlike_rows = np.flatnonzero(like), np.flatnonzero(unlike)
-    unprompted = _fit(pool, others, unlike_rows, detector)
+    unprompted = _fit(pool.rows, others, unlike_rows, detector)
     if _typicality(pool, seeds, others, unprompted) < _ORDINARY:
         return None
     backing = np.union1d(seeds, np.flatnonzero(marked & (pool.labels == home)))
@@ -158,7 +165,7 @@ def _grow(pool: Pool, seeds: Ints, marked: Mask, denied: Mask, background: int |
         and _typicality(pool, backing, others, unprompted) >= _SQUARELY
     )
     if (matches & denied).any():
-        detector = _fit(pool, like_rows, unlike_rows, detector, matches & denied)
+        detector = _fit(pool.rows, like_rows, unlike_rows, detector, matches & denied)
     return Found(detector, home, pool.scores(detector) > 0, is_insisted_on)
 
 
@@ -193,20 +200,22 @@ def is_all_that_tells(pool: Pool, found: Found) -> bool:
     scores = np.zeros(len(bags))
     for fold in np.unique(folds):
         like, unlike = (np.flatnonzero(left & (folds != fold) & side) for side in (ours, ~ours))
-        looks = pool.looks(_fit(pool, like, unlike, None)) * left
+        looks = pool.looks(_fit(pool.rows, like, unlike, None)) * left
         scores[folds == fold] = (looks + 2 * pool.around(looks))[folds == fold]
     parts = zip(np.split(scores, first[1:]), np.split(left, first[1:]), strict=True)
     peaks = [np.sort(own[kept])[int(0.95 * kept.sum())] if kept.any() else 0 for own, kept in parts]
     return auroc(positive, np.array(peaks)) < _SILENT
 
 
-def _fit(pool: Pool, like: Ints, unlike: Ints, start: Floats | None, stressed: Mask | None = None) -> Floats:
+def _fit(
+    rows: Floats, like: Ints, unlike: Ints, start: Floats | None, stressed: Mask | None = None
+) -> Floats:
     """The two sides weigh the same. The `stressed` instances add a quarter to the unlike side."""
     groups = [each[:: -(-len(each) // _MOST_ROWS) or 1] for each in (like, unlike)]
     groups += [] if stressed is None else [np.flatnonzero(stressed)]
     sizes = np.array([len(each) for each in groups])
     weights = np.repeat(np.array([0.5, 0.5, 0.125])[: len(sizes)] / np.maximum(sizes, 1), sizes)
     labels = (np.arange(len(weights)) < sizes[0]).astype(int)
-    head = np.outer(np.zeros(pool.rows.shape[1] + 1) if start is None else start, (-0.5, 0.5))
-    head = fit_softmax(pool.rows[np.concatenate(groups)], labels, weights, _PENALTY, head, _STEPS)[0]
+    head = np.outer(np.zeros(rows.shape[1] + 1) if start is None else start, (-0.5, 0.5))
+    head = fit_softmax(rows[np.concatenate(groups)], labels, weights, _PENALTY, head, _STEPS)[0]
     return np.asarray(head[:, 1] - head[:, 0])

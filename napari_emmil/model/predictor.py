@@ -1,7 +1,7 @@
 """The one path from a slide's embeddings to its answer."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -86,6 +86,20 @@ class Predictor:
         detectors = detectors_of(self.model, self.weights, members[0] if len(members) == 1 else None)
         judge = partial(self._result, inputs=inputs, fold_choice=fold_choice)
         return ruled_result(self.model, detectors, embeddings, judge)
+
+    def with_artefacts(self, result: SlideResult, whole: Embeddings, members: Sequence[int]) -> SlideResult:
+        """With the look of the cells that were marked as artefacts, from which the window previews rules."""
+        marked = whole.only(np.flatnonzero(result.quality[*whole.cells.T] == Quality.ARTEFACT)).compact()
+        if not len(marked.cells):
+            return result
+        more = {
+            "ruled_cells": marked.cells,
+            "ruled_probabilities": self.probabilities(marked.vectors, marked.index, members),
+            "ruled_descriptors": descriptors(self.patch_model.features(marked.vectors, marked.index)),
+        }
+        if result.ruled_cells is not None:
+            more = {name: np.concatenate([getattr(result, name), rows]) for name, rows in more.items()}
+        return replace(result, **more)  # type: ignore[arg-type]
 
     def _result(self, embeddings: Embeddings, inputs: Inputs, fold_choice: FoldChoice) -> SlideResult:
         model, regression = self.model, fold_choice.regression

@@ -89,7 +89,7 @@ class SlideResult:
     focus_numbers: Ints | None = None
     """(n,) each location's place in `Summary.foci`, or -1."""
     ruled_cells: Ints | None = None
-    """The tissue that the run's rules left out of `cells`, with its probabilities and descriptors."""
+    """The tissue that rules and artefact marks left out of `cells`; its probabilities and descriptors."""
     ruled_probabilities: Floats | None = None
     ruled_descriptors: Floats | None = None
     detail: Detail | None = None

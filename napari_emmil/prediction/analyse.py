@@ -124,14 +124,15 @@ def serve(
         report(CellsScored(block.rows[good], probabilities[good]))
 
     task = request.detail_task if detail else request.task
-    embeddings = embed_slide(task, report, focus, show if watched else None)
-    embeddings = without_exclusions(embeddings, request.marks)
+    whole = embed_slide(task, report, focus, show if watched else None)
+    embeddings = without_exclusions(whole, request.marks)
     require_cells(embeddings, slide.path.name)
     if request.image:
         with replace(slide, path=request.image).open() as image:
             header = embeddings.header.model_copy(update={"bounds_origin": image.bounds[:2]})
         embeddings = replace(embeddings, header=header)
     result = predictor.result(embeddings, key.inputs, fold_choice)
+    result = predictor.with_artefacts(result, whole, fold_choice.members)
     if said := scenes_note(result, embeddings.header.scenes):
         note = f"{said} {result.summary.note}".strip()
         result = replace(result, summary=result.summary.model_copy(update={"note": note}))

@@ -11,7 +11,7 @@ import shapely
 from napari_emmil.errors import StoreError
 from napari_emmil.review.annotation_files import Region, geojson_regions, xml_regions
 from napari_emmil.slides.geometry import Box
-from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.study.reviews import LEFT_OUT, Kind, Note
 from napari_emmil.text import text_key
 
 SUFFIXES = (".geojson", ".json", ".xml")
@@ -31,6 +31,8 @@ Meaning = tuple[Kind, str]
 _OF_NO_CLASS: dict[str, Meaning] = {
     **dict.fromkeys(("artefact", "artifact", "ignore*"), (Kind.ARTEFACT, "")),
     **dict.fromkeys(("analyse here", "analyze here", "analyse only here", "region*"), (Kind.OUTLINE, "")),
+    LEFT_OUT: (Kind.ARTEFACT, LEFT_OUT),
+    "not artefact": (Kind.NOT_DISCRIMINATIVE, "artefact"),
 }
 
 

@@ -1,8 +1,7 @@
 """Patches put in order for a reviewer: by score, by what a mark is worth, or by likeness. No torch."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,28 +11,14 @@ from napari_emmil.mil.proposals import doubts, review_order
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult
-from napari_emmil.model.run import Run, SlideRounds
-from napari_emmil.slides.geometry import Grid, PatchGeometry
-from napari_emmil.slides.ref import SlideRef
+from napari_emmil.model.run import Run
+from napari_emmil.review.training_tissue import Source, cohort_sample, training_slides
+from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.study.study import Study
 
 _SIMILAR_PER_SLIDE = 3  # or the list would be one patch's neighbours
-
-
-@dataclass(frozen=True, kw_only=True)
-class Source(SlideRef):
-    """The slide that some patches come from."""
-
-    grid: Grid
-    label: str | None
-
-    @classmethod
-    def of(cls, slide: SlideRef, grid: Grid, label: str | None) -> Self:
-        return cls(
-            **{each.name: getattr(slide, each.name) for each in fields(SlideRef)}, grid=grid, label=label
-        )
 
 
 @dataclass(frozen=True)
@@ -130,7 +115,7 @@ def proposed_in_cohort(run: Run, study: Study, count: int, hidden: Collection[st
             each.probabilities[each.typical],
             _in_question(model, source, each.probabilities[each.typical]),
         )
-        for source, each in _training_slides(run, hidden)
+        for source, each in training_slides(run, hidden)
         if len(each.kept)  # no patch model learns from a slide that all of them held out
     ]
     if not found:
@@ -142,7 +127,7 @@ def proposed_in_cohort(run: Run, study: Study, count: int, hidden: Collection[st
 def similar_in_cohort(run: Run, descriptor: Floats, count: int, hidden: Collection[str] = ()) -> PatchList:
     """The training patches that look most like one, a few from each slide at most."""
     parts, nearest = [], []
-    for source, rounds in _training_slides(run, hidden):
+    for source, rounds in training_slides(run, hidden):
         width = min(len(descriptor), rounds.descriptors.shape[1])  # older runs kept fewer directions
         distances = np.linalg.norm(
             rounds.descriptors[:, :width] - descriptor[:width].astype(np.float32), axis=1
@@ -166,16 +151,27 @@ def descriptor_of(run: Run, patch: Patch, result: SlideResult | None) -> Floats 
     return found[0] if len(found) else None
 
 
-@lru_cache(maxsize=1)
-def _rounds_of(run: Run) -> dict[str, SlideRounds]:
-    return run.all_rounds()
+def of_sample(run: Run, rows: Ints, about: int | None = None) -> PatchList:
+    """Those rows of the `cohort_sample`, as patches of that class, or else each of the class in question."""
+    model, sample = run.model, cohort_sample(run)
+    bags, probabilities = sample.pool.bags[rows], sample.probabilities[rows]
+    classes = np.full(len(rows), about or 0)
+    for bag in np.unique(bags) if about is None else ():
+        classes[bags == bag] = _in_question(model, sample.sources[bag], probabilities[bags == bag])
+    table, scores = (
+        np.column_stack([bags, sample.cells[rows], classes]),
+        probabilities[range(len(rows)), classes],
+    )
+    return PatchList(sample.sources, model.patch_classes, model.geometry, table, scores)
 
 
-def _training_slides(run: Run, hidden: Collection[str]) -> Iterator[tuple[Source, SlideRounds]]:
-    for slide in run.training.slides if run.training else ():
-        if slide.slide_id not in hidden:
-            source = Source.of(slide.ref, slide.grid, slide.label)
-            yield source, _rounds_of(run)[slide.slide_id]
+def taking_turns(slides: Ints, count: int) -> Ints:
+    """The best `count` of ranked patches on these slides, which take turns and give a quarter at most."""
+    by_slide = np.argsort(slides, kind="stable")
+    turns = np.empty(len(slides), int)
+    turns[by_slide] = np.arange(len(slides)) - np.searchsorted(slides[by_slide], slides[by_slide])
+    best = np.flatnonzero(turns < count / 4)[:count]
+    return best[np.argsort(turns[best], kind="stable")]
 
 
 def _in_question(model: Model, source: Source, probabilities: Floats) -> Ints:

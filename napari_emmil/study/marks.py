@@ -16,7 +16,7 @@ from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.slide import Slide
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import digest
-from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.study.reviews import LEFT_OUT, Kind, Note
 from napari_emmil.text import spellings, text_key
 
 TEACHING = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE, Kind.CLASS)
@@ -140,7 +140,7 @@ def scene_mark(slide_id: str, slide: Slide, number: int) -> Note:
     own, others = boxes.pop(number - 1), shapely.union_all(boxes)
     # A margin takes in the cells that hang over its edge.
     shape = own.buffer(own.distance(others) * _SCENE_MARGIN, join_style="mitre").difference(others)
-    return Note(slide_id, Kind.ARTEFACT, shape=own if shape.is_empty else shape)
+    return Note(slide_id, Kind.ARTEFACT, LEFT_OUT, own if shape.is_empty else shape)
 
 
 def cells_under(shape: BaseGeometry | None, grid: Grid) -> tuple[Ints, Ints]:

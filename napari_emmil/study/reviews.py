@@ -3,12 +3,12 @@
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import shapely
 from shapely.geometry.base import BaseGeometry
@@ -17,6 +17,8 @@ from napari_emmil.errors import StoreError
 
 FORMAT_VERSION = 1
 REVIEWS_FILE = "reviews.sqlite"
+LEFT_OUT = "left out"
+"""The text of an artefact mark that is about its place, such as a scene, and not about how that looks."""
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS actions (
@@ -31,6 +33,10 @@ CREATE INDEX IF NOT EXISTS notes_by_slide ON notes (slide_id);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_NEW_ACTION = "INSERT INTO actions VALUES (NULL, ?, ?, ?, ?, NULL)"
+_NEW_NOTE = "INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?)"
+_NUMBERED_NOTE = "INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?)"
+_COPY_ACTION = "INTO actions SELECT ?, reviewer, time, run_id, blinded, ? FROM actions WHERE id = ?"
 _JOINED = "notes JOIN actions ON actions.id = action"
 _STANDING = f"FROM {_JOINED} WHERE undone IS NULL"
 _ENTRIES = f"SELECT shape, slide_id, kind, text, action, reviewer, time, run_id, blinded {_STANDING}"
@@ -61,11 +67,20 @@ class Note:
     def wording(self) -> str:
         return {
             Kind.NOT_DISCRIMINATIVE: f"not {self.text}",
-            Kind.ARTEFACT: "artefact",
+            Kind.ARTEFACT: self.text or "artefact",
             Kind.OUTLINE: "analyse only here",
             Kind.VERDICT: f"verdict {self.text}",
             Kind.COMMENT: f"“{self.text}”",
         }.get(self.kind, self.text)
+
+    @property
+    def opposite(self) -> "Note":
+        """Of a mark: "tumour" and "not tumour", or "artefact" and "not artefact"."""
+        if self.kind is not Kind.NOT_DISCRIMINATIVE:
+            return replace(self, kind=Kind.NOT_DISCRIMINATIVE, text=self.text or Kind.ARTEFACT.value)
+        if self.text == Kind.ARTEFACT:
+            return replace(self, kind=Kind.ARTEFACT, text="")
+        return replace(self, kind=Kind.DISCRIMINATIVE)
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,17 @@ class SavedNote:
     """The model that was loaded, if any."""
     blinded: bool
     """The model's answer was hidden at the time."""
+
+
+class Amendment(NamedTuple):
+    """A change to one mark, with what reverting it needs."""
+
+    action: int
+    old: Note
+    new: Note | None
+    number: int
+    earlier_action: int
+    undone_action: int
 
 
 @dataclass(frozen=True)
@@ -110,11 +136,8 @@ class Reviews:
     def add(self, notes: Iterable[Note], reviewer: str, run_id: str = "", *, blinded: bool = False) -> int:
         """Save the notes as one action, and return its number."""
         with self._open() as database:
-            action = database.execute(
-                "INSERT INTO actions VALUES (NULL, ?, ?, ?, ?, NULL)", (reviewer, _now(), run_id, blinded)
-            ).lastrowid
-            rows = ((action, n.slide_id, n.kind.value, n.text, shapely.to_wkb(n.shape)) for n in notes)
-            database.executemany("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+            action = database.execute(_NEW_ACTION, (reviewer, _now(), run_id, blinded)).lastrowid
+            database.executemany(_NEW_NOTE, ((action, *_row(note)) for note in notes))
         assert action is not None
         return action
 
@@ -122,6 +145,35 @@ class Reviews:
         """Withdraw an action. It stays in the file, with the time at which it was undone."""
         with self._open() as database:
             database.execute("UPDATE actions SET undone = ? WHERE id = ?", (_now(), action))
+
+    def amend(self, old: Note, new: Note | None, reviewer: str, run_id: str = "") -> Amendment:
+        """Put `new`, or nothing, in a standing mark's place, as one action. The old one stays, as undone."""
+        match = "slide_id = ? AND kind = ? AND text = ? AND shape = ?"
+        with self._open() as database:
+            found = database.execute(
+                f"SELECT notes.id, action {_STANDING} AND {match} ORDER BY notes.id DESC", _row(old)
+            ).fetchone()
+            if found is None:
+                raise StoreError("That mark has been changed or undone meanwhile. Choose it again.")
+            undone = database.execute(f"INSERT {_COPY_ACTION}", (None, _now(), found[1])).lastrowid
+            action = database.execute(_NEW_ACTION, (reviewer, _now(), run_id, False)).lastrowid
+            database.execute(_NEW_NOTE, (undone, *_row(old)))
+            database.execute("DELETE FROM notes WHERE id = ?", found[:1])
+            if new:  # under the old number, so that the marks that lay on top of it still do
+                database.execute(_NUMBERED_NOTE, (found[0], action, *_row(new)))
+        assert action is not None
+        assert undone is not None
+        return Amendment(action, old, new, found[0], found[1], undone)
+
+    def revert(self, amendment: Amendment) -> None:
+        """Undo it. The old mark is again part of the action that made it."""
+        action, old, new, number, earlier, copy = amendment
+        with self._open() as database:
+            database.execute("UPDATE actions SET undone = ? WHERE id = ?", (_now(), action))
+            database.execute(f"INSERT OR IGNORE {_COPY_ACTION}", (earlier, None, copy))
+            database.execute("DELETE FROM notes WHERE id = ? OR action = ?", (number, copy))
+            database.execute(_NUMBERED_NOTE, (number, earlier, *_row(old)))
+            database.executemany(_NEW_NOTE, [(action, *_row(new))] if new else [])
 
     def entries(self, slide_id: str) -> list[SavedNote]:
         """What stands for one slide, oldest first."""
@@ -160,6 +212,11 @@ class Reviews:
     def slide_ids(self) -> set[str]:
         """Of every slide in the record, even if all its entries were undone."""
         return {slide_id for (slide_id,) in self._rows("SELECT DISTINCT slide_id FROM notes", [])}
+
+    def marked_slides(self) -> set[str]:
+        """The ids of those with a standing mark."""
+        query = f"SELECT DISTINCT slide_id {_STANDING} AND shape IS NOT NULL"
+        return {slide_id for (slide_id,) in self._rows(query, [])}
 
     def class_names(self) -> list[str]:
         """The names in "another class" marks, on any slide."""
@@ -241,6 +298,10 @@ def _entry(
 ) -> SavedNote:
     note = Note(slide, Kind(kind), text, shapely.from_wkb(shape))
     return SavedNote(note, action, who, datetime.fromisoformat(time), run, bool(blinded))
+
+
+def _row(note: Note) -> tuple[str, str, str, bytes | None]:
+    return note.slide_id, note.kind.value, note.text, shapely.to_wkb(note.shape)
 
 
 def _now() -> str:

@@ -50,6 +50,7 @@ class FoldRules:
         everyone = self.learnt.get(None, Learnt((), {}))
         for rule in everyone.rules:
             yield f"Tissue that looks like the marks '{rule.statement.wording}' is {rule.effect.value}."
+            yield from filter(None, [rule.warning])
         for statement, why in everyone.local.items():
             yield f"Marks '{statement.wording}' count only where they lie: {why}."
 

@@ -21,7 +21,7 @@ from napari_emmil.model.target import Target
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.study.marks import Marks
-from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.study.reviews import LEFT_OUT, Kind, Note
 from napari_emmil.text import text_key
 
 POOL_LOCATIONS = 30_000
@@ -51,6 +51,8 @@ class Statement(NamedTuple):
 
     def contradicts(self, other: "Statement") -> bool:
         kinds = {self.kind, other.kind}
+        if kinds == {Kind.ARTEFACT, Kind.NOT_DISCRIMINATIVE}:
+            return Kind.ARTEFACT in (self.name, other.name)
         if kinds == {Kind.CLASS, Kind.NOT_DISCRIMINATIVE}:
             return self.name == other.name
         return Kind.CLASS in kinds and self != other
@@ -69,6 +71,7 @@ class Rule:
     effect: Effect
     detectors: Floats
     """(k, width + 1). Tissue that any of them matches is a look-alike."""
+    warning: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +114,8 @@ def statements(
     latest = marks.latest(grid, cells)
     said: dict[Statement, list[int]] = {}
     for index in np.unique(latest[latest >= 0]).tolist():
-        statement = Statement.of(marks.marks[index], classes, target)
-        said.setdefault(statement, []).append(index)
+        if (mark := marks.marks[index]).wording != LEFT_OUT:
+            said.setdefault(Statement.of(mark, classes, target), []).append(index)
     return {statement: np.isin(latest, indices) for statement, indices in said.items()}
 
 
@@ -139,16 +142,16 @@ def learn_rules(slides: Sequence[MarkedSlide], target: Target) -> Learnt:
     rules, local = [], {}
     for statement, marked in where.items():
         if statement.kind is Kind.NOT_DISCRIMINATIVE and not _is_disease(statement.name, target):
-            local[statement] = "only a disease can be ruled out"
-            continue
+            continue  # it only speaks against other marks
         opposite = [own for other, own in where.items() if other.contradicts(statement)]
         denied = np.any([np.zeros_like(marked), *opposite], axis=0)
         found = find_look_alikes(pool, marked, denied, target.background_index)
-        outcomes = [(_effect(pool, each, statement, target), each.detector) for each in found]
+        outcomes = [(*_effect(pool, each, statement, target), each.detector) for each in found]
         for effect in Effect:
-            if detectors := [detector for outcome, detector in outcomes if outcome is effect]:
-                rules.append(Rule(statement, effect, np.array(detectors, np.float32)))
-        if refusals := [outcome for outcome, _ in outcomes if isinstance(outcome, str)]:
+            if own := [(remark, detector) for outcome, remark, detector in outcomes if outcome is effect]:
+                warnings, detectors = zip(*own, strict=True)
+                rules.append(Rule(statement, effect, np.array(detectors, np.float32), max(warnings)))
+        if refusals := [remark for outcome, remark, _ in outcomes if outcome is None]:
             local[statement] = refusals[0]
         elif marked.sum() < LEAST_MARKS:
             local[statement] = f"a rule takes at least {LEAST_MARKS} marked patches that look alike"
@@ -161,25 +164,27 @@ def _is_disease(name: str, target: Target) -> bool:
     return name in target.classes and name != target.background
 
 
-def _effect(pool: Pool, found: Found, statement: Statement, target: Target) -> Effect | str:
-    """What may be done to its matches, or why nothing may."""
+def _effect(pool: Pool, found: Found, statement: Statement, target: Target) -> tuple[Effect | None, str]:
+    """What may be done to its matches, with any warning; or None, and why nothing may."""
     classes = target.classes
     if statement.kind is Kind.CLASS and _is_disease(statement.name, target):
-        return Effect.TEACHES
+        return Effect.TEACHES, ""
     sizes = np.bincount(pool.labels, minlength=len(classes))
     shares = np.bincount(pool.labels, found.matches, len(classes)) / np.maximum(sizes, 1)
     diseases = {name: shares[label] for label, name in enumerate(classes) if _is_disease(name, target)}
     if statement.kind is Kind.NOT_DISCRIMINATIVE and max(diseases.values()) > 1.5 * diseases[statement.name]:
-        return Effect.UNTEACHES
-    commonest = max(diseases, key=diseases.__getitem__)
+        return Effect.UNTEACHES, ""
+    commonest, home = max(diseases, key=diseases.__getitem__), classes[found.home]
     if diseases[commonest] > 2 * shares[found.home]:
-        return f"such tissue is commonest on {commonest} slides. If it is the same there, mark it on one"
-    home = classes[found.home]
-    if home in diseases and not found.is_insisted_on and is_all_that_tells(pool, found):
         return (
-            f"such tissue is all that tells {home} slides from the rest, and may be the disease itself. If "
-            f"it is not, mark it on {INSISTING_BAGS} of them"
+            None,
+            f"such tissue is commonest on {commonest} slides. If it is the same there, mark it on one",
         )
-    return (
-        Effect.NAMES if statement.kind is Kind.CLASS and statement.name not in classes else Effect.RULES_OUT
-    )
+    is_new_class = statement.kind is Kind.CLASS and statement.name not in classes
+    effect = Effect.NAMES if is_new_class else Effect.RULES_OUT
+    if home not in diseases or not is_all_that_tells(pool, found):
+        return effect, ""
+    danger = f"tissue is all that tells {home} slides from the rest, and may be the disease itself"
+    if found.is_insisted_on:
+        return effect, f"Warning: such {danger}."
+    return None, f"such {danger}. If it is not, mark it on {INSISTING_BAGS} of them"

@@ -1,16 +1,17 @@
 """Driving the Review tab in tests."""
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QEvent, QPointF, Qt
+from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
 
 from tests.viewer.gui import click, settle, wait_for_result, wait_until
 
 
 def at_rest(tab):
     settle()
-    wait_until(
-        lambda: not (tab.browser.busy or tab.reviewing.loading.pending or tab.mark_layer.tracing.pending)
-    )
+    pending = (tab.reviewing.loading, tab.mark_layer.tracing)
+    wait_until(lambda: not (tab.browser.busy or tab.previewing.busy or any(each.pending for each in pending)))
     return tab
 
 
@@ -45,3 +46,19 @@ def saved(session, slide_id=None):
         (entry.note.kind, entry.note.text)
         for entry in session.study.reviews.entries(slide_id or session.slide.slide_id)
     ]
+
+
+def drag(panel, points):
+    """With the left button, through level-0 points."""
+    canvas, seen = panel.viewer.window._qt_viewer.canvas.native, panel.canvas.visible_box()
+    kinds = [QEvent.Type.MouseButtonPress, *[QEvent.Type.MouseMove] * (len(points) - 1)]
+    left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
+    for kind, (x, y) in zip([*kinds, QEvent.Type.MouseButtonRelease], [*points, points[-1]], strict=True):
+        at = QPointF((x - seen.x) / seen.width * canvas.width(), (y - seen.y) / seen.height * canvas.height())
+        changed = none if kind == QEvent.Type.MouseMove else left
+        held = none if kind == QEvent.Type.MouseButtonRelease else left
+        QApplication.sendEvent(
+            canvas, QMouseEvent(kind, at, at, changed, held, Qt.KeyboardModifier.NoModifier)
+        )
+        QTest.qWait(40)  # napari drops moves that come faster
+        settle()

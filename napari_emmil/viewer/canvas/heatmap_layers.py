@@ -236,7 +236,8 @@ class HeatmapLayers:
             yield
         if chooses and (result := self._session.result):
             cell = result.grid.cell_from_point(*self._canvas.point_from_world(event.position))
-            self._session.selected_cell = cell if (result.cells == cell).all(axis=1).any() else None
+            known = (each for each in (result.cells, result.ruled_cells) if each is not None)
+            self._session.selected_cell = cell if any((c == cell).all(axis=1).any() for c in known) else None
 
 
 def _limits(legend: Ramp | Swatches) -> list[float]:

@@ -170,7 +170,7 @@ class Lasso:
             return
         points.append(self._canvas.point_from_world(event.position))
         area = valid_area(shapely.Polygon(points if len(points) > 3 else ()))
-        self.lines.show(_segments(np.array([area]))[0], "black")
+        self.lines.show(edges(np.array([area]))[0], "black")
         if not area.is_empty:
             self.region = area
             self._switch(False)
@@ -184,7 +184,7 @@ def trace(marks: Sequence[Note]) -> tuple[Floats, Floats]:
     tolerance = 1.0
     while shapely.get_num_coordinates(shapes).sum() > _MOST_POINTS and tolerance < 1000:
         shapes, tolerance = shapely.simplify(shapes, tolerance), 2 * tolerance
-    segments, owners = _segments(shapes)
+    segments, owners = edges(shapes)
     # A patch's mark is drawn inside it, clear of its neighbours', and struck through if it is a refusal.
     corners = shapely.bounds(shapes).reshape(-1, 2, 2)
     sides, centres = corners[:, 1] - corners[:, 0], corners.mean(axis=1, keepdims=True)
@@ -207,7 +207,7 @@ def prepare_vectors() -> None:
     import_module("pandas")
 
 
-def _segments(shapes: Any) -> tuple[Floats, Any]:
+def edges(shapes: Any) -> tuple[Floats, Any]:
     """The edges of all rings, and the index of the shape that each belongs to."""
     polygons, of_polygon = shapely.get_parts(shapes, return_index=True)
     rings, of_ring = shapely.get_rings(polygons, return_index=True)

@@ -28,6 +28,7 @@ from napari_emmil.model.run import Run, SlideRounds
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.viewer.session import maps
 from napari_emmil.viewer.session.details import Details
+from napari_emmil.viewer.session.rule_maps import preview_map, ruled_out_map
 from napari_emmil.viewer.session.scores import Cut, Scores, Smoothed
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.state import Unfinished
@@ -37,7 +38,7 @@ CLASS_COLOUR, SLIDE_COLOUR = "#009e73", "#f0e442"
 """Of what passes the class threshold, and of what only the slide threshold keeps."""
 _FOLLOWED = (
     *("result", "unfinished", "hidden", "selection", "extra_map", "look", "detail"),
-    *("shown_class", "shown_scale", "shown_round"),
+    *("shown_class", "shown_scale", "shown_round", "preview"),
 )
 
 
@@ -88,6 +89,9 @@ class Heatmaps:
                 found += self._of_result(run, result, label)
             elif session.unfinished:
                 found.append(_so_far(run, session.unfinished, label, self.tint))
+        if run and session.shown_class and not session.hidden:
+            found.append(self._once(preview_map, run, session.preview, session.shown_class, self.tint))
+            found.append(self._once(ruled_out_map, run, result, session.preview))
         if so_far:
             found.append(self._once(_left_out, so_far))
         self.maps = {each.name: each for each in found if each}

@@ -15,6 +15,8 @@ SMOOTHED = "Smoothed discriminativeness"
 REGION = "Discriminative region"
 NOVELTY = "Unfamiliar tissue"
 QUALITY = "Left out"
+PREVIEW = "Preview of your marks"
+RULED_OUT = "Ruled out"
 REPLAY = "Training round"
 
 UM_AT_1X = 10.0

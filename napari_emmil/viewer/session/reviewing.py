@@ -12,7 +12,7 @@ from napari_emmil.store.files import write_bytes
 from napari_emmil.store.folders import data_folder
 from napari_emmil.store.records import Record
 from napari_emmil.study.marks import TEACHING
-from napari_emmil.study.reviews import Note, SavedNote
+from napari_emmil.study.reviews import Amendment, Note, SavedNote
 from napari_emmil.study.study import Study
 from napari_emmil.text import counted, text_key, tidy
 from napari_emmil.viewer.session.latest import Latest
@@ -39,9 +39,13 @@ class Reviewing:
         self.session = session
         self._study = session.study
         self.loading = Latest(session.jobs)
+        self.last_marks: Sequence[Note] = ()
+        """Those that were saved last, while they stand."""
         self._entries: list[SavedNote] = []
         self._done: list[int] = []
-        self._undone: list[list[Note]] = []
+        self._undone: list[Callable[[], object]] = []
+        """What would redo each."""
+        self._amended: dict[int, Amendment] = {}
         self._waiting: list[Callable[[Study], object]] = []
         kept = _Preferences()
         with suppress(OSError, ValueError):
@@ -79,7 +83,8 @@ class Reviewing:
         """Nothing of one study can be undone or redone in another."""
         if self.session.study != self._study:
             self._study = self.session.study
-            self._done, self._undone = [], []
+            self._done, self._undone, self._amended = [], [], {}
+            self.last_marks = ()
             self._show([])
         self.reload()
 
@@ -95,9 +100,23 @@ class Reviewing:
         self._add(notes)
         self._undone.clear()
 
+    def amend(self, old: Note, new: Note | None) -> None:
+        """Replace a saved mark, or delete it."""
+        self._amend(old, new)
+        self._undone.clear()
+
+    def _amend(self, old: Note, new: Note | None) -> None:
+        session = self.session
+        made = session.study.reviews.amend(
+            old, new, session.reviewer, session.run.model.id if session.run else ""
+        )
+        self._done.append(made.action)
+        self._amended[made.action] = made
+        self._announce("Changed" if new else "Deleted", [new or old])
+
     def redo(self) -> None:
         if self._undone:
-            self._add(self._undone[-1])
+            self._undone[-1]()
             self._undone.pop()
         else:
             self.reported.emit("Nothing to redo.")
@@ -117,6 +136,7 @@ class Reviewing:
         )
         session.enter(write, "To save marks, verdicts and comments, start a study.")
         if session.study.folder:
+            self.last_marks = notes if notes[0].shape is not None else self.last_marks
             self._announce("Saved", notes, _why_unused(notes[0], session))
         else:
             self._waiting.append(write)
@@ -135,20 +155,33 @@ class Reviewing:
         return []
 
     def undo(self, action: int) -> list[Note]:
+        if action in self._amended:
+            return self._undo_amendment(action)
         notes = [entry.note for entry in self.session.study.reviews.action(action)]
         self.session.study.reviews.undo(action)
         self._done = [each for each in self._done if each != action]
         self._entries = [entry for entry in self._entries if entry.action != action]
         if notes:
-            self._undone.append(notes)
+            self.last_marks = ()
+            self._undone.append(partial(self._add, notes))
             self._announce("Undone", notes)
         return notes
+
+    def _undo_amendment(self, action: int) -> list[Note]:
+        made = self._amended[action]
+        self.session.study.reviews.revert(made)
+        del self._amended[action]
+        self._done = [each for each in self._done if each != action]
+        self._undone.append(partial(self._amend, made.old, made.new))
+        self._announce("Restored", [made.old])
+        return []
 
     def _announce(self, verb: str, notes: Sequence[Note], remark: str = "") -> None:
         for slide_id in {note.slide_id for note in notes}:
             self.session.reviews_changed.emit(slide_id)
-        here = self.session.slide and self.session.slide.slide_id == notes[0].slide_id
-        where = "" if here else " on another slide"
+        slides = {note.slide_id for note in notes}
+        here = self.session.slide and {self.session.slide.slide_id} == slides
+        where = "" if here else " on another slide" if len(slides) == 1 else f" on {len(slides)} slides"
         self.reported.emit(f"{verb}{where}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")
 
     def _show(self, entries: list[SavedNote]) -> None:

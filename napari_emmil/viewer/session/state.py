@@ -19,6 +19,7 @@ from napari_emmil.model.detail import Detail
 from napari_emmil.model.record import RoundSummary
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
+from napari_emmil.review.preview import Preview
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.slide import Slide
@@ -113,6 +114,8 @@ class State:
     shown_scale: int | None = None
     """Whose probabilities to draw; None blends the scales, as the model does."""
     shown_round: int | None = None
+    preview: Preview | None = None
+    """The open slide's map as the marks would change it."""
     extra_map: CellMap | None = None
     selection: Selection | None = None
     selected_cell: tuple[int, int] | None = None

@@ -8,10 +8,10 @@ from tests.viewer.gui import click, press, require_gui, settle, wait_for_result,
 
 require_gui()
 
-from qtpy.QtCore import QEvent, QPointF, Qt
-from qtpy.QtGui import QColor, QMouseEvent
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QInputDialog, QLabel
+from qtpy.QtWidgets import QInputDialog, QLabel
 
 from napari_emmil.review.patch_lists import similar_in_cohort
 from napari_emmil.slides.files import slide_id
@@ -21,7 +21,7 @@ from napari_emmil.viewer.canvas.mark_layers import MARKS
 from napari_emmil.viewer.tabs.prediction.explanation import INFLUENCE, WhyThisAnswer
 from napari_emmil.viewer.tabs.review import patch_browser as browser
 from napari_emmil.viewer.tabs.review.marking import NEW_CLASS
-from tests.viewer.reviewing import at_rest, choose, click_tile, open_review, saved
+from tests.viewer.reviewing import at_rest, choose, click_tile, drag, open_review, saved
 
 
 @pytest.fixture
@@ -32,22 +32,6 @@ def tab(panel, trained):
 def shape_of(result, cell):
     x, y, width, height = result.grid.boxes_from_cells(np.array([cell]))[0]
     return shapely.box(x, y, x + width, y + height)
-
-
-def drag(panel, points):
-    """With the left button, through level-0 points."""
-    canvas, seen = panel.viewer.window._qt_viewer.canvas.native, panel.canvas.visible_box()
-    kinds = [QEvent.Type.MouseButtonPress, *[QEvent.Type.MouseMove] * (len(points) - 1)]
-    left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
-    for kind, (x, y) in zip([*kinds, QEvent.Type.MouseButtonRelease], [*points, points[-1]], strict=True):
-        at = QPointF((x - seen.x) / seen.width * canvas.width(), (y - seen.y) / seen.height * canvas.height())
-        changed = none if kind == QEvent.Type.MouseMove else left
-        held = none if kind == QEvent.Type.MouseButtonRelease else left
-        QApplication.sendEvent(
-            canvas, QMouseEvent(kind, at, at, changed, held, Qt.KeyboardModifier.NoModifier)
-        )
-        QTest.qWait(40)  # napari drops moves that come faster
-        settle()
 
 
 def test_the_gallery_ranks_patches_and_a_click_goes_to_one(panel, tab):

@@ -9,7 +9,7 @@ from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.widgets.controls import Form, combo, fill, row, slider
 
 _FILLS, _COLOURS = get_args(maps.Fill), tuple(TINTS)
-_BY_CLASS = (maps.RESEMBLANCE, maps.PROBABILITY, maps.SMOOTHED, maps.REGION)
+_BY_CLASS = (maps.RESEMBLANCE, maps.PREVIEW, maps.PROBABILITY, maps.SMOOTHED, maps.REGION)
 _BY_SCALE = (maps.PROBABILITY, maps.LIKELIEST)
 
 

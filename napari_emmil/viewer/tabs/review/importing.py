@@ -18,7 +18,7 @@ from qtpy.QtWidgets import (
 
 from napari_emmil.errors import StoreError
 from napari_emmil.review.annotations import Annotations, Meaning, read_annotations, usual_meaning
-from napari_emmil.study.reviews import Kind
+from napari_emmil.study.reviews import LEFT_OUT, Kind
 from napari_emmil.text import counted
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.reviewing import Reviewing, known_spelling
@@ -115,4 +115,7 @@ def _offers(name: str, classes: Sequence[str], about: str | None) -> dict[Meanin
     if about:
         offers[Kind.DISCRIMINATIVE, about] = f"Discriminative for {about}"
     offers |= {(Kind.NOT_DISCRIMINATIVE, known): f"Not {known}" for known in filter(None, [*classes, about])}
-    return offers | {(Kind.ARTEFACT, ""): "Artefact", (Kind.OUTLINE, ""): "Analyse only here"}
+    offers |= {(Kind.ARTEFACT, ""): "Artefact", (Kind.ARTEFACT, LEFT_OUT): "Leave out, here only"}
+    offers[Kind.OUTLINE, ""] = "Analyse only here"
+    offers.setdefault(usual_meaning(name, classes, about), name)
+    return offers

@@ -1,5 +1,6 @@
 """Saying what the chosen patches, or a drawn region, really are."""
 
+from dataclasses import replace
 from functools import partial
 
 from qtpy.QtCore import Qt
@@ -7,20 +8,25 @@ from qtpy.QtWidgets import QGridLayout, QInputDialog, QPushButton, QSizePolicy, 
 
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.text import counted, text_key
-from napari_emmil.viewer.canvas.mark_layers import Lasso
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.reviewing import Reviewing, known_spelling
 from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.tabs.review.bulk import BulkMarking
 from napari_emmil.viewer.tabs.review.patch_browser import PatchBrowser
+from napari_emmil.viewer.tabs.review.region_editor import EditingLasso
 from napari_emmil.viewer.widgets.controls import button, combo, fill, label
 from napari_emmil.viewer.widgets.mark_colours import swatch
 
 MOST_AT_ONCE = 1000
 NEW_CLASS = "New class…"
 _MARKS = {
-    Kind.DISCRIMINATIVE: ("D", "Discriminative", "It shows the class in question: always train on it."),
-    Kind.NOT_DISCRIMINATIVE: ("X", "Not discriminative", "It does not show the class in question."),
-    Kind.ARTEFACT: ("A", "Artefact", "A fold, bubble or the like: leave it out of training and analysis."),
+    Kind.DISCRIMINATIVE: ("D", "Yes", "It shows the class in question: train on it as discriminative."),
+    Kind.NOT_DISCRIMINATIVE: (
+        "X",
+        "No",
+        "It is not discriminative: it, and tissue like it, is no evidence for the class.",
+    ),
+    Kind.ARTEFACT: ("A", "Artefact", "A fold, bubble or the like: leave it out, with tissue like it."),
     Kind.CLASS: (
         "C",
         "Other class",
@@ -37,13 +43,16 @@ class Marking(QWidget):
         self._tab, self._session, self._reviewing, self._browser = tab, tab.session, reviewing, browser
         self._typed_classes: list[str] = []
         self._naming = Latest(tab.session.jobs)
-        self.lasso = Lasso(tab.panel.canvas, self._refresh)
+        self.lasso = EditingLasso(tab.panel.canvas, reviewing, self._refresh)
         self.question = label(style="heading")
         self.other = combo("A new class, such as normal brain, exists only for patches.", self._pick_other)
         self.draw = button(
             "Draw (R)", "Drag around a region of the slide, then say what it is.", self.toggle_lasso
         )
         self.draw.setCheckable(True)
+        self.edit = button("Edit (E)", "Reshape or delete a marked region, or change its mark.", self._edit)
+        self.delete = button("Delete", "Take this mark away. Undo brings it back.", self._delete)
+        self.bulk = BulkMarking(tab, reviewing, browser, self._class_names)
         self.undo = button("Undo", "Take back your last mark, verdict or comment (Ctrl+Z).", self._undo)
         self.buttons = {kind: self._mark_button(kind, *words) for kind, words in _MARKS.items()}
         grid = QGridLayout(self)
@@ -60,12 +69,16 @@ class Marking(QWidget):
             (self.draw, 3, 2, 1),
             (self.undo, 3, 3, 1),
             (marks[Kind.OUTLINE], 4, 0, 2),
+            (self.bulk.offer, 4, 0, 2),
+            (self.edit, 4, 2, 1),
+            (self.delete, 4, 3, 1),
         ):
             widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
             grid.addWidget(widget, line, start, 1, span)
             grid.setColumnStretch(start + span - 1, 1)
         grid.setColumnStretch(0, 1)
         tab.panel.keys.add("R", "Draw a region to mark", self.toggle_lasso)
+        tab.panel.keys.add("E", "Edit a region, and keep the change", self._edit)
         tab.panel.keys.add("Esc", "Cancel the region", self.lasso.clear)
         tab.panel.keys.add("Ctrl+Z", "Undo the last mark, verdict or comment", self._undo)
         tab.panel.keys.add("Ctrl+Y", "Redo what was undone", self._redo)
@@ -97,7 +110,10 @@ class Marking(QWidget):
             notes = [patch.note(kind, patch.about if kind in _ABOUT_A_CLASS else text) for patch in patches]
         working_down = len(self._browser.gallery.selected(2)) == 1
         with self._tab.session.reporting():
-            self._reviewing.save(notes)
+            if self.lasso.original:
+                self._reviewing.amend(self.lasso.original, notes[0])
+            else:
+                self._reviewing.save(notes)
             if region:
                 self.lasso.clear()
             elif working_down:
@@ -112,17 +128,38 @@ class Marking(QWidget):
             self._session.selected_cell = None
             self.lasso.start()
 
+    def _edit(self) -> None:
+        lasso = self.lasso
+        self._tab.panel.show_tab(self._tab.title)
+        if not lasso.editing:
+            self._session.selected_cell = None
+            lasso.edit()
+        elif lasso.original or not lasso.region:
+            with self._session.reporting():
+                if lasso.original and lasso.region != lasso.original.shape:
+                    self._reviewing.amend(lasso.original, replace(lasso.original, shape=lasso.region))
+                lasso.clear()
+
+    def _delete(self) -> None:
+        with self._session.reporting():
+            if self.lasso.original:
+                self._reviewing.amend(self.lasso.original, None)
+            self.lasso.clear()
+
+    def _class_names(self) -> list[str]:
+        return [self.other.itemText(index) for index in range(self.other.count() - 1)]
+
     def _mark_button(self, kind: Kind, key: str, name: str, tip: str) -> QPushButton:
         widget = button(f"{name} ({key})", tip, partial(self.mark, kind))
         widget.setIcon(swatch(kind))
         widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the arrow keys stay with the gallery
         self._tab.panel.keys.add(
-            key, f"Mark the chosen patches or region: {name.lower()}", partial(self.mark, kind)
+            key, f"Answer for the chosen patches or region: {name.lower()}", partial(self.mark, kind)
         )
         return widget
 
     def _follow_click(self, cell: object) -> None:
-        if cell:
+        if cell and not self.lasso.editing:
             self.lasso.clear()
 
     def _undo(self) -> None:
@@ -144,7 +181,10 @@ class Marking(QWidget):
         what = (
             "this region" if region else "this patch" if len(patches) == 1 else counted(len(patches), "patch")
         )
-        if drawing:
+        editing, original = self.lasso.editing, self.lasso.original
+        if editing:
+            question = "Drag from inside to add, from outside to cut." if region else "Click a marked region."
+        elif drawing:
             question = "Drag around a region on the slide."
         elif len(patches) > MOST_AT_ONCE:
             question = f"Choose up to {MOST_AT_ONCE:,} patches, or draw a region."
@@ -159,6 +199,10 @@ class Marking(QWidget):
             widget.setEnabled(ready and not (kind in _ABOUT_A_CLASS and None in about))
         self.buttons[Kind.OUTLINE].setEnabled(bool(region))
         self.buttons[Kind.OUTLINE].setVisible(bool(region))
+        self.bulk.offer.setVisible(not region)
+        self.edit.setText("Keep (E)" if original else "Edit (E)")
+        self.edit.setEnabled(self._session.slide is not None)
+        self.delete.setEnabled(bool(region))
         self.draw.setChecked(drawing or bool(region))
         self.draw.setEnabled(self._session.slide is not None)
 
@@ -192,5 +236,5 @@ class Marking(QWidget):
         dialog.open()
 
     def _add_class(self, typed: str) -> None:
-        name = known_spelling(typed, [self.other.itemText(index) for index in range(self.other.count() - 1)])
+        name = known_spelling(typed, self._class_names())
         self._list_classes([*self._typed_classes, name] if name else self._typed_classes, name)

@@ -1,9 +1,10 @@
 """Which patches the gallery lists, and how its selection and the slide follow each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
@@ -11,12 +12,15 @@ from napari_emmil.arrays import Floats
 from napari_emmil.errors import EmmilError
 from napari_emmil.model.run import Run
 from napari_emmil.review import patch_lists
-from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList, Source
+from napari_emmil.review.kinds import TissueKind, kinds_of
+from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList
+from napari_emmil.review.training_tissue import Source
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Note, SlideReview
 from napari_emmil.study.study import Study
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.previewing import Previewing
 from napari_emmil.viewer.session.state import Blinding
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.gallery import Gallery
@@ -24,29 +28,40 @@ from napari_emmil.viewer.tabs.review.patch_pictures import same_slide
 from napari_emmil.viewer.widgets.controls import button, combo, fill, label, show_text
 from napari_emmil.viewer.widgets.timers import single_shot
 
-MOST, LEAST, ON_SLIDE, IN_COHORT, SIMILAR = LISTS = (
-    "Most discriminative",
-    "Least discriminative",
+MOST, LEAST, ON_SLIDE, IN_COHORT, SIMILAR, ALIKE, RULED_OUT, KINDS = LISTS = (
+    "Strongest evidence",
+    "Weakest evidence",
     "Worth reviewing",
     "Worth reviewing in all training slides",
     "Similar training patches",
+    "Look-alikes of your last mark",
+    "Ruled out in training slides",
+    "Kinds of tissue",
 )
+_ACROSS = (IN_COHORT, SIMILAR, ALIKE, RULED_OUT, KINDS)
 _PROPOSED, _ALIKE = 500, 48
 _SETTLE_MS = 120  # a dragged slider asks for a new order many times a second
 
 
 class PatchBrowser(QWidget):
-    def __init__(self, tab: Tab) -> None:
+    listed = Signal()
+    """The list, or the marks on it, have changed."""
+    kinds_found = Signal(list)
+
+    def __init__(self, tab: Tab, previewing: Previewing) -> None:
         super().__init__()
-        self._panel, self._session = tab.panel, tab.session
+        self._panel, self._session, self._previewing = tab.panel, tab.session, previewing
+        self.examples: Sequence[Note] = ()
+        """The marks whose look-alikes are listed."""
         self.gallery = Gallery(tab.session)
         self.lists = combo(
-            "Discriminative patches are those that most resemble slides of the class, after smoothing.\n"
+            "The strongest (most discriminative) patches most resemble the class's slides, after smoothing.\n"
+            "Kinds of tissue sum up all the evidence for a class, and may show a shortcut.\n"
             "Worth reviewing are the patches on which your mark would teach the model most.",
             lambda _: self._invalidate(),
             LISTS,
         )
-        self.classes = combo("The class to rank this slide's patches for.", self._pick_class)
+        self.classes = combo("The class whose evidence to list.", self._pick_class)
         self.classes.setMinimumContentsLength(5)  # the lists' names need the room
         self.similar = button(
             "Similar", "List the training patches most like the chosen one.", self.find_similar
@@ -56,12 +71,13 @@ class PatchBrowser(QWidget):
         self._listing, self._marking = Latest(tab.session.jobs), Latest(tab.session.jobs)
         self._subject: object = None
         self._descriptor: tuple[Run, Floats] | None = None
+        self._kinds_of = ""
         self._leading = False
         self._timer = single_shot(_SETTLE_MS, self._load, self)
         choices = QHBoxLayout()
         for control, share in ((self.lists, 3), (self.classes, 2), (self.similar, 0)):
             choices.addWidget(control, share)
-        layout = QVBoxLayout(self)
+        self._layout = layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
         layout.addLayout(choices)
@@ -74,7 +90,11 @@ class PatchBrowser(QWidget):
         tab.watch(self._follow_slide, "slide", "selected_cell")
         tab.listen(tab.session.reviews_changed, self._load_marks, max_args=0)
         tab.listen(tab.session.study_changed, self._load_marks)
+        tab.listen(previewing.changed, self._follow_rules)
         tab.remember("list", self.lists)
+
+    def add(self, widget: QWidget, stretch: int = 0) -> None:
+        self._layout.addWidget(widget, stretch)
 
     @property
     def busy(self) -> bool:
@@ -89,6 +109,13 @@ class PatchBrowser(QWidget):
         if source and session.selected_cell and session.shown_class:
             return [Patch(source, session.selected_cell, session.shown_class, float("nan"))]
         return []
+
+    def show_list(self, name: str, examples: Sequence[Note] = ()) -> None:
+        """Afresh, even if it is on show."""
+        self.examples = examples or self.examples
+        fill(self.lists, LISTS, LISTS.index(name))
+        self._subject = None
+        self._invalidate()
 
     def step(self, by: int) -> None:
         place = 0 if self.gallery.place is None else self.gallery.place + by
@@ -112,9 +139,7 @@ class PatchBrowser(QWidget):
         if run and chosen:
             descriptor = patch_lists.descriptor_of(run, chosen[0], result)
             self._descriptor = None if descriptor is None else (run, descriptor)
-            fill(self.lists, LISTS, LISTS.index(SIMILAR))
-            self._subject = None
-            self._invalidate()
+            self.show_list(SIMILAR)
 
     def _open_source(self) -> Source | None:
         session = self._session
@@ -124,12 +149,27 @@ class PatchBrowser(QWidget):
         return Source.of(slide, shown.grid, session.known_label)
 
     def _pick_class(self, index: int) -> None:
-        self._session.pick_class(self.classes.itemText(index))
+        if self.lists.currentText() == KINDS:
+            self._kinds_of = self.classes.itemText(index)
+            self._invalidate()
+        else:
+            self._session.pick_class(self.classes.itemText(index))
+
+    def _kinds_class(self) -> str | None:
+        """Not the open slide's, which changes with every example that is visited."""
+        model = self._session.run.model if self._session.run else None
+        diseases = [name for name in model.classes if name != model.background] if model else []
+        return self._kinds_of if model and self._kinds_of in model.classes else next(iter(diseases), None)
+
+    def _follow_rules(self) -> None:
+        """A list that is being worked through stays as it is."""
+        if self.lists.currentText() == RULED_OUT and not len(self.gallery.patches):
+            self._load()
 
     def _invalidate(self) -> None:
         """Empty the gallery at once if it is about something else now; list again when changes settle."""
         session, kind = self._session, self.lists.currentText()
-        across = kind in (IN_COHORT, SIMILAR)
+        across = kind in _ACROSS
         subject = (
             kind,
             session.run,
@@ -137,10 +177,15 @@ class PatchBrowser(QWidget):
             session.reviewer,
             session.hidden,
             across or session.slide,
+            kind == KINDS and self._kinds_class(),
         )
         names = session.run.model.patch_classes if session.run and not session.hidden else ()
-        fill(self.classes, names, names.index(session.shown_class) if session.shown_class in names else -1)
-        self.classes.setVisible(bool(names) and not across)
+        shown = session.shown_class
+        if kind == KINDS and session.run:
+            names, shown = session.run.model.classes, self._kinds_class()
+        fill(self.classes, names, names.index(shown) if shown in names else -1)
+        self.classes.setVisible(bool(names) and (kind == KINDS or not across))
+        self.similar.setVisible(kind != KINDS)
         self._enable()
         if subject != self._subject:
             self._show(NO_PATCHES, "Finding patches…" if across else "")
@@ -151,8 +196,11 @@ class PatchBrowser(QWidget):
         self._timer.start(_SETTLE_MS if len(self.gallery.patches) else 0)
 
     def _load(self) -> None:
-        work = self._work()
-        if callable(work):
+        work, run, about = self._work(), self._session.run, self._kinds_class()
+        if self.lists.currentText() == KINDS and run and run.training and about:
+            hidden = partial(_hidden_slides, run, self._session.study, self._session.blinding)
+            self._listing.ask(lambda: kinds_of(run, about, hidden()), self._show_kinds)
+        elif callable(work):
             self._listing.ask(work, partial(self._show, hint="No patch is left to show here."))
         elif not (self._session.analysis and len(self.gallery.patches)):  # keep the place while re-analysing
             self._show(NO_PATCHES, work)
@@ -164,12 +212,22 @@ class PatchBrowser(QWidget):
         study = session.study
         if run is None:
             return "Train a model in the Train tab, or load one in Prediction, to see its evidence here."
-        if kind in (IN_COHORT, SIMILAR):
+        if kind in _ACROSS:
             hidden = partial(_hidden_slides, run, study, session.blinding)
             if run.training is None:
                 return "This model was shared without its training patches."
             if kind == IN_COHORT:
                 return lambda: patch_lists.proposed_in_cohort(run, study, _PROPOSED, hidden())
+            cohort, taught, examples = self._previewing.cohort, self._previewing.taught, self.examples
+            if kind == RULED_OUT:
+                if not (cohort and taught and taught.learnt.rules):
+                    return "Your marks rule nothing out yet."
+                return lambda: cohort.reached(taught.learnt, _PROPOSED, hidden())
+            if kind == ALIKE:
+                if not (cohort and examples):
+                    return "Mark a patch or a region, then choose Look-alikes."
+                last = self._previewing.result
+                return lambda: cohort.look_alikes(examples, last, _ALIKE, hidden())
             if not self._descriptor or self._descriptor[0] is not run:
                 return "Click a patch of tissue on the slide or in another list, then Similar."
             descriptor = self._descriptor[1]
@@ -185,7 +243,12 @@ class PatchBrowser(QWidget):
         sigma = session.selection.sigma
         return partial(patch_lists.by_score, run.model, source, result, about, sigma, rising=kind == LEAST)
 
+    def _show_kinds(self, kinds: list[TissueKind]) -> None:
+        show_text(self.hint, "" if kinds else "No training patch counts for this class.")
+        self.kinds_found.emit(kinds)
+
     def _show(self, patches: PatchList, hint: str) -> None:
+        self.kinds_found.emit([])
         show_text(self.hint, "" if len(patches) else hint)
         self.gallery.setVisible(not self.hint.text())
         self._marking.cancel()
@@ -202,30 +265,37 @@ class PatchBrowser(QWidget):
         if len(patches.sources) == 1:
             self._follow_slide()
         self._load_marks()
+        self.listed.emit()
 
     def _load_marks(self) -> None:
         if len(self.gallery.patches):
-            self._marking.ask(
-                partial(self.gallery.patches.marks, self._session.study), self.gallery.show_marks
-            )
+            self._marking.ask(partial(self.gallery.patches.marks, self._session.study), self._show_marks)
+
+    def _show_marks(self, marks: dict[int, Note]) -> None:
+        self.gallery.show_marks(marks)
+        self.listed.emit()
 
     def _enable(self) -> None:
         run = self._session.run
         self.similar.setEnabled(bool(run and run.training and self.chosen(1)))
 
     def _visit(self) -> None:
-        """Fly to the present tile, on whichever slide it is."""
-        if (place := self.gallery.place) is None:
-            return
-        session, patches = self._session, self.gallery.patches
-        patch = patches[place]
+        if (place := self.gallery.place) is not None:
+            self.visit(self.gallery.patches[place])
+
+    def visit(self, patch: Patch) -> None:
+        """Fly to it, on whichever slide it is."""
+        session = self._session
+        assert session.run
         self._leading = True
         try:
             if not session.slide or session.slide.slide_id != patch.source.slide_id:
                 session.open_slide(same_slide(patch.source, session.locate(patch.source)))
             session.pick_class(patch.about)
             session.selected_cell = patch.cell
-            self._panel.canvas.fly_to(patch_box(patch.source.grid, patches.geometry, patch.cell, 0), 4)
+            self._panel.canvas.fly_to(
+                patch_box(patch.source.grid, session.run.model.geometry, patch.cell, 0), 4
+            )
         except EmmilError as error:
             session.report_error(error)
         finally:

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from qtpy.QtGui import QImage
 
 from napari_emmil.errors import SlideError
-from napari_emmil.review.patch_lists import Source
+from napari_emmil.review.training_tissue import Source
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.patches import patch_box

@@ -7,6 +7,7 @@ from qtpy.QtCore import QTimer
 
 from napari_emmil.viewer.canvas.mark_layers import MarkLayer
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.previewing import Previewing
 from napari_emmil.viewer.session.retraining import News, news_for
 from napari_emmil.viewer.session.reviewing import Reviewing
 from napari_emmil.viewer.tabs.base import Tab
@@ -14,6 +15,7 @@ from napari_emmil.viewer.tabs.review.changes import Changes
 from napari_emmil.viewer.tabs.review.history import History
 from napari_emmil.viewer.tabs.review.marking import Marking
 from napari_emmil.viewer.tabs.review.patch_browser import PatchBrowser
+from napari_emmil.viewer.tabs.review.reach import ReachView
 from napari_emmil.viewer.tabs.review.scenes import Scenes
 from napari_emmil.viewer.tabs.review.verdict import Verdict
 from napari_emmil.viewer.widgets.controls import Section, button, label
@@ -28,7 +30,13 @@ class ReviewTab(Tab):
         self.watch(reviewing.reload, "slide")
         self.listen(self.session.reviews_changed, reviewing.reload, max_args=0)
         self.listen(self.session.study_changed, reviewing.start_afresh)
-        self.browser = PatchBrowser(self)
+        self.previewing = previewing = Previewing(self.session)
+        self.watch(previewing.on_run, "run", "study")
+        self.watch(previewing.on_slide, "slide")
+        self.watch(previewing.on_result, "result")
+        self.listen(self.session.reviews_changed, previewing.on_marks)
+        self.listen(self.session.study_changed, previewing.on_run)
+        self.browser = PatchBrowser(self, previewing)
         self.marking = Marking(self, reviewing, self.browser)
         self.mark_layer = MarkLayer(self.panel.canvas, reviewing)
         self.listen(reviewing.entries_changed, self.mark_layer.draw)
@@ -38,6 +46,7 @@ class ReviewTab(Tab):
             History(self, reviewing),
             Changes(self),
         )
+        self.reach = ReachView(self, previewing, self.browser)
         self.report = label(style="hint")
         self.retrain = button(
             "Retrain",
@@ -51,7 +60,9 @@ class ReviewTab(Tab):
         self.add(self.scenes)
         self.add(self.browser, stretch=1)
         self.add(self.status)  # at the foot, it would push the buttons up from under the mouse
-        self.add(self.marking, self.report, self.retrain, self.changes, self.verdict, self.history)
+        self.add(
+            self.marking, self.report, self.reach, self.retrain, self.changes, self.verdict, self.history
+        )
         self.body.setSpacing(4)
         for section in (self.changes, self.verdict, self.history):
             section.header.toggled.connect(partial(self._reveal, section))
@@ -70,6 +81,7 @@ class ReviewTab(Tab):
         for lines in (self.marking.lasso.lines, self.mark_layer.lines):
             lines.release()
         self.browser.gallery.reader.close()
+        self.marking.bulk.kinds.reader.close()
 
     def _step(self, by: int) -> None:
         self.panel.show_tab(self.title)

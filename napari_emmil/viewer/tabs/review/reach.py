@@ -1,0 +1,71 @@
+"""What the marks would teach, before retraining; and the switch between the preview and the model's map."""
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QPlainTextEdit, QVBoxLayout, QWidget
+
+from napari_emmil.export.html.pages import percent
+from napari_emmil.training.rules import Effect
+from napari_emmil.viewer.session import maps
+from napari_emmil.viewer.session.previewing import Previewing
+from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.tabs.review.patch_browser import RULED_OUT, PatchBrowser
+from napari_emmil.viewer.widgets.controls import button, row, tooltip
+
+_LINES = 5
+
+
+class ReachView(QWidget):
+    """Its height is fixed, or the buttons above it would move from under the mouse with every mark."""
+
+    def __init__(self, tab: Tab, previewing: Previewing, browser: PatchBrowser) -> None:
+        super().__init__()
+        self._session, self._previewing, self._browser = tab.session, previewing, browser
+        self.text = QPlainTextEdit()
+        self.text.setReadOnly(True)
+        self.text.setToolTip(tooltip("What retraining would learn from your marks, and how far it reaches."))
+        self.text.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.text.setFixedHeight(_LINES * self.fontMetrics().lineSpacing() + 8)
+        self.text.setStyleSheet("QPlainTextEdit { padding: 0; }")
+        self.preview = QCheckBox("Preview")
+        self.preview.setToolTip(
+            tooltip(
+                "The map as your marks would change it. The model's own answer changes only by retraining."
+            )
+        )
+        self.preview.clicked.connect(self._switch)
+        self.check = button(
+            "Check what is ruled out",
+            "Show it on this slide, and list a fair draw of it from all training slides. If you find the "
+            "disease there, answer Yes for it.",
+            self._show_ruled_out,
+        )
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        layout.addWidget(self.text)
+        layout.addWidget(row(self.preview, self.check))
+        tab.listen(previewing.changed, self._refresh)
+        tab.watch(self._refresh, "preview", "shown_map", "result", "hidden")
+
+    def _refresh(self) -> None:
+        session, taught = self._session, self._previewing.taught
+        lines = [str(each) for each in taught.reach] if taught else []
+        has_preview = bool(session.preview and not session.hidden)
+        if has_preview and (result := session.result):
+            answer = f"{result.answer.prediction} {percent(result.answer.confidence)}"
+            lines.append(f"Until you retrain, the model's answer here stays {answer}.")
+        if (text := "\n".join(lines)) != self.text.toPlainText():
+            self.text.setPlainText(text)
+        self.setVisible(bool(lines) or (not self.isHidden() and session.run is not None))
+        self.preview.setEnabled(has_preview)
+        self.preview.setChecked(has_preview and session.shown_map == maps.PREVIEW)
+        self.check.setEnabled(
+            any(each.effect is Effect.RULES_OUT for each in (taught.reach if taught else ()))
+        )
+
+    def _switch(self, on: bool) -> None:
+        self._session.show_map(maps.PREVIEW if on else maps.RESEMBLANCE)
+
+    def _show_ruled_out(self) -> None:
+        self._session.show_map(maps.RULED_OUT)
+        self._browser.show_list(RULED_OUT)
