@@ -10,10 +10,11 @@ from napari_emmil.export.colours import PROBABILITY_COLORMAP, TINTS, TintName, c
 from napari_emmil.model.detail import merged
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult
-from napari_emmil.slides.geometry import Grid
+from napari_emmil.slides.geometry import Box, Grid
 
 GREY = "#707070"
 CUTOFF = 0.5
+_MOST_SAMPLES = 256
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,20 @@ class CellMap:
     legend: Ramp | Swatches
     is_detail: bool = False
     """Its grid is finer than the result's."""
+
+    def caption_in(self, view: Box) -> str:
+        """A view that lies wholly inside an outline would look like one outside it."""
+        if not (isinstance(self.legend, Tint) and self.legend.outlined):
+            return self.caption
+        top, left = np.maximum(self.grid.cell_from_point(view.x, view.y), 0)
+        bottom, right = np.maximum(self.grid.cell_from_point(view.x + view.width, view.y + view.height), -1)
+        seen = self.image[top : bottom + 1, left : right + 1]
+        step = max(seen.shape) // _MOST_SAMPLES + 1
+        seen = seen[::step, ::step]
+        if not (inside := np.count_nonzero(seen >= self.legend.cutoff)):
+            return self.caption
+        share = max(inside / np.count_nonzero(seen >= 0), 0.01)
+        return f"{self.caption}. Outlines hold {share:.0%} of the tissue in view"
 
 
 def paint(grid: Grid, cells: Ints, values: Floats | Ints) -> Floats:

@@ -52,7 +52,7 @@ def write_figure(
 def draw_figure(picture: Picture, result: SlideResult, shown: CellMap, marks: Marks | None = None) -> Figure:
     height, width, _ = picture.pixels.shape
     wide, tall, legend = max(width / DPI, 1.8), max(height / DPI, 1.2), shown.legend
-    title = textwrap.fill(shown.caption, int(_LETTERS_PER_INCH * wide))
+    title = textwrap.fill(shown.caption_in(picture.box), int(_LETTERS_PER_INCH * wide))
     swatches = legend.items if isinstance(legend, Swatches) else [(legend.grey, GREY)]
     keys: dict[str, Patch | Line2D] = {
         meaning: Patch(color=colour) for meaning, colour in swatches if meaning

@@ -17,7 +17,7 @@ from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.slide import Slide
 
-_OPACITY, _TINT_OPACITY = 0.8, 0.55
+_OPACITY, _TINT_OPACITY = 0.8, 0.4
 _MARGIN = 0.03
 
 

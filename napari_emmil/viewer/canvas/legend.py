@@ -5,6 +5,7 @@ from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QLinearGradient, QPainter
 
 from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Tint
+from napari_emmil.slides.geometry import Box
 from napari_emmil.viewer.canvas.heatmap_layers import colormap
 from napari_emmil.viewer.widgets.plots import RIGHT, Plot
 
@@ -20,8 +21,8 @@ class Legend(Plot):
         self._items: list[tuple[str, str]] = []
         self.setFixedWidth(_WIDTH)
 
-    def describe(self, cell_map: CellMap) -> None:
-        legend = cell_map.legend
+    def describe(self, cell_map: CellMap, view: Box) -> None:
+        caption, legend = cell_map.caption_in(view), cell_map.legend
         if isinstance(legend, Tint) and legend.outlined:
             ramp, items = None, [(legend.line_meaning, legend.line_colour)]
         elif isinstance(legend, Ramp):
@@ -29,9 +30,9 @@ class Legend(Plot):
         else:
             ramp, items = None, list(legend.items)
         items = [item for item in items if item[0]]
-        if (cell_map.caption, ramp, items) == (self._caption, self._ramp, self._items):
+        if (caption, ramp, items) == (self._caption, self._ramp, self._items):
             return
-        self._caption, self._ramp, self._items = cell_map.caption, ramp, items
+        self._caption, self._ramp, self._items = caption, ramp, items
         text = self.fontMetrics().boundingRect(0, 0, _WIDTH - 2 * _MARGIN, 0, _WRAPPED, self._caption)
         self._caption_height = text.height() + 3
         rows = len(items) + 2 * bool(ramp)

@@ -138,11 +138,13 @@ class Toolbar(QWidget):
         view, area = self._canvas.visible_box(), self._pictured and self._pictured.reader.bounds
         self.minimap.setVisible(bool(area and (view.width < area.width or view.height < area.height)))
         self.minimap.update()
+        if shown := self._heatmaps.shown:
+            self.legend.describe(shown, view)
 
     def _on_maps(self) -> None:
         shown = self._heatmaps.shown
         if shown:
-            self.legend.describe(shown)
+            self.legend.describe(shown, self._canvas.visible_box())
         self.legend.setVisible(bool(shown) and self._session.overlays)
         self.hide_overlays.setChecked(not self._session.overlays)
         if not self._session.visible_result:

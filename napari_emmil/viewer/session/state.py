@@ -124,7 +124,7 @@ class State:
     hidden: bool = False
     """`hides` for the open slide, kept up to date. Nothing may then hint at the answer or the label."""
     overlays: bool = True
-    opacity: float = 0.55
+    opacity: float = 0.4
     look: Look = field(default_factory=Look)
     choices: dict[str, Any] = field(default_factory=dict)
     """What the tabs' own controls are set to, by name. It is replaced when a study is opened."""

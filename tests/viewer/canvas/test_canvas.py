@@ -147,6 +147,9 @@ def test_the_tint_spares_what_must_be_judged(panel, planted):
     np.testing.assert_allclose([starts.min(0), starts.max(0)], [lesion.min(0), lesion.max(0) + 1], atol=2)
     controls.fill.setCurrentText("Always")
     assert tinted() == reaching(0.5)
+    controls.fill.setCurrentText("Never")
+    panel.canvas.fly_to(Box(*grid.boxes_from_cells(np.array([[6, 9]]))[0]), 0.5)
+    assert "Outlines hold 100% of the tissue in view" in panel.toolbar.legend.accessibleDescription()
 
 
 def test_new_controls_leave_the_look_as_it_is(panel):
