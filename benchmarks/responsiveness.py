@@ -92,7 +92,8 @@ def first_cells(panel: Panel, slide: Path) -> str:
 
     def is_drawn() -> bool:
         layers = (layer for layer in panel.viewer.layers if layer.name == session.shown_map)
-        return any(layer.visible and (layer.data > 0).any() for layer in layers)
+        waiting = len(session.unfinished.cells) if session.unfinished else 0  # grey, until they are scored
+        return any(layer.visible and (session.result or (layer.data < 0).sum() < waiting) for layer in layers)
 
     def show() -> None:
         session.open_slide(slide)

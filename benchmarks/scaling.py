@@ -1,8 +1,8 @@
 """Time and peak memory at ten times the slides or pixels. Prints Markdown tables.
 
-    python benchmarks/scaling.py WORK [--parts train predict em predict_giant]
+    python benchmarks/scaling.py WORK [--parts train predict em predict_giant detail_giant]
 
-WORK needs 6 GB, and 4.5 GB more for predict_giant, which takes minutes and runs only when it is named.
+WORK needs 6 GB, and 4.5 GB more for the giants, which take minutes and run only when they are named.
 """
 
 import shutil
@@ -80,18 +80,24 @@ def train() -> None:
     print_table([f"Default `train`: slides of 1,000 locations, {WIDTH:,} wide", "Seconds", "Peak GiB"], rows)
 
 
-def predict(name: str = "5 gigapixels", *size: int) -> None:
-    run, slide = full_size_run("paper-1", preset="paper", mpp=0.5), big_slide(name.replace(" ", "-"), *size)
+def predict(name: str = "5 gigapixels", *size: int, detail: bool = False) -> None:
+    run = full_size_run("pretrained") if detail else full_size_run("paper-1", preset="paper", mpp=0.5)
+    slide, exports = big_slide(name.replace(" ", "-"), *size), ["--export=detail,geojson,html,png"] * detail
     Cache().clear(slide_id(slide))
     shutil.rmtree("predicted", ignore_errors=True)
-    time, peak = measure(*EMMIL, "predict", run, slide, "--out", "predicted")
+    time, peak = measure(*EMMIL, "predict", run, slide, "--out", "predicted", *exports)
     locations = len(Path("predicted/patches", f"{slide.name}.csv").read_text().splitlines()) - 1
-    header = ["`predict`, Table 1 CNN at one scale", "Locations", "Seconds", "Peak GiB"]
+    model = "default model, with every export that has detail" if detail else "Table 1 CNN at one scale"
+    header = [f"`predict`, {model}", "Locations", "Seconds", "Peak GiB"]
     print_table(header, [[name, f"{locations:,}", f"{time:.0f}", f"{peak:.2f}"]])
 
 
 def predict_giant() -> None:
     predict("15.6 gigapixels", 176_640, 88_320)
+
+
+def detail_giant() -> None:
+    predict("15.6 gigapixels", 176_640, 88_320, detail=True)
 
 
 def em() -> None:
@@ -109,7 +115,7 @@ def em() -> None:
 
 if __name__ == "__main__":
     # EM comes last: it runs in this process, whose peak a later child would inherit.
-    parts = {part.__name__: part for part in (train, predict, predict_giant, em)}
-    chosen = start(__doc__, ["train", "predict", "em"], ["predict_giant"]).parts
+    parts = {part.__name__: part for part in (train, predict, predict_giant, detail_giant, em)}
+    chosen = start(__doc__, ["train", "predict", "em"], ["predict_giant", "detail_giant"]).parts
     for name in filter(chosen.__contains__, parts):
         parts[name]()

@@ -127,7 +127,12 @@ def gather_parts(
         ):
             finish(asked, kept)
         else:
-            jobs.submit(Job(_TITLE, _SERVE, (asked,), on_done=partial(finish, asked), on_error=on_error))
+            # Beside a training, and not hours later.
+            is_taken = any(job.priority == Priority.TASK for job in jobs.running)
+            priority = Priority.OPEN_SLIDE if is_taken else Priority.TASK
+            jobs.submit(
+                Job(_TITLE, _SERVE, (asked,), {}, partial(finish, asked), on_error, priority=priority)
+            )
 
     jobs.in_thread(look, lambda found: complete(*found), on_error)
 
