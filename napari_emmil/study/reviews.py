@@ -204,6 +204,13 @@ class Reviews:
     def of_slide(self, slide_id: str) -> SlideReview:
         return self.overview(slide_id).get(slide_id, SlideReview())
 
+    def blinded_verdicts(self) -> dict[str, dict[str, str]]:
+        """By slide id and reviewer, the verdict given before the answer was shown, whatever came after."""
+        found: dict[str, dict[str, str]] = {}
+        for entry in self._entries("blinded AND kind = ?", Kind.VERDICT.value):
+            found.setdefault(entry.note.slide_id, {}).setdefault(entry.reviewer, entry.note.text)
+        return found
+
     def ever_judged(self, slide_id: str, reviewer: str) -> bool:
         """An undone verdict counts too: it lifted the blinding."""
         query = f"SELECT 1 FROM {_JOINED} WHERE slide_id = ? AND kind = ? AND reviewer = ?"

@@ -53,11 +53,23 @@ def simplify_thumbnail(vectors: Any) -> None:
     vectors._max_vectors_thumbnail = 32
 
 
-def keep_in_corner(notice: Any, animations: Iterable[Any]) -> None:
-    """A notice that napari shows at start-up slides to where the corner was before the window grew."""
-    if move := getattr(notice, "move_to_bottom_right", None):
-        for animation in animations:
-            animation.finished.connect(move)
+def canvas_widget(viewer: Any) -> Any:
+    """The QWidget on which napari draws its layers."""
+    canvas = getattr(getattr(viewer.window, "_qt_viewer", None), "canvas", None)
+    return getattr(canvas, "native", None) or main_window(viewer).centralWidget()
+
+
+def show_as_ours(viewer: Any) -> None:
+    """Without napari's notice about PyQt5 or its status bar, and leaving it no size to remember."""
+    window = main_window(viewer)
+    window._save_current_window_settings = lambda: None
+    module = vars(sys.modules[type(window).__module__])
+    notice, module["SHOW_QT_WARNING"] = module.get("SHOW_QT_WARNING"), False
+    window.statusBar().hide()
+    try:
+        viewer.show()
+    finally:
+        module["SHOW_QT_WARNING"] = notice
 
 
 def check_before_saving(check: Callable[[Path], None]) -> None:

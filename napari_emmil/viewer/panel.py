@@ -9,7 +9,7 @@ import napari
 from napari.utils.notifications import show_info
 from npe2 import PluginManager
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal  # type: ignore[attr-defined]
-from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget, QWidget
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabWidget, QWidget
 
 from napari_emmil.viewer import host, slide_guard
 from napari_emmil.viewer.canvas.heatmap_layers import HeatmapLayers
@@ -20,14 +20,15 @@ from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.jobs import Jobs
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.studies import Studies
+from napari_emmil.viewer.widgets import docks
 from napari_emmil.viewer.widgets.controls import confirm
 from napari_emmil.viewer.widgets.keys import Keys
 from napari_emmil.viewer.widgets.study_menu import StudyMenu
+from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
 
 PLUGIN = "napari-emmil"
 TABS = ("Slides", "Prediction", "Review", "Thresholds", "Train", "Evaluate")
 """Their order. Each is a widget in napari.yaml."""
-WIDTH = 420
 _TICK_MILLISECONDS = 1500
 _TAB = "tab"
 
@@ -37,6 +38,9 @@ class Docked(QWidget):
 
     title: ClassVar[str]
     """As in napari.yaml and `TABS`."""
+
+    def stand_alone(self, alone: bool) -> None:
+        """Called when it gets a column of its own, or loses it."""
 
     def release(self) -> None:
         """Called when the window closes, or the menu makes a new tab in this one's place."""
@@ -49,6 +53,10 @@ class Panel(QObject):
         super().__init__(window)
         self.viewer, self.window = viewer, window
         self._closing = self._closed = self._warned = False
+        self._may_spread: bool | None = None
+        """None in plain napari, whose docks are the user's to arrange."""
+        self._wide: bool | None = None
+        self._resized = single_shot(FRAME_MILLISECONDS, self._arrange, self)
         self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         self.on_close = ExitStack()
         self.session = Session(Jobs(self._post))
@@ -94,6 +102,11 @@ class Panel(QObject):
         tab.parentWidget().raise_()
         return tab
 
+    def spread_out(self, wanted: bool) -> None:
+        """Whether the list, the answer and the other tabs stand side by side when the window is wide."""
+        self._may_spread = wanted
+        self._arrange()
+
     def save(self) -> None:
         session = self.session
         session.leaving.emit()
@@ -117,17 +130,14 @@ class Panel(QObject):
         dock.setWindowTitle(tab.title)
         dock.visibilityChanged.connect(self._free_keys)
         dock.visibilityChanged.connect(partial(self._note_tab, tab.title))
-        docks = [self._dock(self.tabs[title]) for title in TABS if title in self.tabs]
-        first, *others = [each for each in docks if each and not each.isFloating()] or [dock]
-        for other in others:
-            # Out of the tabs first, or Qt 6 leaves it where it was.
-            self.window.addDockWidget(self.window.dockWidgetArea(first), other)
-            self.window.tabifyDockWidget(first, other)
-        for bar in self.window.findChildren(QTabBar):
-            bar.setDrawBase(False)  # napari's style leaves it as a stray white line
+        if self._may_spread is None:
+            docks.stack(self.window, list(self._docked().values()) or [dock])
+            self.window.resizeDocks([dock], [docks.WIDTH], Qt.Orientation.Horizontal)
+        else:
+            self._wide = None
+            self._arrange()
         dock.show()
         dock.raise_()
-        self.window.resizeDocks([dock], [WIDTH], Qt.Orientation.Horizontal)
 
     def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
         if event and event.type() == QEvent.Type.Close:
@@ -140,6 +150,8 @@ class Panel(QObject):
                 self.shut_down()
         elif event and event.type() == QEvent.Type.Hide and self._closing and not event.spontaneous():
             self.shut_down()
+        elif event and event.type() == QEvent.Type.Resize and self._may_spread:
+            self._resized.start()
         elif event and event.type() == QEvent.Type.WindowActivate and not self._closed:
             self.keys.take_from_menus()
         elif event and event.type() == QEvent.Type.WindowDeactivate:
@@ -160,6 +172,21 @@ class Panel(QObject):
         self.on_close.close()
         for tab in self.tabs.values():
             tab.release()
+
+    def _docked(self) -> dict[str, QDockWidget]:
+        found = {title: self._dock(self.tabs[title]) for title in TABS if title in self.tabs}
+        return {title: dock for title, dock in found.items() if dock and not dock.isFloating()}
+
+    def _arrange(self) -> None:
+        wide = bool(self._may_spread) and self.window.width() >= docks.WIDE
+        if wide != self._wide and not self._closed:
+            self._wide, front = wide, self.session.choices.get(_TAB, "")
+            docks.arrange(self.window, self._docked(), wide=wide)
+            for title, tab in self.tabs.items():
+                tab.stand_alone(wide and title in docks.OWN_COLUMN)
+            for title in ("Review" if wide else "Slides", front):
+                if title in self.tabs:
+                    self.show_tab(title)
 
     def _tick(self) -> None:
         self.session.planner.follow_files()
@@ -200,7 +227,7 @@ class Panel(QObject):
         if self._closed:
             return
         focused = self.window.focusWidget()
-        self.keys.follow_focus(any(tab.isAncestorOf(focused) for tab in self.tabs.values()))
+        self.keys.follow_focus(any(tab.isAncestorOf(focused) for tab in self.tabs.values()), focused)
         if any(tab.isAncestorOf(focused) and tab.visibleRegion().isEmpty() for tab in self.tabs.values()):
             self.window.setFocus()
 

@@ -1,6 +1,7 @@
 """File > Open Sample: a synthetic slide at once, then a model that is trained on others like it."""
 
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import napari
 
@@ -11,22 +12,40 @@ from napari_emmil.store.folders import cache_folder
 from napari_emmil.viewer.reader import LayerData, read_slide
 from napari_emmil.viewer.session.jobs import Job
 
+if TYPE_CHECKING:
+    from napari_emmil.viewer.panel import Panel
+
 _SEED = 1000  # none of the demo cohort's
 
 
 def demo_sample() -> list[LayerData]:
-    path = cache_folder() / "sample" / "synthetic-sample.tiff"
-    if not path.exists():
-        draw_demo_slide(path.with_suffix(".drawing"), seed=_SEED).replace(path)
+    path = _sample_slide()
     if viewer := napari.current_viewer():
-        _train_demo(viewer)
+        from napari_emmil.viewer.panel import panel_of
+
+        _train_demo(panel_of(viewer))
     return read_slide(path)
 
 
-def _train_demo(viewer: napari.Viewer) -> None:
-    from napari_emmil.viewer.panel import panel_of
+def open_demo(panel: "Panel") -> None:
+    """The same from the start page."""
 
-    panel = panel_of(viewer)
+    def show(path: Path) -> None:
+        with panel.session.reporting():
+            panel.session.open_slides([path])
+
+    _train_demo(panel)
+    panel.session.jobs.in_thread(_sample_slide, show)
+
+
+def _sample_slide() -> Path:
+    path = cache_folder() / "sample" / "synthetic-sample.tiff"
+    if not path.exists():
+        draw_demo_slide(path.with_suffix(".drawing"), seed=_SEED).replace(path)
+    return path
+
+
+def _train_demo(panel: "Panel") -> None:
     panel.dock_all()
     panel.show_tab("Prediction")
     session = panel.session

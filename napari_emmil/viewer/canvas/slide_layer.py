@@ -57,6 +57,13 @@ class SlideCanvas:
     def centre_on(self, x: float, y: float) -> None:
         self.camera.center = tuple(self.world_from_point(x, y))
 
+    def pan(self, across: int, down: int) -> None:
+        """By a quarter of the view, but never off the slide."""
+        if slide := self.session.slide:
+            view, area = np.array(self.visible_box()), np.array(slide.reader.bounds)
+            centre = view[:2] + view[2:] * (0.5 + np.array([across, down]) / 4)
+            self.centre_on(*np.clip(centre, area[:2], area[:2] + area[2:]))
+
     def fly_to(self, box: Box, room: float = 3) -> None:
         """Centre a box, with `room` times its size in view."""
         size = np.array([box.height, box.width]) * self._scale * room

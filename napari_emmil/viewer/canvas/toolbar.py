@@ -13,12 +13,13 @@ from napari_emmil.arrays import Pixels
 from napari_emmil.export.html.pages import percent
 from napari_emmil.viewer.canvas.legend import Legend
 from napari_emmil.viewer.canvas.minimap import SIDE, Minimap
+from napari_emmil.viewer.canvas.ruler import Ruler
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
 from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.state import OpenSlide
 from napari_emmil.viewer.widgets.controls import button, label
-from napari_emmil.viewer.widgets.keys import Keys
+from napari_emmil.viewer.widgets.keys import ARROWS, Keys
 
 POWERS = (1.25, 2.5, 5, 10, 20, 40)
 _GAP = 14
@@ -41,6 +42,11 @@ class Toolbar(QWidget):
             zoom = partial(canvas.set_power, power)
             self.objectives[power] = button(f"{power:g}X", f"Magnify {power:g} times (key {key}).", zoom)
             keys.add(str(key), f"{power:g}X", zoom)
+        for arrow, way in ARROWS.items():
+            keys.add(arrow, f"Move {arrow.lower()} on the slide", partial(canvas.pan, *way))
+        self.ruler = Ruler(canvas)
+        keys.add("L", "Measure a length", self.ruler.toggle)
+        keys.share("Esc", "Put the ruler away", self.ruler.put_away)
         self.power = label(tip="The present magnification. 20X is 0.5 µm per screen pixel.", style="heading")
         self.power.setFixedWidth(self.fontMetrics().horizontalAdvance("No scale") + 20)
         self.under_cursor = label(
@@ -64,7 +70,7 @@ class Toolbar(QWidget):
         for widget in (self.fit, *self.objectives.values(), self.power):
             layout.addWidget(widget)
         layout.addWidget(self.under_cursor, 1)
-        for widget in (self.use_plane, self.hide_overlays, layers, self.key_list):
+        for widget in (self.use_plane, self.ruler.button, self.hide_overlays, layers, self.key_list):
             layout.addWidget(widget)
 
         frame: Any = window.centralWidget()
@@ -90,6 +96,7 @@ class Toolbar(QWidget):
         window = self._window
         left = Qt.DockWidgetArea.LeftDockWidgetArea
         docks = [dock for dock in window.findChildren(QDockWidget) if window.dockWidgetArea(dock) == left]
+        docks = [dock for dock in docks if not type(dock.widget()).__module__.startswith("napari_emmil")]
         show = all(dock.isHidden() for dock in docks)
         for dock in docks:
             dock.setVisible(show)

@@ -174,7 +174,7 @@ def _region(grid: Grid, cut: Cut, name: str) -> CellMap:
                 ("Passes the class threshold", CLASS_COLOUR),
             )
         )
-    return CellMap(maps.REGION, f"Discriminative for “{name}”", grid, image, legend)
+    return CellMap(maps.REGION, f"Kept to learn “{name}” from", grid, image, legend)
 
 
 def _novelty(result: SlideResult) -> CellMap:

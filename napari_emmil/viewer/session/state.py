@@ -14,6 +14,7 @@ from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.export.cell_maps import CellMap
+from napari_emmil.export.pseudonyms import Pseudonyms
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.detail import Detail
 from napari_emmil.model.record import RoundSummary
@@ -121,6 +122,8 @@ class State:
     selected_cell: tuple[int, int] | None = None
     reviewer: str = ""
     blinded: bool = False
+    pseudonyms: Pseudonyms = field(default_factory=Pseudonyms)
+    """For every export. The key is never stored."""
     hidden: bool = False
     """`hides` for the open slide, kept up to date. Nothing may then hint at the answer or the label."""
     overlays: bool = True

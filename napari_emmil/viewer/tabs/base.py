@@ -100,6 +100,9 @@ class Tab(Docked):
         signal.connect(slot, max_args=max_args)
         self._watched.append((signal, slot))
 
+    def stand_alone(self, alone: bool) -> None:
+        self.status.setVisible(not alone)  # the tab beside it says the same
+
     def release(self) -> None:
         while self._watched:
             signal, slot = self._watched.pop()

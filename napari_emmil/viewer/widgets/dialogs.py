@@ -8,10 +8,19 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_emmil.model.run import Run
+from napari_emmil.slides.files import SLIDE_SUFFIXES
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.slide_guard import refuse_slide
 
 RUN_TIP = "Choose the folder that a training wrote (a run)."
+SLIDE_TIP = "Open a whole-slide image. You can also drop one on the window."
+
+
+def pick_slides(parent: QWidget, session: Session) -> None:
+    kinds = f"Slides ({' '.join(f'*{suffix}' for suffix in SLIDE_SUFFIXES)});;All files (*)"
+    names, _ = QFileDialog.getOpenFileNames(parent, "Open slides", "", kinds)
+    with session.reporting():
+        session.open_slides([Path(name) for name in names])
 
 
 def pick_folder(parent: QWidget, title: str, on_pick: Callable[[Path], object]) -> None:

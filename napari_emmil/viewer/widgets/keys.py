@@ -3,12 +3,27 @@
 from collections.abc import Callable
 
 from qtpy.QtGui import QKeySequence
-from qtpy.QtWidgets import QAction, QDialog, QFormLayout, QMenu, QShortcut, QWidget
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QAbstractSlider,
+    QAbstractSpinBox,
+    QAction,
+    QComboBox,
+    QDialog,
+    QFormLayout,
+    QLineEdit,
+    QMenu,
+    QPlainTextEdit,
+    QShortcut,
+    QWidget,
+)
 
 from napari_emmil.viewer.widgets.controls import plain_line, slot
 
 SWITCHED_OFF = ("Ctrl+T", "Ctrl+E", "Ctrl+G")
 """With these, napari would transpose the slide or lay its maps out in a grid. They do nothing."""
+ARROWS = {"Left": (-1, 0), "Right": (1, 0), "Up": (0, -1), "Down": (0, 1)}
+_NEED_ARROWS = (QAbstractItemView, QAbstractSlider, QAbstractSpinBox, QComboBox, QLineEdit, QPlainTextEdit)
 
 
 class Keys:
@@ -19,6 +34,7 @@ class Keys:
         self._shortcuts: dict[str, QShortcut] = {}
         self._everywhere = self._active = False
         self._taken: list[tuple[QAction, list[QKeySequence]]] = []
+        self._followers: dict[str, Callable[[], object]] = {}
         self.descriptions: dict[str, str] = {}
 
     def take_over(self) -> None:
@@ -27,10 +43,10 @@ class Keys:
         for key in SWITCHED_OFF:
             QShortcut(QKeySequence(key), self._window)
 
-    def follow_focus(self, in_a_tab: bool) -> None:
+    def follow_focus(self, in_a_tab: bool, focused: QWidget | None = None) -> None:
         self._active = in_a_tab or self._everywhere
-        for shortcut in self._shortcuts.values():
-            shortcut.setEnabled(self._active)
+        for key, shortcut in self._shortcuts.items():
+            shortcut.setEnabled(self._active and not (key in ARROWS and isinstance(focused, _NEED_ARROWS)))
 
     def add(self, key: str, description: str, action: Callable[[], object]) -> None:
         """`key` is as Qt writes it: "N", "Ctrl+Z", "PgDown". Adding a key again replaces its action."""
@@ -39,9 +55,15 @@ class Keys:
             old.deleteLater()
         shortcut = QShortcut(QKeySequence(key), self._window)
         shortcut.setEnabled(self._active)
-        shortcut.activated.connect(slot(action))
+        for each in filter(None, (action, self._followers.get(key))):
+            shortcut.activated.connect(slot(each))
         self._shortcuts[key], self.descriptions[key] = shortcut, description
         self.take_from_menus()
+
+    def share(self, key: str, description: str, action: Callable[[], object]) -> None:
+        """Add a key that keeps this action when a tab gives it another."""
+        self.add(key, description, action)
+        self._followers[key] = action
 
     def take_from_menus(self) -> None:
         """napari's windows share their menus' entries, so ours has their keys only while it is in front."""

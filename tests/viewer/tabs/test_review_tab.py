@@ -236,6 +236,7 @@ def test_why_this_answer_adds_up_and_leads_to_its_regions(panel, tab):
     second, first = sorted(session.result.answer.probabilities)[-2:]
     shown = [float(bar.text.split()[0].replace("−", "-")) for bar in why.bars.bars]
     assert sum(shown) == pytest.approx(round(np.log(first / second), 2))
+    wait_until(lambda: not why.places[0][0].icon().isNull())
     click(why.places[0][0])
     assert session.selected_cell == why.regions[0][0].cell
     click(why.draw)

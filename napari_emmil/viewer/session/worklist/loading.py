@@ -53,7 +53,7 @@ class KeptResults:
     def facts(self, item: Item) -> Facts:
         try:
             identity = item.slide_id or slide_id(item.path)
-            summary = self._summary(item, identity)
+            summary = self.summary(item, identity)
             return Facts(
                 identity, self.study.typed[identity], Finding.of(summary.answer) if summary else None
             )
@@ -62,7 +62,7 @@ class KeptResults:
 
     def case(self, items: Sequence[Item], unlisted: int) -> Case | None:
         """`unlisted` more of the patient's slides are in the label table, but not among `items`."""
-        summaries = [summary for item in items if (summary := self._summary(item, item.slide_id))]
+        summaries = [summary for item in items if (summary := self.summary(item, item.slide_id))]
         if not (self.run and summaries):
             return None
         missing = len(items) + unlisted - len(summaries)
@@ -71,7 +71,7 @@ class KeptResults:
     def result_path(self, item: Item, identity: str) -> Path | None:
         return self.find(item.path, identity, item.entry)[1] if self.run and identity else None
 
-    def _summary(self, item: Item, identity: str) -> Summary | None:
+    def summary(self, item: Item, identity: str) -> Summary | None:
         try:
             path = self.result_path(item, identity)
             return read_summary(path) if path else None

@@ -4,8 +4,11 @@ import math
 from functools import partial
 
 import numpy as np
+from qtpy.QtCore import QSize
+from qtpy.QtGui import QIcon, QPixmap
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
 
+from napari_emmil.arrays import Pixels
 from napari_emmil.export.cell_maps import CellMap, Ramp, paint
 from napari_emmil.export.colours import class_colours
 from napari_emmil.model.explanation import (
@@ -16,14 +19,17 @@ from napari_emmil.model.explanation import (
     explain,
     telling_regions,
 )
+from napari_emmil.slides.geometry import Box
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.widgets.controls import Section, button, label, row, tooltip
 from napari_emmil.viewer.widgets.plots import Bar, Bars
+from napari_emmil.viewer.widgets.thumbnails import as_image
 
 INFLUENCE = "For and against"
 _REGIONS = 3
 _MOST_PARTS = 8
+_SIDE = 92
 
 
 class WhyThisAnswer(Section):
@@ -52,10 +58,13 @@ class WhyThisAnswer(Section):
         self.places = [
             [button("", tip, partial(self._go, side, n)) for n in range(_REGIONS)] for side in (0, 1)
         ]
+        self._picturing = Latest(tab.session.jobs)
         for side, title in enumerate(self.sides):
             grid.addWidget(title, 2 * side, 0, 1, _REGIONS)
             for rank, widget in enumerate(self.places[side]):
                 widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+                widget.setIconSize(QSize(_SIDE, _SIDE))
+                widget.setFixedHeight(_SIDE + 8)
                 grid.addWidget(widget, 2 * side + 1, rank)
                 grid.setColumnStretch(rank, 1)
         parts = self.heading, self.bars, self.total, places, row(self.detailed, self.draw)
@@ -94,7 +103,29 @@ class WhyThisAnswer(Section):
             title.setVisible(bool(found))
             for rank, widget in enumerate(widgets):
                 widget.setVisible(rank < len(found))
-                widget.setText(f"Go to {signed(found[rank].log_odds)}" if rank < len(found) else "")
+                widget.setIcon(QIcon())
+        self._picture_regions()
+
+    def _picture_regions(self) -> None:
+        """Each button shows its region's strongest patch."""
+
+        def show(pictures: list[Pixels]) -> None:
+            for (widget, _), pixels in zip(shown, pictures, strict=True):
+                widget.setIcon(QIcon(QPixmap.fromImage(as_image(pixels))))
+
+        self._picturing.cancel()
+        shown = [
+            pair for side in zip(self.places, self.regions, strict=True) for pair in zip(*side, strict=False)
+        ]
+        if shown and (slide := self._session.slide) and (result := self._session.result):
+            for widget, region in shown:
+                widget.setToolTip(
+                    tooltip(f"Go to this region, which adds {region.log_odds:+.2g} to the total.")
+                )
+            boxes = result.grid.boxes_from_cells(np.array([region.cell for _, region in shown])).tolist()
+            self._picturing.ask(
+                lambda: [slide.reader.read(Box(*box), (2 * _SIDE,) * 2) for box in boxes], show
+            )
 
     def _go(self, side: int, rank: int) -> None:
         region = self.regions[side][rank]

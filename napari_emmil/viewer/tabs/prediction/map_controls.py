@@ -16,7 +16,11 @@ _BY_SCALE = (maps.PROBABILITY, maps.LIKELIEST)
 class MapControls:
     def __init__(self, tab: Tab) -> None:
         self._session, self._heatmaps = tab.session, tab.panel.heatmaps
-        self.map = combo("What to draw on the slide (key M).", self._pick_map)
+        self.map = combo(
+            f"What to draw on the slide (key M). “{maps.SMOOTHED}” is the paper's discriminativeness, "
+            f"and “{maps.REGION}” its discriminative region.",
+            self._pick_map,
+        )
         self.shown_class = combo("Whose map to draw.", self._pick_class)
         self.scale = combo("The model blends its scales. See what each finds alone.", self._pick_scale)
         self.opacity = slider("How strongly the map covers the tissue, in percent.", self._fade, 100)
@@ -30,7 +34,7 @@ class MapControls:
         self._tint = row(self.fill, self.colour)
         tip = "Replay the training (EM) on this slide: what each round trained on, and what it then found."
         self.round = slider(tip, self._replay, 1)
-        steady = {"Map": self.map, "Opacity": self.opacity.native, "EM round": self.round.native}
+        steady = {"Map": self.map, "Opacity": self.opacity.native, "Round": self.round.native}
         # These come and go with the map, and must not move a slider that is being dragged.
         passing = {"Class": self.shown_class, "Cut-off": self.cutoff.native, "Fill": self._tint}
         self.native = Form((steady | passing | {"Scale": self.scale}).items())

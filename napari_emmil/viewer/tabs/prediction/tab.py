@@ -4,10 +4,8 @@ from functools import partial
 from pathlib import Path
 
 import napari
-from qtpy.QtWidgets import QFileDialog
 
 from napari_emmil.export.areas import analysed_mm2, left_out_mm2
-from napari_emmil.slides.files import SLIDE_SUFFIXES
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.prediction.answer import AnswerView
@@ -16,7 +14,7 @@ from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
 from napari_emmil.viewer.tabs.prediction.foci import FociList
 from napari_emmil.viewer.tabs.prediction.map_controls import MapControls
 from napari_emmil.viewer.widgets.controls import button, label, row, show_text
-from napari_emmil.viewer.widgets.dialogs import RUN_TIP, pick_folder, pick_run
+from napari_emmil.viewer.widgets.dialogs import RUN_TIP, SLIDE_TIP, pick_folder, pick_run, pick_slides
 from napari_emmil.viewer.widgets.scale_dialog import ScaleDialog
 
 
@@ -25,12 +23,12 @@ class PredictionTab(Tab):
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        open_tip = "Open a whole-slide image. You can also drop one on the window."
+        ask_slides = partial(pick_slides, self, self.session)
         ask_run = partial(pick_run, self, self.session)
         self.name, self.hint = label(style="heading"), label()
         self.problem = label(style="warning")
         self.steps = {
-            "open": button("Open a slide…", open_tip, self._ask_slides, primary=True),
+            "open": button("Open a slide…", SLIDE_TIP, ask_slides, primary=True),
             "load": button("Load a model…", RUN_TIP, ask_run, primary=True),
             "train": button("Train a model", "Go to the Train tab.", lambda: self.panel.show_tab("Train")),
             "scale": button(
@@ -63,7 +61,7 @@ class PredictionTab(Tab):
         self.add(
             self.model,
             row(
-                button("Slide…", open_tip, self._ask_slides),
+                button("Slide…", SLIDE_TIP, ask_slides),
                 button("Model…", RUN_TIP, ask_run),
                 button("Results…", results_tip, self._ask_results),
             ),
@@ -114,12 +112,6 @@ class PredictionTab(Tab):
             return "Analysing. The map fills in, and the answer appears when it is final.", ()
         is_whole = session.result and Quality.UNREADABLE not in session.result.quality  # a drive may be back
         return "", () if is_whole else ("analyse",)
-
-    def _ask_slides(self) -> None:
-        kinds = f"Slides ({' '.join(f'*{suffix}' for suffix in SLIDE_SUFFIXES)});;All files (*)"
-        names, _ = QFileDialog.getOpenFileNames(self, "Open slides", "", kinds)
-        with self.session.reporting():
-            self.session.open_slides([Path(name) for name in names])
 
     def _ask_results(self) -> None:
         def add(folder: Path) -> None:

@@ -18,6 +18,7 @@ from napari_emmil.viewer.session.studies import is_study
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.sorting import FILTERS, ORDERS
 from napari_emmil.viewer.tabs.base import Tab
+from napari_emmil.viewer.tabs.slides.export_menu import ListExport
 from napari_emmil.viewer.tabs.slides.labeller import Labeller
 from napari_emmil.viewer.tabs.slides.table import SlideTable
 from napari_emmil.viewer.widgets.controls import button, column, combo, label, row, tooltip
@@ -189,6 +190,7 @@ class SlidesTab(Tab):
         self.position = label()
         self.position.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.labeller = Labeller(self, self.catalogue, partial(self.step, 1, unlabelled=True))
+        self.export = ListExport(self)
         choices = row(self.order, self.filter)
         for index, share in enumerate((5, 4)):
             cast(QBoxLayout, choices.layout()).setStretch(index, share)
@@ -198,6 +200,7 @@ class SlidesTab(Tab):
             choices,
             self.table,
             row(self.previous, self.position, self.next),
+            self.export,
             self.labeller,
         )
 

@@ -20,7 +20,7 @@ _NUMBERS = {
     "p1": "P1, slide level",
     "p2": "P2, class level",
     "sigma": "Smoothing σ",
-    "rounds": "EM rounds",
+    "rounds": "Rounds",
     "epochs": "Epochs a round",
     "locations": "Patches a slide",
     "inner_folds": "Inner folds",
