@@ -16,19 +16,16 @@ from reference import print_table
 from workbench import EMMIL, PCAM_OPTIONS, big_slide, flags, measure, pcam, pcam_run, seconds, start
 
 import napari_emmil as api
-from napari_emmil.cohort.options import TableOptions
 from napari_emmil.export.formats import FORMATS, export_slide
-from napari_emmil.prediction.kept_results import cached_result_path
 from napari_emmil.progress import silent
-from napari_emmil.review.patch_lists import proposed_in_cohort, proposed_on_slide
-from napari_emmil.review.training_tissue import Source
-from napari_emmil.settings import Settings, take_options
+from napari_emmil.review.patch_lists import Source, proposed_in_cohort, proposed_on_slide
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import find_tissue
-from napari_emmil.store.cache import Cache
+from napari_emmil.study.setup import Setup
+from napari_emmil.study.study import NO_STUDY
 from napari_emmil.viewer.session.jobs import Job, Jobs
 from napari_emmil.viewer.session.session import Session
-from napari_emmil.viewer.session.training_plan import Request, make_plan
+from napari_emmil.viewer.session.training_plan import make_plan
 from napari_emmil.viewer.tabs.prediction.export_snapshot import Snapshot
 
 Work = Callable[[], object] | None
@@ -71,7 +68,7 @@ def every_way(function: Callable[..., object], *arguments: object, **options: ob
 def slide_features(path: Path) -> Iterator[Feature]:
     run = SESSION.run
     result = api.analyse(run, path)
-    kept = cached_result_path(Cache(), run, result.summary.slide_id)
+    kept = SESSION.find_result(path, result.summary.slide_id)[1]
     predict = partial(api.predict, run, path, OUT), command("predict", run.folder, path, out=OUT)
     predict += (widget(partial(SESSION.open_slide, path)),)
 
@@ -85,8 +82,13 @@ def slide_features(path: Path) -> Iterator[Feature]:
         yield "Predict from cached embeddings", *map(afresh, predict)
         widget(partial(SESSION.open_slide, path))()
         snapshot = Snapshot.of(SESSION, slide.bounds, None, [], "")
-        source = Source(path.name, path, result.summary.slide_id, None, result.grid, None)
-        yield "Order the gallery", None, None, partial(proposed_on_slide, run.model, source, result, 1)
+        source = Source.of(SESSION.slide, result.grid, None)
+        yield (
+            "Order the gallery",
+            None,
+            None,
+            partial(proposed_on_slide, run.model, source, result, 1, NO_STUDY),
+        )
         for each in FORMATS:
             by_api = partial(export_slide, each, OUT, "slide", run, result, slide)
             by_command = command("predict", run.folder, path, out=OUT, export=each)
@@ -96,12 +98,12 @@ def slide_features(path: Path) -> Iterator[Feature]:
 def cohort_features(table: Path) -> Iterator[Feature]:
     slides = pcam()[1]
     given, thresholds = {"slides": slides, **PCAM_OPTIONS}, {"p1": 70, "p2": 70}
-    form = Request(table, slides, TableOptions(), take_options(Settings, dict(PCAM_OPTIONS)))
-    yield "Check", *every_way(api.check, table, **given)[:2], partial(make_plan, form, None, silent)
+    form = Setup().updated(table, slides, **PCAM_OPTIONS)
+    yield "Check", *every_way(api.check, table, **given)[:2], partial(make_plan, form, NO_STUDY, None, silent)
     yield "Default train", *every_way(api.train, table, out=OUT, **given)
     run = api.Run(OUT.rename(f"{table.stem}-run"))
     yield "Open the run", partial(api.Run, run.folder), None, lambda: SESSION.use_run(api.Run(run.folder))
-    yield "Propose patches from all slides", None, None, partial(proposed_in_cohort, run, 500)
+    yield "Propose patches from all slides", None, None, partial(proposed_in_cohort, run, NO_STUDY, 500)
     retrain = Job("", "napari_emmil.training.train:retrain", (run, OUT), thresholds)
     yield (
         "Retrain with these thresholds",

@@ -109,6 +109,7 @@ def main() -> None:
     slide, run = big_slide("5-gigapixels"), Run(full_size_run("pretrained-2"))
     Cache().clear(slide_id(slide))
     viewer = open_viewer([slide])
+    viewer.window.resize(1366, 768)
     panel = panel_of(viewer)
     session = panel.session
     pause(1)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from long_lists import resized, small_run
+from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
@@ -52,7 +53,9 @@ def main(folder: Path) -> None:
     slide = draw_demo_slide(folder / "slide.tif", side=34)  # at least 1,800 px each way, at 1 µm/px
     result = resized(result, Grid(SIDE, SIDE, 4, 4, Spacing(1, 1)), tissue, tumour)
     viewer = open_viewer([slide])
+    viewer.window.resize(1366, 768)
     panel = panel_of(viewer)
+    QTest.qWait(500)  # the tabs find their places
     session, tab = panel.session, panel.show_tab("Thresholds")
     session.run, session.selection, session.shown_class = run, run.model.selection, run.model.classes[1]
     session.result = result

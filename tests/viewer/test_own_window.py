@@ -8,7 +8,7 @@ from tests.viewer.made_up import make_up
 require_gui()
 
 from qtpy.QtCore import QUrl
-from qtpy.QtWidgets import QDialog
+from qtpy.QtWidgets import QDialog, QTabBar
 
 from napari_emmil.viewer.panel import TABS
 from napari_emmil.viewer.start_page import StartPage
@@ -56,6 +56,7 @@ def test_a_wide_window_shows_the_list_the_answer_and_the_gallery_together(panel)
         panel.window.resize(1900, 1000)
         wait_until(lambda: on_show() == ["Slides", "Prediction", "Review"], 30)
         assert panel.window.centralWidget().width() > 750
+        assert [bar.count() for bar in panel.window.findChildren(QTabBar) if bar.isVisible()] == [4]
         for tab in map(panel.tab, on_show()):
             assert tab.scroller.widget().width() <= tab.scroller.viewport().width(), tab.title
         panel.session.error = "Said once."

@@ -25,7 +25,7 @@ class Ruler(QWidget):
         self._armed = False
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.setStyleSheet("background: transparent;")
-        self.button = button("Ruler", "Drag on the slide to measure in mm (key L).", self.toggle)
+        self.button = button("Ruler", "Drag on the slide to measure in mm (key U).", self.toggle)
         self.button.setCheckable(True)
         for event in (
             canvas.camera.events.zoom,

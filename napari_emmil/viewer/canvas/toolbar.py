@@ -45,7 +45,7 @@ class Toolbar(QWidget):
         for arrow, way in ARROWS.items():
             keys.add(arrow, f"Move {arrow.lower()} on the slide", partial(canvas.pan, *way))
         self.ruler = Ruler(canvas)
-        keys.add("L", "Measure a length", self.ruler.toggle)
+        keys.add("U", "Measure a length", self.ruler.toggle)
         keys.share("Esc", "Put the ruler away", self.ruler.put_away)
         self.power = label(tip="The present magnification. 20X is 0.5 µm per screen pixel.", style="heading")
         self.power.setFixedWidth(self.fontMetrics().horizontalAdvance("No scale") + 20)

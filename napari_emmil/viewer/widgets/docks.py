@@ -24,6 +24,8 @@ def stack(window: QMainWindow, docks: list[QDockWidget]) -> None:
         window.tabifyDockWidget(first, other)
     for bar in window.findChildren(QTabBar):
         bar.setDrawBase(False)  # napari's style leaves it as a stray white line
+        if not bar.count():
+            bar.hide()  # Qt can leave a spare one on top of the real one
 
 
 def arrange(window: QMainWindow, docks: Mapping[str, QDockWidget], *, wide: bool) -> None:
@@ -31,6 +33,7 @@ def arrange(window: QMainWindow, docks: Mapping[str, QDockWidget], *, wide: bool
     alone = {title: dock for title, dock in docks.items() if wide and title in OWN_COLUMN}
     if not (stacked := [dock for title, dock in docks.items() if title not in alone]):
         return
+    window.setAnimated(False)
     for title, dock in alone.items():
         window.addDockWidget(_LEFT if title == "Slides" else _RIGHT, dock)
     window.addDockWidget(_RIGHT, stacked[0])

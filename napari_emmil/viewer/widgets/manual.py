@@ -25,7 +25,7 @@ class Manual(QDialog):
     def __init__(self, parent: QWidget, jobs: Jobs) -> None:
         super().__init__(parent)
         self.setWindowTitle("Help")
-        self.resize(_PICTURE_WIDTH + 80, parent.height() - 80)
+        self._parent = parent
         self._loading = Latest(jobs)
         self._names: list[str] = []
         self.pages = combo("The manual's pages.", lambda index: self.turn_to(self._names[index]))
@@ -39,6 +39,8 @@ class Manual(QDialog):
 
     def turn_to(self, name: str) -> None:
         self._loading.ask(partial(_read, name), partial(self._show, name))
+        if not self.isVisible():
+            self.resize(_PICTURE_WIDTH + 80, self._parent.height() - 80)
         self.show()
         self.raise_()
 

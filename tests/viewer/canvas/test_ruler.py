@@ -6,7 +6,7 @@ import pytest
 import tifffile
 
 from tests.slide_files import texture
-from tests.viewer.gui import click, press, require_gui, settle
+from tests.viewer.gui import press, require_gui, settle
 
 require_gui()
 
@@ -27,7 +27,7 @@ def test_the_ruler_measures_in_mm_even_with_oblong_pixels(panel, tmp_path):
     ruler, surface = panel.toolbar.ruler, host.canvas_widget(panel.viewer)
     panel.canvas.set_power(20)  # 0.5 µm for each pixel of the screen
     view = panel.canvas.visible_box()
-    click(ruler.button)
+    press(panel, "U")
     QTest.mousePress(surface, Qt.MouseButton.LeftButton, pos=QPoint(200, 200))
     QTest.mouseRelease(surface, Qt.MouseButton.LeftButton, pos=QPoint(500, 300))
     assert panel.canvas.visible_box() == view
@@ -40,7 +40,7 @@ def test_the_ruler_measures_in_mm_even_with_oblong_pixels(panel, tmp_path):
 
 def test_a_slide_with_no_scale_is_not_measured(panel, tmp_path):
     open_picture(panel, tmp_path / "a.ome.tif")
-    press(panel, "L")
+    press(panel, "U")
     assert (panel.toolbar.ruler.button.isEnabled(), panel.toolbar.ruler.button.isChecked()) == (False, False)
 
 
