@@ -16,7 +16,7 @@ from napari_emmil.export.tables import slide_row
 from napari_emmil.features.cohorts import has_pixels
 from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.encoders import EncoderRef, MorphologyRef, NetworkRef
-from napari_emmil.features.extract import embed_slide, require_cells, without_exclusions
+from napari_emmil.features.extract import embed_slide, without_exclusions
 from napari_emmil.features.task import SlideTask
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.threads import serial_blas
@@ -172,9 +172,7 @@ def _predict(test: _HeldOutSlide, report: Reporter) -> tuple[Prediction, dict[st
 
     def embed(network: NetworkRef | None) -> Embeddings:
         whole = embed_slide(replace(test.task, network=network), report)
-        embeddings = without_exclusions(whole, test.corrections)
-        require_cells(embeddings, test.task.slide.path.name)
-        return embeddings
+        return without_exclusions(whole, test.corrections, test.task.slide.path.name)
 
     own, predictor = embed(test.task.network), test.predictor
     result = predictor.result(

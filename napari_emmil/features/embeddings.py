@@ -24,6 +24,8 @@ class Header(Record):
     bounds_origin: tuple[float, float]
     scenes: tuple[Box, ...] = ()
     """Empty unless the slide has several."""
+    coarse_scenes: tuple[int, ...] = ()
+    """Indices of those that were scanned too coarsely for these patches."""
     colour: tuple[float, float, float] | None = None
     """The tissue's mean RGB, where it is known."""
 

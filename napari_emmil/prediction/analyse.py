@@ -11,7 +11,7 @@ from napari_emmil.errors import StoreError
 from napari_emmil.features.block_order import Focus, unfocused
 from napari_emmil.features.encoders import EncoderRef, NetworkRef, load_networks
 from napari_emmil.features.events import CellsScored
-from napari_emmil.features.extract import embed_slide, require_cells, without_exclusions
+from napari_emmil.features.extract import embed_slide, without_exclusions
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.model.detail import may_have_detail, readout
@@ -125,8 +125,7 @@ def serve(
 
     task = request.detail_task if detail else request.task
     whole = embed_slide(task, report, focus, show if watched else None)
-    embeddings = without_exclusions(whole, request.marks)
-    require_cells(embeddings, slide.path.name)
+    embeddings = without_exclusions(whole, request.marks, slide.path.name)
     if request.image:
         with replace(slide, path=request.image).open() as image:
             header = embeddings.header.model_copy(update={"bounds_origin": image.bounds[:2]})

@@ -65,10 +65,11 @@ class PatchReader:
 
     def __init__(self, slide: Slide, geometry: PatchGeometry) -> None:
         spacing = slide.require_spacing()
-        for number, times in enumerate(slide.coarseness, start=1):
-            name = f"Scene {number} of {slide.path}" if len(slide.areas) > 1 else str(slide.path)
-            if fault := too_coarse(name, max(spacing) * times, geometry.mpp[0]):
-                raise SlideError(fault)
+        faults = [too_coarse(str(slide.path), max(spacing) * x, geometry.mpp[0]) for x in slide.coarseness]
+        if all(faults):
+            raise SlideError(faults[0])
+        self.coarse_scenes = tuple(index for index, fault in enumerate(faults) if fault)
+        """Indices of the scenes that must be left out for the others to get an answer."""
         self.slide, self.geometry = slide, geometry
         self.grid = Grid.covering(slide.width, slide.height, spacing, geometry)
 

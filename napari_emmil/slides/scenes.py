@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from napari_emmil.arrays import Ints
 from napari_emmil.slides.formats.rescans import Likeness
 from napari_emmil.slides.formats.source import Source, if_credible
-from napari_emmil.slides.geometry import Box
+from napari_emmil.slides.geometry import Box, Grid
 
 _PREVIEW_COARSENESS = 4.5  # a 10X region beside a 40X one is a scene; an overview of the glass is far coarser
 _FINEST_PREVIEW_MPP = 1.2
@@ -70,3 +73,15 @@ def _in_rows(sizes: list[tuple[float, float]], gap: float) -> list[Box]:
         boxes.append(Box(x, y, width, height))
         x, bottom = math.ceil(x + width + gap), max(bottom, y + height)
     return boxes
+
+
+def scene_of(cells: Ints, grid: Grid, scenes: Sequence[Box]) -> Ints:
+    """The nearest, since a cell may hang over its scene's edge; of two that hold it, the more central."""
+    boxes, centres = np.array(scenes, float), grid.centres_from_cells(cells)
+    best, least = np.zeros(len(cells), np.int64), np.full(len(cells), np.inf)
+    for index, (corner, size) in enumerate(zip(boxes[:, :2], boxes[:, 2:], strict=True)):
+        off = np.abs(centres - corner - size / 2)
+        distance = (off - size / 2).clip(0).sum(axis=1) + (off / size).max(axis=1).clip(max=1)
+        best[distance < least] = index
+        least = np.minimum(least, distance)
+    return best

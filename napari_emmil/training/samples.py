@@ -10,7 +10,7 @@ from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import CohortError, NoDiagnosisError, SlideError
 from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.encoders import EncoderRef, NetworkRef
-from napari_emmil.features.extract import embed_slide, require_cells
+from napari_emmil.features.extract import embed_slide, without_exclusions
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.features.sources.pixels import cache_embeddings, cache_path
 from napari_emmil.features.task import SlideTask
@@ -116,7 +116,7 @@ def _select(task: SlideTask, corrections: Marks, report: Reporter) -> tuple[Embe
     """
     usual = source = embed_slide(task, report)
     if not corrections.marks:
-        return usual, np.zeros(len(usual.cells), bool)
+        return without_exclusions(usual, corrections, task.slide.path.name), np.zeros(len(usual.cells), bool)
     grid = usual.header.grid
     quality = corrections.mask(usual.quality, grid)
     sampled = np.zeros(quality.shape, bool)
@@ -126,10 +126,9 @@ def _select(task: SlideTask, corrections: Marks, report: Reporter) -> tuple[Embe
     is_thin = (tissue & ~sampled).any() and (tissue & sampled).sum() < task.sample / 2
     if missed or is_thin or (artefacts & sampled).sum() < min(artefacts.sum(), _ENOUGH_ARTEFACTS):
         source = replace(embed_slide(replace(task, whole=True), report), stain_shifts=usual.stain_shifts)
-        quality = corrections.mask(source.quality, grid)
+    quality = without_exclusions(source, corrections, task.slide.path.name).quality
     cells = source.cells
     usable, artefact = (np.flatnonzero(quality[*cells.T] == q) for q in (Quality.TISSUE, Quality.ARTEFACT))
-    require_cells(source.only(usable), task.slide.path.name)
     even = usable[sample_cells(cells[usable], task.sample) if is_thin else sampled[*cells[usable].T]]
     taught = usable[corrections.taught(grid, cells[usable], task.sample)]
     marked = np.union1d(taught, artefact[sample_cells(cells[artefact], task.sample // 4)])

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 import tifffile
 
@@ -12,6 +13,7 @@ from napari_emmil.errors import SlideError
 from napari_emmil.features.sources.choose import find_files
 from tests.cohorts import rows_of
 from tests.slide_files import write_scenes
+from tests.slides.test_scenes import write
 
 
 def run(capsys, *arguments):
@@ -44,6 +46,25 @@ def test_scenes_count_as_one_slide_and_the_answer_names_one(pretrained_run, scen
         assert float(row["p_mixed"]) == pytest.approx(alone.answer.probabilities[0], abs=1e-4)
     status, said = run(capsys, *arguments, "--leave-out-scenes", 3)
     assert (status, "has no scene 3" in said) == (1, True)
+
+
+def test_a_scene_that_is_too_coarse_stops_the_answer_until_it_is_left_out(
+    pretrained_run, scenes, tmp_path, capsys
+):
+    mpp = pretrained_run.model.geometry.mpp[0]
+    path = write(tmp_path / "two.tif", (scenes[1], mpp), (scenes[0][:, :400], 2 * mpp))
+    arguments = "predict", pretrained_run.folder, path, "--out", tmp_path / "out"
+    status, said = run(capsys, *arguments)
+    assert (status, "Scene 2 of two.tif is too coarse" in said) == (1, True)
+    assert run(capsys, *arguments, "--leave-out-scenes", 2)[0] == 0
+    alone = napari_emmil.analyse(pretrained_run, write(tmp_path / "one.tif", (scenes[1], mpp)))
+    (row,) = rows_of(tmp_path / "out" / "slides.csv")
+    assert float(row["p_mixed"]) == pytest.approx(alone.answer.probabilities[0], abs=1e-4)
+
+
+def test_a_dark_scene_is_named_and_the_others_are_judged(pretrained_run, scenes, tmp_path):
+    path = write_scenes(tmp_path / "two.tif", scenes[1], (255 - scenes[0]) * np.array([0, 1, 0], np.uint8))
+    assert "Scene 2 has no usable tissue" in napari_emmil.analyse(pretrained_run, path).summary.note
 
 
 def test_an_embedded_slide_keeps_its_scenes(tiny, pretrained_run, scenes, tmp_path):

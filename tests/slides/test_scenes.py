@@ -79,8 +79,9 @@ def test_a_scene_at_another_magnification_keeps_its_true_size(tmp_path, name):
     with open_slide(write(tmp_path / name, (MAIN, 0.5), (coarse, 1.0))) as slide:
         assert slide.scene_boxes[1][2:] == (200, 400)
         assert np.array_equal(slide.read(slide.scene_boxes[1], (100, 200)), coarse)
-        with pytest.raises(SlideError, match=r"Scene 2 .* too coarse"):
-            PatchReader(slide, PatchGeometry(64, (0.5,)))
+        assert PatchReader(slide, PatchGeometry(64, (0.5,))).coarse_scenes == (1,)
+        with pytest.raises(SlideError, match="too coarse"):
+            PatchReader(slide, PatchGeometry(64, (0.25,)))
 
 
 def refocused(pixels):

@@ -59,9 +59,10 @@ def find_tissue(
     grid = Grid.covering(slide.width, slide.height, slide.require_spacing(), geometry)
     whole = read_overview(slide, grid, report)
     quality, covered = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
-    for overview in [whole.around(box, grid) for box in slide.areas] if len(slide.areas) > 1 else [whole]:
-        if overview.is_dark_field():
-            raise NoDiagnosisError(f"{not_brightfield}, or is black. Use a brightfield scan.")
+    scenes = [whole.around(box, grid) for box in slide.areas] if len(slide.areas) > 1 else [whole]
+    if not (bright := [overview for overview in scenes if not overview.is_dark_field()]):
+        raise NoDiagnosisError(f"{not_brightfield}, or is black. Use a brightfield scan.")
+    for overview in bright:
         (top, left), (rows, columns) = overview.corner, overview.gaps.shape
         own = np.s_[top : top + rows, left : left + columns]
         quality[own], covered[own] = _judge_cells(slide, grid, overview, filters)

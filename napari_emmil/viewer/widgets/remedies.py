@@ -36,10 +36,12 @@ _PHRASES = {
     "tick --match-prefix or --patient-table": "tick --match-prefix or choose a --patient-table",
 }
 _OPTION = re.compile(rf"(?<![\w'-])--({'|'.join(_CONTROLS)})(?![\w-])")
+_ABOUT_SCENES = re.compile(r" \(--leave-out-scenes [\d,]+\)")
 _ABOUT_LABELS = re.compile(r" \(--(merge|leave-out|contains|relabel)( [^)]*)?\)")
 
 
 def in_window_words(message: str) -> str:
+    message = _ABOUT_SCENES.sub(" in the Review tab", message)
     for phrase, words in _PHRASES.items():
         message = message.replace(phrase, words)
     places = [_TABLE] * bool(_ABOUT_LABELS.search(message))
