@@ -24,7 +24,8 @@ from napari_emmil.errors import SlideError
 from napari_emmil.workers.isolated import call_apart
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
-SUFFIXES = (*HDF5_SUFFIXES, ".pt", ".npy")
+ARRAY_SUFFIXES = (".pt", ".npy")
+SUFFIXES = (*HDF5_SUFFIXES, *ARRAY_SUFFIXES)
 MOST_PATCHES = 2_000_000
 MOST_WIDTH = 8192
 _MOST_VALUES = 2**30
@@ -170,7 +171,7 @@ def _array(path: Path) -> Any:
 
 
 def _features_among(names: Collection[str]) -> str:
-    found = [name for name in _NAMES if name in names][:1] or [name for name in names if name != "coords"]
+    found = [name for name in _NAMES if name in names][:1] or [name for name in names if "coord" not in name]
     if len(found) != 1:
         raise _Fault("it needs an array named features (or feats). Choose patch features")
     return found[0]
@@ -184,6 +185,8 @@ def _require_patches(features: Any, coords: Any) -> None:
             f"its features {features.shape}{f' and coords {coords.shape}' if coords else ''} are not one row "
             "for each patch. Choose patch features, not slide features, or extract them again"
         )
+    if coords is None and features.shape[1] == 2 and features.dtype.kind != "f":
+        raise _Fault("it holds two whole numbers for each patch, as coordinates are. Choose patch features")
     if len(features) > MOST_PATCHES or features.shape[1] > MOST_WIDTH or features.size > _MOST_VALUES:
         raise _Fault(
             f"its features {features.shape} pass the limit of {MOST_PATCHES:,} patches, "

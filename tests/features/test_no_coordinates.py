@@ -11,6 +11,7 @@ import torch
 import napari_emmil
 from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.features.foreign_files import read_layout, read_vectors
+from napari_emmil.features.sources.choose import find_files
 from tests.cohorts import rows_of
 from tests.features.test_foreign_features import CORNERS, CUT, MPP, QUICK, write_cohort
 
@@ -132,3 +133,17 @@ def test_other_objects_are_never_loaded(tmp_path):
         with pytest.raises(SlideError, match=f"{name}.*{cause}"):
             read_layout(tmp_path / name)
     assert not (tmp_path / "touched").exists()
+
+
+def test_coordinates_alone_are_not_taken_for_features(tmp_path):
+    corners = np.arange(40).reshape(20, 2) * 256
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["coordinates"] = corners.astype(float)
+    for path in (tmp_path / "a.h5", save(tmp_path / "b.npy", corners)):
+        with pytest.raises(SlideError, match="Choose patch features"):
+            read_layout(path)
+
+
+def test_an_array_beside_an_hdf5_file_of_its_name_is_no_second_slide(tmp_path):
+    files = [save(tmp_path / name, bag(0, 0)) for name in ("a.h5", "a.npy", "b.npy")]
+    assert find_files(tmp_path) == [files[0], files[2]]

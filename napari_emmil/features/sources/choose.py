@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_emmil.errors import SlideError
 from napari_emmil.features import emmil_files, foreign_files
-from napari_emmil.features.foreign_files import is_hdf5, twin_of
+from napari_emmil.features.foreign_files import ARRAY_SUFFIXES, is_hdf5, twin_of
 from napari_emmil.features.sources.emmil import EmmilSource
 from napari_emmil.features.sources.imported import ImportedSource
 from napari_emmil.features.sources.pixels import PixelSource
@@ -47,7 +47,9 @@ def find_features(folder: Path, source: FeatureSource) -> list[Path]:
 def without_twins(files: Sequence[Path]) -> list[Path]:
     """Features that were saved twice count once, as the file that has the coordinates."""
     placed = {path.absolute() for path in files if is_hdf5(path)}
-    return [path for path in files if path.suffix.lower() != ".pt" or twin_of(path) not in placed]
+    return [
+        path for path in files if path.suffix.lower() not in ARRAY_SUFFIXES or twin_of(path) not in placed
+    ]
 
 
 def find_files(folder: Path) -> list[Path]:
