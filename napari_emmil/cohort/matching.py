@@ -259,7 +259,8 @@ def _join(labels: Table, second: Table, unmatched: list[Problem], problems: list
 
 def _overflows(table: Table) -> list[Problem]:
     message = (
-        "It has more cells than the header. Put quotation marks around any cell that holds the separator."
+        "It has more cells than the header. Give every column a heading, and put quotation marks around any "
+        "cell that holds the separator."
     )
     fault = Fault("rows are too long")
     return [Problem("error", row.number, message, fault) for row in table.rows if row.overflows]

@@ -9,11 +9,13 @@ from pathlib import Path, PureWindowsPath
 
 from napari_emmil.cohort.numbers import StoredNumber
 from napari_emmil.slides.files import SLIDE_SUFFIXES, distinct_names
+from napari_emmil.slides.formats.kinds import UNREAD_FORMATS
 from napari_emmil.text import folded, listing, text_key, tidy
 
 _Parts = tuple[str, ...]
 _SLIDE_SUFFIX = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, SLIDE_SUFFIXES))})$", re.IGNORECASE)
 _FEATURE_SUFFIX = re.compile(r"\.(h5|hdf5|pt|pth|npy|emmil)$", re.IGNORECASE)
+_PREVIEW_SUFFIXES = (".jpg", ".jpeg", ".png")
 _NUMBER = re.compile(r"\d+(\.\d+)?(e[+-]?\d+)?")
 # P1 starts P1_HE and P1A, but not P10.
 _ID_END = re.compile(r"(?=[\W_]|$)|(?<=\d)(?=\D)")
@@ -23,7 +25,7 @@ class SlideNames:
     """An index of files by every name that a table may give them: with or without folders and extension."""
 
     def __init__(self, paths: Sequence[Path], folders: Sequence[Path] = ()) -> None:
-        self._paths = paths
+        self._paths = paths = _without_exported(paths)
         self._folders = dict(
             zip(folders, distinct_names(folders) if len(folders) > 1 else [""], strict=False)
         )
@@ -155,6 +157,18 @@ class SlideNames:
 def is_file_name(cell: str) -> bool:
     """Whether it ends like a slide or like its features."""
     return bool(_SLIDE_SUFFIX.search(cell) or _FEATURE_SUFFIX.search(cell))
+
+
+def _without_exported(paths: Sequence[Path]) -> Sequence[Path]:
+    """A slide in a format that cannot be read yields its name to the copy that was exported beside it."""
+
+    def bare(path: Path) -> tuple[Path, str]:
+        return path.parent, _SLIDE_SUFFIX.sub("", path.name)
+
+    if not (unread := {path for path in paths if path.suffix.lower() in UNREAD_FORMATS}):
+        return paths
+    exported = {bare(p) for p in paths if p not in unread and p.suffix.lower() not in _PREVIEW_SUFFIXES}
+    return [path for path in paths if path not in unread or bare(path) not in exported]
 
 
 def _parts(name: str) -> _Parts:

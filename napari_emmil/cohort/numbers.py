@@ -11,13 +11,13 @@ from napari_emmil.text import folded, spellings, text_key
 SPREADSHEET_ERRORS = frozenset(
     ("#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#nv", "#n/d", "#n/b", "#n/a n/a")
 )
-# Of people, R, pandas, databases, the GDC and, in square brackets, cBioPortal and TCGA.
+# Of people, R, pandas, SAS, databases, the GDC and, in square brackets, cBioPortal and TCGA.
 _MISSING = SPREADSHEET_ERRORS | {
-    *("", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "null", "\\n", "?", "--", "'--", "---"),
+    *("", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "null", "\\n", "?", ".", "--", "'--", "---"),
     *("unknown", "missing", "not available", "not reported", "not applicable", "not evaluated"),
     *("not allowed to collect", "[discrepancy]", "[pending]"),
 }
-_NO_NUMBER = ("-", ".", "none")  # among categories, these can mean negative
+_NO_NUMBER = ("-", "none")  # among categories, these can mean negative
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]{1,2})?")
 _GROUPED = re.compile(
     r"[+-]?[1-9][0-9]{0,2}(?P<mark>[ '.,])[0-9]{3}((?P=mark)[0-9]{3})*((?!(?P=mark))[.,][0-9]+)?"

@@ -112,6 +112,7 @@ def test_patients(tmp_path):
 
 def test_a_prefix_matches_whole_ids_only(tmp_path):
     files = ["P1_HE.svs", "p1A.svs", "P10_HE.svs", "P100.svs"]
+    (tmp_path / "P100.svs").touch()
     cohort = check(tmp_path, "patient,label\nP1,x\nP10,y\nP2,y\n", files, match_prefix=True)
     assert labels_of(cohort) == {"P1_HE.svs": "x", "p1A.svs": "x", "P10_HE.svs": "y"}
     assert cohort.patients == ["P10", "P1", "P1"]

@@ -13,6 +13,7 @@ FILES = [f"s{i}.svs" for i in range(6)]
 MARKS = [
     "'--",
     "--",
+    ".",
     "[Not Available]",
     "[Discrepancy]",
     "Not Reported",
@@ -207,3 +208,47 @@ def test_a_fault_that_hits_many_rows_is_one_message(tmp_path):
     assert len(cohort.problems) < 8
     cohort = check(tmp_path, "slide,label\n" + "gone,x\n" * 40, FILES)
     assert saying(cohort, "'gone'") == saying(cohort, "In 40 rows") == [("error", None)]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '"patient"\t"label"\n"a"\t"p1"\t"x"\n"b"\t"p2"\t"y"\n',
+        '"label" "patient"\n"a" "x" "p1"\n"b" "y" "p2"\n',
+        "label\tpatient\na.svs\tx\tp1\nb.svs\ty\tp2\n",
+        "slide\tlabel\tpatient\nfirst\ta.svs\tx\tp1\nsecond\tb.svs\ty\tp2\n",
+    ],
+)
+def test_row_names_before_several_known_columns(tmp_path, table):
+    cohort = check(tmp_path, table)
+    assert (labels_of(cohort), list(cohort.patients)) == ({"a.svs": "x", "b.svs": "y"}, ["p1", "p2"])
+
+
+def test_a_comma_in_every_label_does_not_make_its_second_half_the_class(tmp_path):
+    cohort = check(tmp_path, "id,label\na.svs,Glioblastoma, NOS\nb.svs,Astrocytoma, anaplastic\n")
+    assert saying(cohort, "more cells than the header") == [("error", 2), ("error", 3)]
+
+
+def test_a_heading_with_a_digit_is_not_taken_for_data(tmp_path):
+    cohort = check(tmp_path, "slide,p53\na,pos\nb,neg\n", label_column="p53")
+    assert labels_of(cohort) == {"a.svs": "pos", "b.svs": "neg"}
+
+
+@pytest.mark.parametrize(("other", "asked"), [("tumour", 1), ("+", 0)])
+def test_a_dash_is_asked_about_unless_it_stands_beside_a_plus(tmp_path, other, asked):
+    assert len(saying(check(tmp_path, f"slide,label\na,{other}\nb,-\n"), "Is '-' a class?")) == asked
+
+
+def test_a_class_called_unknown_is_kept_by_the_remedy_that_is_named(tmp_path):
+    table = "slide,label\na,lung\nb,Unknown\n"
+    assert saying(check(tmp_path, table), '--merge "Unknown=Unknown"') == [("warning", None)]
+    assert labels_of(check(tmp_path, table, merge={"Unknown": "Unknown"}))["b.svs"] == "Unknown"
+
+
+@pytest.mark.parametrize("match_prefix", [False, True])
+def test_a_slide_that_was_exported_beside_its_closed_format_is_found(tmp_path, match_prefix):
+    files = ["a.isyntax", "a.tiff", "b.vsi", "b.ome.tif"]
+    (tmp_path / "a.isyntax").touch()
+    cohort = check(tmp_path, "slide,label\na,x\nb,y\n", files, match_prefix=match_prefix)
+    assert labels_of(cohort) == {"a.tiff": "x", "b.ome.tif": "y"}
+    assert saying(cohort, "Philips iSyntax") == [("warning", None)]

@@ -15,6 +15,9 @@ ROW_NAMES = "row names"
 """The heading of the first column, which R and pandas write without one."""
 _COMPARED_ROWS = 200
 
+RoleOf = Callable[[str], str | None]
+"""The role that a heading has unless the user chooses otherwise."""
+
 
 class Layout(NamedTuple):
     places: dict[str, int]
@@ -24,7 +27,7 @@ class Layout(NamedTuple):
     has_header: bool
 
 
-def find_layout(lines: list[Line], roles_in: Callable[[Sequence[str]], int]) -> Layout:
+def find_layout(lines: list[Line], roles_in: Callable[[Sequence[str]], int], usual_role: RoleOf) -> Layout:
     """The header is the line that names the most roles, or else the first that is wider than a title."""
     head = [line.cells for line in lines[:MAX_HEAD_ROWS]]
     roles = list(map(roles_in, head))
@@ -39,11 +42,12 @@ def find_layout(lines: list[Line], roles_in: Callable[[Sequence[str]], int]) -> 
     start = roles.index(max(roles)) if max(roles) > 1 else wide
 
     header = lines[start].cells
-    if _is_data(header, [line.cells for line in lines[start + 1 : start + _COMPARED_ROWS]]):
+    below = [line.cells for line in lines[start + 1 : start + _COMPARED_ROWS]]
+    if "slide" not in map(usual_role, header) and _is_data(header, below):
         width = max(len(line.cells) for line in lines[start:])
         return Layout({f"column {place + 1}": place for place in range(width)}, width, lines[start:], False)
     body = [line for line in lines[start + 1 :] if line.cells != header]  # tables pasted one below the other
-    if _lacks_row_names(header, body, roles_in):
+    if _lacks_row_names(header, body, usual_role):
         header = ["", *header]
     if not header[0] and any(line.cells[0] for line in body):
         header = [ROW_NAMES, *header[1:]]
@@ -72,19 +76,22 @@ def _shape(cell: str) -> str:
     return re.sub(r"\d+", "0", cell)
 
 
-def _lacks_row_names(
-    header: Sequence[str], body: Sequence[Line], roles_in: Callable[[Sequence[str]], int]
-) -> bool:
+def _lacks_row_names(header: Sequence[str], body: Sequence[Line], usual_role: RoleOf) -> bool:
     """R's `write.table` starts each row with its name, and the header with nothing."""
     rows = [line.cells for line in body]
     if {len(cells) for cells in rows} != {len(header) + 1} or not any(cells[-1] for cells in rows):
         return False
     if len({cells[0] for cells in rows}) < max(2, len(rows)):
         return False
-    # Under a heading such as `slide`, ids are more likely in their place, in rows that have all slipped.
-    return all(cells[0].isdigit() or cells[0] in cells[1:] for cells in rows) or (
-        roles_in(header) < 2 and not any(is_file_name(cells[-1]) for cells in rows)
-    )
+    if all(cells[0].isdigit() or cells[0] in cells[1:] for cells in rows):
+        return True
+    # Or else every row has slipped at a comma, or has a last cell with no heading.
+    if body[0].may_slip or not all(cells[-1] for cells in rows):
+        return False
+    if "slide" not in (roles := list(map(usual_role, header))):
+        return not any(is_file_name(cells[-1]) for cells in rows)
+    place = roles.index("slide")
+    return all(is_file_name(cells[place + 1]) and not is_file_name(cells[place]) for cells in rows)
 
 
 def _number_repeats(header: Sequence[str]) -> dict[str, int]:

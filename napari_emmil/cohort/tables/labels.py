@@ -99,6 +99,8 @@ def unlabelled(labels: Mapping[int, Label]) -> Iterator[Problem]:
         count = f"{len(marked):,} rows have no label (rows" if len(marked) > 1 else "1 row has no label (row"
         rows = listing(marked, most=20)
         message = f"{count} {rows}), and will not be used: {marks} marks a missing value."
+        if word := next(filter(str.isalpha, marked.values()), None):
+            message += f' If {word} is a class, assign it to one (--merge "{word}={word}").'
         yield Problem("warning", None, message)
 
 
@@ -124,8 +126,11 @@ def doubtful_labels(used: Sequence[tuple[int, Label]], options: TableOptions) ->
         named = listing(sorted(texts), repr, most=20)
         yield Problem("note", None, f"Labels that contain '{rule}' are '{options.contains[rule]}': {named}.")
     classes = Counter(label.becomes for _, label in used if label.becomes)
+    # A dash is "negative" beside a plus, and otherwise more likely a cell that was left open.
+    unsure = {_MAY_BE_A_CLASS, *([] if any("+" in name for name in classes) else ["-"])}
+    unsure -= set(map(text_key, options.merge.values()))
     for name, count in classes.items():
-        if text_key(name) == _MAY_BE_A_CLASS and _MAY_BE_A_CLASS not in map(text_key, options.merge.values()):
+        if text_key(name) in unsure:
             message = (
                 f"Is '{name}' a class? It is taken for one, with {count:,} slide{'s' * (count > 1)}. If it "
                 f"means that the label is missing, leave it out (--leave-out {name})."

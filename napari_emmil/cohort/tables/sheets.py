@@ -33,6 +33,8 @@ class Line(NamedTuple):
     number: int
     """As a spreadsheet shows it: from 1, and counting empty rows."""
     cells: list[str]
+    may_slip: bool = False
+    """Whether a separator typed in a text would have split its cell."""
 
 
 def list_sheets(path: Path) -> list[str]:
@@ -51,8 +53,11 @@ def read_lines(path: Path, sheet: str | None = None, encoding: str | None = None
     """The rows that are not empty, of a workbook's tab or, with no tab, of a text file."""
     with _explained(path):
         data = _read_bytes(path)
+        may_slip = False
         if sheet is None:
-            rows = _text_rows(path, data, encoding)
+            text = _text(path, data, encoding)
+            delimiter = _delimiter(text)
+            rows, may_slip = _text_rows(path, text, delimiter), delimiter != "\t" and not text.startswith('"')
         else:
             with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
                 merges = path.suffix.lower() != ".ods"
@@ -60,7 +65,7 @@ def read_lines(path: Path, sheet: str | None = None, encoding: str | None = None
         lines = []
         for number, cells in enumerate(rows, 1):
             if any(cells):
-                lines.append(Line(number, cells))
+                lines.append(Line(number, cells, may_slip))
                 require_within_limit(path, len(lines) - MAX_HEAD_ROWS)
         return lines
 
@@ -101,13 +106,20 @@ def _read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _text_rows(path: Path, data: bytes, encoding: str | None) -> Iterable[list[str]]:
+def _text(path: Path, data: bytes, encoding: str | None) -> str:
     encoding = encoding or chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)["encoding"]
     text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
     if "\0" in text:
         raise CohortError(f"{path} is damaged or is not text: it holds NUL characters. {_SAVE_AGAIN}")
+    return text
+
+
+def _delimiter(text: str) -> str:
     dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], delimiters=list(",;\t|"))
-    delimiter = " " if _SPACED_BY_R.match(text) else (dialect and dialect.delimiter) or ","
+    return " " if _SPACED_BY_R.match(text) else (dialect and dialect.delimiter) or ","
+
+
+def _text_rows(path: Path, text: str, delimiter: str) -> Iterable[list[str]]:
     # Strict, because an unclosed quotation mark would otherwise swallow the rows below it.
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True

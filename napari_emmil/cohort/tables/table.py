@@ -27,6 +27,7 @@ _OTHER_NAMES: dict[Role, str] = {
 _OTHER_KEYS = {role: set(map(column_key, names.split())) for role, names in _OTHER_NAMES.items()}
 ROLES = tuple(_OTHER_NAMES)
 _SAMPLED_ROWS = 200
+_NO_CHOICES = TableOptions()
 
 
 class Row(NamedTuple):
@@ -89,7 +90,7 @@ class Table:
     def require(self, role: Role, or_else: str = "") -> str:
         if heading := self.find(role):
             return heading
-        if taken := _candidates(self.headings, role, TableOptions()):
+        if taken := _candidates(self.headings, role, _NO_CHOICES):
             raise CohortError(
                 f"The column '{taken[0]}' has another role already, so it cannot be the {role} too. "
                 f"Choose the {role} column with --{role}-column."
@@ -136,7 +137,10 @@ def _table(path: Path, sheet: str | None, lines: list[Line], options: TableOptio
     def roles_in(cells: Sequence[str]) -> int:
         return sum(bool(_candidates(cells, role, options)) for role in ROLES)
 
-    places, width, body, has_header = find_layout(lines, roles_in)
+    def usual_role(cell: str) -> Role | None:
+        return next((role for role in ROLES if _candidates([cell], role, _NO_CHOICES)), None)
+
+    places, width, body, has_header = find_layout(lines, roles_in, usual_role)
     require_within_limit(path, len(body))
     rows = tuple(
         Row(
@@ -144,7 +148,7 @@ def _table(path: Path, sheet: str | None, lines: list[Line], options: TableOptio
             {heading: cells[place] if place < len(cells) else "" for heading, place in places.items()},
             any(cells[width:]),
         )
-        for number, cells in body
+        for number, cells, _ in body
     )
     if not has_header:  # a column then goes by its number too, or by its first cell
         names = {column_key(cell): heading for heading, cell in reversed(rows[0].cells.items())}
