@@ -26,6 +26,8 @@ class Header(Record):
     """Empty unless the slide has several."""
     coarse_scenes: tuple[int, ...] = ()
     """Indices of those that were scanned too coarsely for these patches."""
+    other_images: int = 0
+    """How many images of the file were taken for previews or rescans."""
     colour: tuple[float, float, float] | None = None
     """The tissue's mean RGB, where it is known."""
 

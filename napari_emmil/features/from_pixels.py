@@ -129,6 +129,7 @@ def compute(
             grid=tissue.grid,
             bounds_origin=slide.bounds[:2],
             scenes=scenes,
+            other_images=slide.other_images,
             coarse_scenes=reader.coarse_scenes,
             colour=tissue.colour,
         )

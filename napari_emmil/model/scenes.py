@@ -4,13 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from napari_emmil.features.embeddings import Header
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.scenes import scene_of
 from napari_emmil.slides.tissue.quality import Quality
+from napari_emmil.text import counted
 
 
-def scenes_note(result: SlideResult, scenes: Sequence[Box]) -> str:
+def scenes_note(result: SlideResult, header: Header) -> str:
+    """Empty for a file that holds one image."""
+    count = header.other_images
+    unused = f"Not used: {counted(count, 'further image')} in the file, taken for a preview or a rescan."
+    return f"{_deciding(result, header.scenes)} {unused if count else ''}".strip()
+
+
+def _deciding(result: SlideResult, scenes: Sequence[Box]) -> str:
     """Which scene adds most to the answer against its runner-up, and why any does not count."""
     if len(scenes) < 2:
         return ""

@@ -132,7 +132,7 @@ def serve(
         embeddings = replace(embeddings, header=header)
     result = predictor.result(embeddings, key.inputs, fold_choice)
     result = predictor.with_artefacts(result, whole, fold_choice.members)
-    if said := scenes_note(result, embeddings.header.scenes):
+    if said := scenes_note(result, embeddings.header):
         note = f"{said} {result.summary.note}".strip()
         result = replace(result, summary=result.summary.model_copy(update={"note": note}))
     with Cache().adding(key.cache_path) as path:

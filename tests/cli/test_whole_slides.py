@@ -67,6 +67,11 @@ def test_a_dark_scene_is_named_and_the_others_are_judged(pretrained_run, scenes,
     assert "Scene 2 has no usable tissue" in napari_emmil.analyse(pretrained_run, path).summary.note
 
 
+def test_an_image_that_is_taken_for_a_preview_is_not_dropped_in_silence(pretrained_run, scenes, tmp_path):
+    path = write(tmp_path / "two.tif", (scenes[1], 1.0), (scenes[0][:200], None))
+    assert "Not used: 1 further image" in napari_emmil.analyse(pretrained_run, path).summary.note
+
+
 def test_an_embedded_slide_keeps_its_scenes(tiny, pretrained_run, scenes, tmp_path):
     napari_emmil.embed(write_scenes(tmp_path / "two.tif", *scenes), tmp_path / "embedded", **tiny.options())
     (prediction,) = napari_emmil.predict(pretrained_run, tmp_path / "embedded", tmp_path / "out")
