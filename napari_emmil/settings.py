@@ -60,9 +60,10 @@ class Settings(BaseModel):
     )
     case_rule: str = Field(
         "auto",
-        pattern=r"(?i)^(auto|average|any:.+)$",
+        pattern=r"(?i)^(auto|average|highest|any:.+)$",
         description="any:CLASS if one such slide decides for its patient, or average; auto is any where "
-        "you name a background class, and otherwise leaves slides that disagree uncertain",
+        "you name a background class, and otherwise leaves slides that disagree uncertain; grades take "
+        "the highest slide, and numbers and risks the average, unless you say highest or average",
     )
     prevalence: tuple[str, ...] = Field(
         (),

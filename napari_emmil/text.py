@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
 
@@ -58,6 +59,18 @@ def unguard_cell(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def percent(share: float) -> str:
+    """Rounding never turns a likely answer into a certain one."""
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if share > 0.99 else f"{share:.0%}"
+
+
+def rounded(number: float, digits: int = 3) -> str:
+    """To that many significant digits, with no exponent."""
+    return f"{Decimal(f'{number:z.{digits}g}'):f}".replace("-", "−")
 
 
 def listing(things: Collection[_T], show: Callable[[_T], object] = str, most: int = _LISTED) -> str:

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from napari_emmil.study.study import Study
 from tests.cohorts import PAPER, PRETRAINED, Local, Tiny
+from tests.outcomes import Outcomes
 from tests.strips import Strips
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -90,3 +91,8 @@ def strips(tiny, tmp_path_factory):
 def study(tmp_path):
     """An empty one, for marks."""
     return Study.create(tmp_path / "study")
+
+
+@pytest.fixture(scope="session")
+def outcomes(tmp_path_factory):
+    return Outcomes.draw(tmp_path_factory.mktemp("outcomes"))

@@ -94,12 +94,16 @@ def check(**arguments: Any) -> int:
 def train(**arguments: Any) -> int:
     with progress_bars() as report:
         run = api.train(report=report, **arguments)
-    print(f"The run is in {run.folder}. Classes: {', '.join(run.model.classes)}.")
+    scale = run.model.scale
+    learnt = (
+        f"Target: {scale.kind}, {scale.columns[0]}" if scale else f"Classes: {', '.join(run.model.classes)}"
+    )
+    print(f"The run is in {run.folder}. {learnt}.")
     return 0
 
 
 def predict(run: str | None, slides: list[str], **arguments: Any) -> int:
-    from napari_emmil.export.html.pages import percent
+    from napari_emmil.export.answers import headline
 
     if run is not None and arguments["study"] and Path(run).exists() and not api.Run.is_in(Path(run)):
         slides = [run, *slides]
@@ -111,7 +115,10 @@ def predict(run: str | None, slides: list[str], **arguments: Any) -> int:
         if each.summary:
             answer = each.summary.answer
             flags = [", uncertain"] * answer.uncertain + [", unlike the training slides"] * answer.unfamiliar
-            print(f"{each.slide}: {answer.prediction} ({percent(answer.confidence)}{''.join(flags)})")
+            ending = "".join(flags)
+            is_value = answer.score and answer.score.is_value
+            said = headline(answer) + ending if is_value else headline(answer, f"{{}} ({{}}{ending})")
+            print(f"{each.slide}: {said}")
     table = Path(arguments["out"] or folders[0]) / "slides.csv"
     answered = sum(each.summary is not None for each in predictions)
     print(f"{answered} of {len(predictions)} slides have an answer in {table}.")

@@ -97,6 +97,10 @@ def build_parser() -> argparse.ArgumentParser:
     add_fields(predict, "slides and exports", PredictOptions)
     about_rows = set(TableOptions.model_fields) - {
         "label_column",
+        "target",
+        "order",
+        "time_column",
+        "event_column",
         "merge",
         "contains",
         "relabel",

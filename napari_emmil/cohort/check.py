@@ -9,6 +9,7 @@ from napari_emmil.cohort.cohort import Cohort, Entry, Fault, Problem, in_row_ord
 from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.cohort.labelling import LabelledSlide, label_slides, read_label_table
 from napari_emmil.cohort.options import TableOptions
+from napari_emmil.cohort.outcomes import read_outcomes
 from napari_emmil.cohort.probe import SLIDE_FILES, Folders, Probe, Source, as_folders
 from napari_emmil.cohort.shortcuts import best_revealed_class
 from napari_emmil.cohort.splits import patients_per_class, require_enough_patients
@@ -71,21 +72,26 @@ def check_cohort(
         *_copies(entries, sizes, report),
     ]
 
-    usable = tuple(entry for entry in entries if entry.label)
+    read = read_outcomes([entry for entry in entries if entry.label], table, training)
+    usable, unknown_names = tuple(read.entries), {entry.name for entry in read.unknown}
+    unused += (slide for slide in labelled if slide.name in unknown_names)
     accounted = {entry.name for entry in usable} | {slide.name for slide in unused}
     cohort = Cohort(
         usable,
-        tuple(sorted({entry.label for entry in usable})),
+        read.classes,
         table=labels,
         merge=merges(distinct_labels(table).values(), options),
         unused=tuple((slide.patient, slide.match.path) for slide in unused),
         lacking=(*found.absent, *(slide.patient for slide in labelled if slide.name not in accounted)),
     )
+    problems += read.problems
+    if any(problem.severity == "error" for problem in read.problems):  # what follows would only repeat them
+        return replace(cohort, problems=in_row_order(problems))
     problems += _class_problems(cohort, folds, training)
     if usable:
         problems += _confounders(cohort)
         for name in covariates:
-            if column_key(name) == column_key(table.require("label")):
+            if column_key(name) in map(column_key, (table.require("label"), options.event_column or "")):
                 message = f"The column '{name}' is the label, so it cannot be a covariate too. Omit it."
                 problems.append(Problem("error", None, message))
             else:

@@ -11,6 +11,7 @@ from napari_emmil.slides.ref import SlideRef
 from napari_emmil.text import column_key, listing
 
 Severity = Literal["error", "warning", "note"]
+OrderedKind = Literal["ordinal", "number", "survival"]
 
 
 _MANY = 3
@@ -42,6 +43,17 @@ class Problem:
         return self.message if self.row is None else f"Row {self.row}: {self.message}"
 
 
+class Outcome(NamedTuple):
+    """What an ordered target knows of a slide."""
+
+    kind: OrderedKind
+    columns: tuple[str, ...]
+    """The heading of the grade or the number; or those of the time and the event."""
+    value: float
+    """The grade's place from 1, the number, or the time."""
+    event: bool | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Entry(SlideRef):
     """One labelled slide."""
@@ -57,6 +69,16 @@ class Entry(SlideRef):
     scanner: str = ""
     stated_label: str = field(default="", compare=False)
     """As the table has it, before any merge."""
+    outcome: Outcome | None = None
+    """For a number or a time, `label` is only its group: low or high."""
+
+    @property
+    def label_text(self) -> str:
+        """With the number or the time, where `label` is its group."""
+        if self.outcome is None or self.outcome.kind == "ordinal":
+            return self.label
+        ending = {True: "event at ", False: "censored at ", None: ""}[self.outcome.event]
+        return f"{ending}{self.outcome.value:g}"
 
     @property
     def effective_mpp(self) -> float | None:
@@ -87,6 +109,11 @@ class Cohort:
         return [entry.patient for entry in self.entries]
 
     @property
+    def outcome(self) -> Outcome | None:
+        """The first slide's, which tells the kind of target. None for classes."""
+        return self.entries[0].outcome if self.entries else None
+
+    @property
     def errors(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.severity == "error"]
 
@@ -110,6 +137,7 @@ class Cohort:
         return {
             "slides": [
                 {"slide": e.name, "label": e.label, "patient": e.patient, "mpp": e.effective_mpp}
+                | ({"value": e.outcome.value, "event": e.outcome.event} if e.outcome else {})
                 for e in self.entries
             ],
             "classes": list(self.classes),

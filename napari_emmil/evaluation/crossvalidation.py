@@ -116,7 +116,7 @@ class CrossValidation:
         with serial_blas():
             if self.compare:
                 variants.add_networks(first)
-            if self.settings.covariates:
+            if self.settings.covariates and not data.target.has_values:
                 variants.add_covariates()
 
         cohort = self.cohort.subset(i for i, e in enumerate(self.cohort.entries) if e.slide_id in tested)

@@ -9,7 +9,7 @@ from typing import Any
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.cohort import Cohort
-from napari_emmil.errors import CohortError
+from napari_emmil.errors import CohortError, EmmilError
 from napari_emmil.evaluation import external
 from napari_emmil.evaluation.crossvalidation import CrossValidation
 from napari_emmil.evaluation.folds import plan_folds
@@ -57,13 +57,20 @@ def evaluate(
         external.require_no_training(run, chosen, settings)
         own = run.model.settings.model_copy(update={"covariates": ()})  # the run has its own coding of these
         stored = replace(study.setup, settings=own)
+        options |= external.target_options(run, stored.table, options)
         setup, cohort = checked_cohort(stored, study, report, labels, slides, options, least_patients=None)
     else:
         setup, cohort = checked_cohort(study.setup, study, report, labels, slides, options)
         settings = settings_for(cohort, setup.settings)
     cohort.require_valid()
     marks = cohort_marks(cohort, settings, study, report)
-    ways = scored_classes(run.model.classes if run else cohort.classes, chosen.score_as, cohort.labels)
+    ways = []
+    if not setup.table.has_values:
+        ways = scored_classes(run.model.classes if run else cohort.classes, chosen.score_as, cohort.labels)
+    elif chosen.score_as or chosen.compare:
+        raise EmmilError(
+            f"--score-as and --compare are for classes. Leave them out for a {setup.table.kind} target."
+        )
     site_cells(cohort, settings.site_column)  # a misspelt column is refused before any work
     columns = {name: _groups(cohort, name) for name in chosen.by}
 

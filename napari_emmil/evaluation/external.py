@@ -1,8 +1,11 @@
 """A frozen run on another cohort. Nothing is fitted."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from napari_emmil.cohort.cohort import Cohort
+from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.export.tables import slide_row
@@ -35,6 +38,19 @@ def require_no_training(run: Run, options: EvaluateOptions, settings: Settings) 
     if names:
         given = ", ".join(f"--{name.replace('_', '-')}" for name in names)
         raise EmmilError(f"--run tests {run.folder} as it is and trains nothing, so leave out {given}.")
+
+
+def target_options(run: Run, stored: TableOptions, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The table is read as the run's target. Its columns are by default named as in training."""
+    scale = run.model.scale
+    kind = scale.kind if scale else "classes"
+    if given.get("target", "auto") not in ("auto", kind):
+        raise EmmilError(f"The target of {run.folder} is {kind}, so leave out --target.")
+    options: dict[str, Any] = {"target": kind, "order": run.model.classes if kind == "ordinal" else ()}
+    for place, name in enumerate(("time_column", "event_column")):
+        usual = (getattr(stored, name) or scale.columns[place]) if scale and kind == "survival" else None
+        options[name] = given.get(name) or usual
+    return options
 
 
 def encoder_folder(settings: Settings) -> Path | None:

@@ -47,9 +47,13 @@ class Item(Record):
     label: int
     probabilities: tuple[float, ...] | None
     """None where there is no answer."""
+    grade: int | None = None
+    """The prediction among ordered classes, which need not be the likeliest."""
 
     @property
     def prediction(self) -> int | None:
+        if self.grade is not None:
+            return self.grade
         return self.probabilities.index(max(self.probabilities)) if self.probabilities else None
 
 
@@ -105,6 +109,61 @@ class Scoring(Record):
         return cells
 
 
+class ValueItem(Record):
+    """One slide, or one patient, with a number or a time."""
+
+    name: str
+    slides: tuple[int, ...]
+    fold: str
+    truth: float
+    event: bool | None
+    """None for a number."""
+    value: float | None
+    """The estimate or the risk. None where there is no answer."""
+    interval: tuple[float, float] | None
+    group: str
+    """The predicted one."""
+
+
+class Curve(Record):
+    """The Kaplan-Meier estimate of one risk group."""
+
+    name: str
+    patients: int
+    events: int
+    points: tuple[tuple[float, float], ...]
+    """Each time, and the share with no event by then."""
+
+    @property
+    def steps(self) -> list[tuple[float, float]]:
+        """The corners of its line."""
+        corners = [(0.0, 1.0)]
+        for time, share in self.points:
+            corners += [(time, corners[-1][1]), (time, share)]
+        return corners
+
+
+class ValueScoring(Record):
+    """The answers for a number or a risk, counted by slide or by patient."""
+
+    level: Literal["slide", "patient"]
+    kind: Literal["number", "survival"]
+    column: str
+    items: tuple[ValueItem, ...]
+    groups: tuple[Group, ...]
+    """The first has all the items."""
+    curves: tuple[Curve, ...]
+    hazard_ratios: Figures
+
+    @property
+    def title(self) -> str:
+        return f"By {self.level}"
+
+    @property
+    def answered(self) -> list[ValueItem]:
+        return [item for item in self.items if item.value is not None]
+
+
 class Evaluation(Record):
     version: Literal[1] = 1
     request: str
@@ -118,6 +177,14 @@ class Evaluation(Record):
     scorings: tuple[Scoring, ...]
     confounds: tuple[Confound, ...] = ()
     """On the tested slides."""
+    values: tuple[ValueScoring, ...] = ()
+    """In place of `scorings`, for a number or a risk."""
+
+    @property
+    def shown(self) -> list[Scoring | ValueScoring]:
+        """The distinct scorings, of whichever kind."""
+        fewer = [each for each in self.values[1:] if len(each.items) < len(self.slides)]
+        return [*self.distinct_scorings, *self.values[:1], *fewer]
 
     @property
     def distinct_scorings(self) -> list[Scoring]:

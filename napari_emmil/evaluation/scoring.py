@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from sklearn.metrics import roc_curve
@@ -12,12 +12,15 @@ from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Entry
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.merged_classes import Classes
-from napari_emmil.evaluation.record import Estimate, Figures, Group, Item, Scoring, Variant
+from napari_emmil.evaluation.record import Estimate, Figures, Group, Item, Scoring, ValueItem, Variant
 from napari_emmil.mil import metrics
+from napari_emmil.model.answer import Answer
 from napari_emmil.model.result import Summary
+from napari_emmil.model.target import Case
 
 CHANCE = "Chance"
 SEVERAL = "(several)"
+_Item = TypeVar("_Item", Item, ValueItem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +37,7 @@ class Scorer:
         items = []
         for row, entry in enumerate(self.entries):
             summary = self._summary(row)
-            probabilities = summary.answer.probabilities if summary else None
-            items.append(self._item(entry.name, [row], entry.label, probabilities))
+            items.append(self._item(entry.name, [row], entry.label, summary.answer if summary else None))
         return self._scoring("slide", items)
 
     def by_patient(self) -> tuple[Scoring, list[str]]:
@@ -53,18 +55,23 @@ class Scorer:
                 mixed.append(patient)
                 continue
             summaries = [summary for row in rows if (summary := self._summary(row))]
-            probabilities = (
-                model.target.case(summaries, len(rows) - len(summaries)).probabilities if summaries else None
-            )
-            items.append(self._item(patient, rows, self.classes.names[labels.pop()], probabilities))
+            case = model.target.case(summaries, len(rows) - len(summaries)) if summaries else None
+            items.append(self._item(patient, rows, self.classes.names[labels.pop()], case))
         return self._scoring("patient", items), mixed
 
     def _summary(self, row: int) -> Summary | None:
         return self.folds[row].predictions[self.entries[row].slide_id].summary
 
-    def _item(self, name: str, rows: list[int], label: str, probabilities: Sequence[float] | None) -> Item:
-        merged = tuple((probabilities @ self.classes.members).tolist()) if probabilities else None
-        return Item(name=name, slides=tuple(rows), label=self.classes.place(label), probabilities=merged)
+    def _item(self, name: str, rows: list[int], label: str, said: Answer | Case | None) -> Item:
+        return Item(
+            name=name,
+            slides=tuple(rows),
+            label=self.classes.place(label),
+            probabilities=tuple((said.probabilities @ self.classes.members).tolist()) if said else None,
+            grade=self.classes.place(said.prediction)
+            if said and said.score and not self.classes.merged
+            else None,
+        )
 
     def _scoring(self, level: Literal["slide", "patient"], items: Sequence[Item]) -> Scoring:
         answered = [item for item in items if item.probabilities]
@@ -76,7 +83,7 @@ class Scorer:
             )
             if 0 < own.sum() < len(own)
         }
-        groups = [("", "", items), *self._split(items)]
+        groups = [("", "", items), *split_items(items, self.columns)]
         return Scoring(
             level=level,
             merged=self.classes.merged,
@@ -88,22 +95,13 @@ class Scorer:
             reliability=tuple(metrics.reliability(labels, probabilities)),
         )
 
-    def _split(self, items: Sequence[Item]) -> Iterator[tuple[str, str, Sequence[Item]]]:
-        for column, cells in self.columns.items():
-            by_value = defaultdict(list)
-            for item in items:
-                values = {cells[row] for row in item.slides}
-                by_value[values.pop() if len(values) == 1 else SEVERAL].append(item)
-            for value in sorted(by_value, key=lambda text: (text.isdigit() and len(text), text)):
-                yield column, value, by_value[value]
-
     def _group(self, column: str, value: str, items: Sequence[Item], *, flags: bool) -> Group:
         answered = [item for item in items if item.probabilities]
         overall: dict[str, Floats] = {}
         by_class: dict[str, Floats] = {}
         if answered:
             (labels, probabilities), weights = self._arrays(answered), self._weights(answered)
-            overall, by_class = metrics.measure(labels, probabilities, weights)
+            overall, by_class = measure_items(answered, weights)
         if answered and flags:
             answers = [summary.answer for item in answered if (summary := self._summary(item.slides[0]))]
             sets = np.zeros(probabilities.shape, bool)
@@ -118,9 +116,9 @@ class Scorer:
             value=value,
             count=len(items),
             unanswered=len(items) - len(answered),
-            figures=_figures(overall),
+            figures=figures_of(overall),
             by_class={
-                name: _figures({measure: values[place] for measure, values in by_class.items()})
+                name: figures_of({measure: values[place] for measure, values in by_class.items()})
                 for place, name in enumerate(self.classes.names)
             },
         )
@@ -136,13 +134,13 @@ class Scorer:
         # As in the paper, chance ranks the classes by how common they are among the tested slides.
         rows = {CHANCE: np.tile(np.bincount(labels, minlength=own.shape[1]) / len(labels), (len(labels), 1))}
         rows |= {name: np.array([each[name] for each in scores]) @ self.classes.members for name in scores[0]}
-        reference, _ = metrics.measure(labels, own, weights)
+        reference, _ = measure_items(compared, weights)
         for name, probabilities in rows.items():
             measures, _ = metrics.measure(labels, probabilities, weights)
             differences = {measure: values - reference[measure] for measure, values in measures.items()}
-            yield Variant(name=name, figures=_figures(measures), differences=_figures(differences))
+            yield Variant(name=name, figures=figures_of(measures), differences=figures_of(differences))
         both = ", image and covariates" if self.folds[0].model.covariates else ""
-        yield Variant(name=f"This model{both}", figures=_figures(reference), differences={})
+        yield Variant(name=f"This model{both}", figures=figures_of(reference), differences={})
 
     def _arrays(self, answered: Sequence[Item]) -> tuple[Ints, Floats]:
         probabilities = np.array([item.probabilities for item in answered], float)
@@ -155,7 +153,28 @@ class Scorer:
         return metrics.resample_patients(patients, self.seed)
 
 
-def _figures(measures: Mapping[str, Floats]) -> Figures:
+def measure_items(answered: Sequence[Item], weights: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    labels, probabilities = (
+        np.array([getattr(i, name) for i in answered]) for name in ("label", "probabilities")
+    )
+    grades = None if answered[0].grade is None else np.array([item.grade for item in answered])
+    return metrics.measure(labels, probabilities, weights, grades)
+
+
+def split_items(
+    items: Sequence[_Item], columns: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, str, Sequence[_Item]]]:
+    """The items of each value of each column."""
+    for column, cells in columns.items():
+        by_value = defaultdict(list)
+        for item in items:
+            values = {cells[row] for row in item.slides}
+            by_value[values.pop() if len(values) == 1 else SEVERAL].append(item)
+        for value in sorted(by_value, key=lambda text: (text.isdigit() and len(text), text)):
+            yield column, value, by_value[value]
+
+
+def figures_of(measures: Mapping[str, Floats]) -> Figures:
     return {
         name: Estimate(*metrics.interval(each)) for name, each in measures.items() if not np.isnan(each[0])
     }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from napari_emmil.evaluation.merged_classes import Classes
 from napari_emmil.evaluation.output_folder import Output
 from napari_emmil.evaluation.record import Evaluation, Scoring, TestedSlide
 from napari_emmil.evaluation.scoring import Scorer
+from napari_emmil.evaluation.value_scoring import ValueScorer
 from napari_emmil.export.html.facts import model_facts
 from napari_emmil.export.tables import Row
 from napari_emmil.model.record import Confound
+from napari_emmil.model.target import Ordered
 from napari_emmil.prediction.batch import Prediction
 from napari_emmil.prediction.cases import case_row
 from napari_emmil.progress import Progress, Reporter
@@ -39,6 +42,7 @@ class Results:
     site_column: str | None
 
     def publish(self, output: Output, ways: Sequence[Classes], seed: int, report: Reporter) -> Evaluation:
+        """There are no `ways` to score the classes of a number or a risk."""
         columns = {name: [cells[e.slide_id] for e in self._entries] for name, cells in self.columns.items()}
         folds = [self._fold_of[entry.slide_id] for entry in self._entries]
         if len(self.folds) > 1:
@@ -57,9 +61,13 @@ class Results:
                     f"{by_patient.title} leaves out the patients whose slides have different diagnoses "
                     f"({len(mixed)}): {listing(mixed)}. Their slides count by slide."
                 )
-        warnings += _flawless(scorings[0], [entry.patient for entry in self._entries])
+        tested, values = replace(self.cohort, entries=tuple(self._entries)), []
+        if ways:
+            warnings += _flawless(scorings[0], tested.patients)
+        else:
+            values = ValueScorer(tested, folds, columns, seed).scorings()
         warnings += (str(problem) for problem in self.cohort.problems if problem.severity == "warning")
-        confounds = self._confounds(scorings[0])
+        confounds = self._confounds(ways)
         grave = [each.warning for each in confounds if each.is_grave] or self._flagged_in_training()
         warnings = (
             grave + warnings + [each.warning for each in confounds if each.explains and not each.is_grave]
@@ -72,6 +80,7 @@ class Results:
             slides=tuple(map(self._tested, self._entries)),
             scorings=tuple(scorings),
             confounds=confounds,
+            values=tuple(values),
         )
         report(Progress(_STAGE, 1, 1))  # the last chance to stop: what is written is finished
         output.publish(evaluation, {"slides.csv": list(self._slide_rows()), "cases.csv": self._case_rows()})
@@ -93,18 +102,23 @@ class Results:
         note, path = str(said.row["note"]), entry.path.absolute()
         return TestedSlide(name=entry.name, path=path, slide_id=entry.slide_id, note=note, failed=said.failed)
 
-    def _confounds(self, by_slide: Scoring) -> tuple[Confound, ...]:
-        answered = [item for item in by_slide.items if item.probabilities]
-        entries = [
-            replace(self._entries[item.slides[0]], label=by_slide.classes[item.label]) for item in answered
-        ]
-        summaries = [summary for entry in entries if (summary := self._prediction(entry).summary)]
+    def _confounds(self, ways: Sequence[Classes]) -> tuple[Confound, ...]:
+        """For a number or a risk, of its groups."""
+        said = [(entry, summary) for entry in self._entries if (summary := self._prediction(entry).summary)]
+        entries, summaries = [entry for entry, _ in said], [summary for _, summary in said]
+        names, probabilities = (
+            self.cohort.classes,
+            np.array([each.answer.probabilities for each in summaries]),
+        )
+        if ways and said:
+            names, probabilities = ways[0].names, probabilities @ ways[0].members
+            entries = [replace(entry, label=names[ways[0].place(entry.label)]) for entry in entries]
         return find_confounds(
-            replace(self.cohort, entries=tuple(entries), classes=by_slide.classes),
+            replace(self.cohort, entries=tuple(entries), classes=names),
             self.site_column,
             [each.locations for each in summaries],
             [each.colour for each in summaries],
-            np.array([item.probabilities for item in answered]),
+            probabilities,
         )
 
     def _flagged_in_training(self) -> list[str]:
@@ -138,6 +152,7 @@ class Results:
         for entry in self._entries:
             fold = self._fold_of[entry.slide_id].name
             known: Row = {"slide": entry.name, "label": entry.label, "patient": entry.patient, "fold": fold}
+            known |= _outcome_cells([entry], highest=False)
             overlap = {OVERLAP: self.overlap[entry.slide_id]} if self.overlap else {}
             yield known | self._prediction(entry).row | {"slide_id": entry.slide_id} | overlap
 
@@ -149,9 +164,20 @@ class Results:
         for patient, entries in sorted(cases.items()):
             fold, labels = self._fold_of[entries[0].slide_id], {entry.label for entry in entries}
             label = "; ".join(sorted(fold.model.target.case_labels(labels)))
+            target = fold.model.target
+            outcome = _outcome_cells(entries, isinstance(target, Ordered) and target.highest)
             row = case_row(fold.model, patient, {e.name: self._prediction(e).summary for e in entries})
-            rows.append({"patient": patient, "label": label, "fold": fold.name} | row)
+            rows.append({"patient": patient, "label": label, "fold": fold.name} | outcome | row)
         return rows
+
+
+def _outcome_cells(entries: Sequence[Entry], highest: bool) -> Row:
+    """A number or a time takes the place of its group as the label."""
+    known = [entry.outcome for entry in entries if entry.outcome and entry.outcome.kind != "ordinal"]
+    if not known:
+        return {}
+    cells: Row = {"label": (max if highest else fmean)([each.value for each in known])}
+    return cells if known[0].event is None else cells | {"event": int(known[0].event)}
 
 
 def _flawless(by_slide: Scoring, patients: Sequence[str]) -> Iterator[str]:

@@ -47,6 +47,8 @@ class Maps:
 
 def class_of_interest(model: Model, answer: Answer) -> int:
     """The class worth a heatmap: the prediction or, where that is the background, the likeliest other."""
+    if answer.score and answer.score.is_value:
+        return len(model.classes) - 1  # where the value or the risk comes from
     predicted = model.classes.index(answer.prediction)
     if predicted != model.background_index:
         return predicted

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_emmil.errors import StoreError
+from napari_emmil.export.answers import answer_cells
 from napari_emmil.export.areas import LEFT_OUT, analysed_mm2, has_scale, left_out_mm2
 from napari_emmil.export.maps import Maps
 from napari_emmil.features.recipe import has_map
@@ -55,15 +56,13 @@ def slide_row(
 ) -> dict[str, object]:
     """A row of slides.csv. The areas need a whole result. The result's own note is added to `note`."""
     summary = result.summary if isinstance(result, SlideResult) else result
-    by_class = [f"p_{label}" for label in model.classes]
+    said = answer_cells(model, summary.answer if summary else None)
     areas = ["analysed_mm2", *(f"left_out_{reason.name.lower()}_mm2" for reason in LEFT_OUT)]
-    columns = ["slide", "prediction", *by_class, "uncertain", "unfamiliar", "role", "note", *areas]
+    columns = ["slide", *said, "uncertain", "unfamiliar", "role", "note", *areas]
     row: dict[str, object] = dict.fromkeys(columns) | {"slide": name, "note": note}
     if summary:
         answer, notes = summary.answer, [*summary.answer.doubts, summary.full_note(model)]
-        row |= zip(by_class, answer.probabilities, strict=True)
-        row |= {
-            "prediction": answer.prediction,
+        row |= said | {
             "uncertain": answer.uncertain,
             "unfamiliar": answer.unfamiliar,
             "role": answer.role,

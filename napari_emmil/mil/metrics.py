@@ -29,46 +29,50 @@ def interval(values: Floats) -> tuple[float, float, float]:
 
 
 def measure(
-    labels: Ints, probabilities: Floats, weights: Floats
+    labels: Ints, probabilities: Floats, weights: Floats, grades: Ints | None = None
 ) -> tuple[dict[str, Floats], dict[str, Floats]]:
     """The overall measures (resamples,), and those of each class against the rest (classes, resamples).
 
-    Means over classes take those that have a label.
+    Means over classes take those that have a label. Ordered classes give the predicted `grades`.
     """
     classes = np.arange(probabilities.shape[1])[:, None]
-    truth, said = labels == classes, probabilities.argmax(axis=1) == classes
+    likeliest = probabilities.argmax(axis=1)
+    truth, said = labels == classes, (likeliest if grades is None else grades) == classes
     labelled, predicted, right = truth @ weights, said @ weights, (truth & said) @ weights
     total, varied = labelled.sum(axis=0), np.count_nonzero(labelled, axis=0) > 1
     ranked = [_ranking(own, scores, weights) for own, scores in zip(truth, probabilities.T, strict=True)]
     by_class = {
-        "sensitivity": _ratio(right, labelled),
-        "specificity": 1 - _ratio(predicted - right, total - labelled),
+        "sensitivity": ratio(right, labelled),
+        "specificity": 1 - ratio(predicted - right, total - labelled),
         "auroc": np.stack([auroc for auroc, _ in ranked]),
         "average_precision": np.stack([precision for _, precision in ranked]),
     }
     accuracy, by_luck = right.sum(axis=0) / total, (labelled * predicted).sum(axis=0) / total**2
-    in_bin, gaps = _bins(probabilities), (truth & said).any(axis=0) - probabilities.max(axis=1)
+    in_bin, gaps = _bins(probabilities), (likeliest == labels) - probabilities.max(axis=1)
     overall = {
         "accuracy": accuracy,
         "balanced_accuracy": _mean_of_known(by_class["sensitivity"]),
         "auroc": _mean_of_known(by_class["auroc"]),
         "map": _mean_of_known(by_class["average_precision"]),
         "reciprocal_rank": share(1 / _ranks(labels, probabilities), weights),
-        "kappa": _ratio(accuracy - by_luck, (1 - by_luck) * varied),
+        "kappa": ratio(accuracy - by_luck, (1 - by_luck) * varied),
         "calibration_error": np.abs((in_bin * gaps) @ weights).sum(axis=0) / total,
     }
+    if grades is not None:
+        expected = (labelled * (np.square(classes - classes.T) @ predicted)).sum(axis=0) / total**2
+        overall["quadratic_kappa"] = 1 - ratio(share(np.square(labels - grades), weights), expected * varied)
     return overall, by_class
 
 
 def share(values: Floats | Mask, weights: Floats) -> Floats:
     """The mean of (n,) values."""
-    return _ratio(values @ weights, weights.sum(axis=0))
+    return ratio(values @ weights, weights.sum(axis=0))
 
 
 def coverage(labels: Ints, plausible: Mask, weights: Floats) -> Floats:
     """(classes, resamples): how often a class is in the conformal sets (n, classes) of its own slides."""
     truth = labels == np.arange(plausible.shape[1])[:, None]
-    return _ratio((truth & plausible.T) @ weights, truth @ weights)
+    return ratio((truth & plausible.T) @ weights, truth @ weights)
 
 
 def reliability(labels: Ints, probabilities: Floats) -> list[tuple[float, float, int]]:
@@ -88,8 +92,8 @@ def _ranking(positive: Mask, scores: Floats, weights: Floats) -> tuple[Floats, F
     above, from_here, total = _weight_above(scores[positive], scores, weights)
     outranked = (own * (above - positives_above + from_here - positives_from)).sum(axis=0) / 2
     precision = positives_from / np.maximum(from_here, 1)
-    auroc = 1 - _ratio(outranked, positives * (total - positives))
-    return auroc, _ratio((own * precision).sum(axis=0), positives * (total > positives))
+    auroc = 1 - ratio(outranked, positives * (total - positives))
+    return auroc, ratio((own * precision).sum(axis=0), positives * (total > positives))
 
 
 def _weight_above(levels: Floats, scores: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -116,9 +120,8 @@ def _bins(probabilities: Floats) -> Mask:
 
 
 def _mean_of_known(by_class: Floats) -> Floats:
-    return _ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0))
+    return ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0))
 
 
-def _ratio(part: Floats, whole: Floats) -> Floats:
-    ratio: Floats = part / np.where(whole > 0, whole, np.nan)
-    return ratio
+def ratio(part: Floats, whole: Floats) -> Floats:
+    return np.asarray(part / np.where(whole > 0, whole, np.nan))

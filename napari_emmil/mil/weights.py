@@ -14,3 +14,9 @@ def balanced_shares(labels: Sequence[Hashable], patients: Sequence[str]) -> Floa
     slides_of = Counter(pairs)
     patients_in = Counter(label for label, _ in slides_of)
     return np.array([1 / (len(patients_in) * patients_in[pair[0]] * slides_of[pair]) for pair in pairs])
+
+
+def patient_weights(patients: Sequence[str]) -> Floats:
+    """Each slide's share of its patient."""
+    slides_of = Counter(patients)
+    return np.array([1 / slides_of[patient] for patient in patients])

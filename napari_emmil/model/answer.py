@@ -2,9 +2,26 @@
 
 from typing import Literal
 
+from napari_emmil.cohort.cohort import OrderedKind
 from napari_emmil.store.records import Record
 
 Role = Literal["trained on", "held out", "new"]
+
+
+class Score(Record):
+    """An ordered target's answer: a grade's place from 1, a number, or the log of a hazard ratio."""
+
+    kind: OrderedKind
+    value: float
+    interval: tuple[float, float] | None
+    """A number's 90% conformal interval."""
+    confidence: float
+    """The probability of the class that the value falls in, which need not be the highest."""
+
+    @property
+    def is_value(self) -> bool:
+        """Whether the value is the answer, and the classes are only its groups, low and high."""
+        return self.kind != "ordinal"
 
 
 class Answer(Record):
@@ -25,6 +42,7 @@ class Answer(Record):
     intercept: tuple[float, ...]
     doubts: tuple[str, ...] = ()
     """Whatever else makes it uncertain, in sentences."""
+    score: Score | None = None
 
     @property
     def uncertain(self) -> bool:
@@ -32,4 +50,4 @@ class Answer(Record):
 
     @property
     def confidence(self) -> float:
-        return max(self.probabilities)
+        return self.score.confidence if self.score else max(self.probabilities)

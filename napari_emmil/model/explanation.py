@@ -1,5 +1,6 @@
 """Why the regression prefers its answer to the runner-up, term by term and place by place."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ _COVARIATES = "covariates"
 class Term:
     name: str
     log_odds: float
-    """Positive favours the winner."""
+    """Positive favours the winner. For an ordered target, it is in the units of the score."""
     parts: tuple["Term", ...] = ()
 
 
@@ -36,6 +37,10 @@ class Explanation:
     runner_up: int
     terms: tuple[Term, ...]
     """The baseline, each block of image evidence, then each covariate."""
+    unit: float = 1.0
+    """The log-odds in one unit of the terms."""
+    digits: int = 2
+    """The decimals worth showing."""
 
     @property
     def log_odds(self) -> float:
@@ -58,21 +63,27 @@ def explain(model: Model, answer: Answer) -> Explanation:
     winner = model.classes.index(answer.prediction)
     others = (index for index in range(len(model.classes)) if index != winner)
     runner_up = max(others, key=answer.probabilities.__getitem__)
+    start, unit, digits = answer.intercept[winner] - answer.intercept[runner_up], 1.0, 2
+    if scale := model.scale:
+        winner, runner_up, unit = len(model.classes) - 1, 0, scale.slope
+        start = scale.value(np.array(answer.intercept) - model.prior)
+        digits = max(0, 2 - math.floor(math.log10(float(np.ptp(scale.reach)) or 1)))
     groups: dict[str, list[Term]] = {}
     for feature, terms in zip(model.features, answer.terms, strict=True):
         title = BLOCK_TITLES.get(feature.block, feature.block)
         if feature.block == _COVARIATES:
             names = (each.name for each in model.covariates if feature.name.startswith(each.name))
             title = max(names, key=len, default=feature.name)
-        groups.setdefault(title, []).append(Term(feature.name, terms[winner] - terms[runner_up]))
-    baseline = Term(BASELINE, answer.intercept[winner] - answer.intercept[runner_up])
+        groups.setdefault(title, []).append(Term(feature.name, (terms[winner] - terms[runner_up]) / unit))
+    baseline = Term(BASELINE, start)
     blocks = (Term(title, sum(p.log_odds for p in parts), tuple(parts)) for title, parts in groups.items())
-    return Explanation(winner, runner_up, (baseline, *blocks))
+    return Explanation(winner, runner_up, (baseline, *blocks), unit, digits)
 
 
 def cell_log_odds(result: SlideResult, explanation: Explanation) -> Floats:
     """(n,) what each location adds for the winner. They sum to the terms of the image evidence."""
-    return result.influence[:, explanation.winner] - result.influence[:, explanation.runner_up]
+    lead = result.influence[:, explanation.winner] - result.influence[:, explanation.runner_up]
+    return lead / explanation.unit
 
 
 def telling_regions(result: SlideResult, log_odds: Floats, count: int) -> tuple[list[Region], list[Region]]:

@@ -145,9 +145,15 @@ class Predictor:
         logits = regression.logits(vector)
         even, probabilities = softmax(logits), softmax(logits + model.prior)
         members = np.flatnonzero(plausible(even, model.plausible_from))
-        doubts = self._doubts(int(probabilities.argmax()), even, members, maps)
+        winner, score, doubts = int(probabilities.argmax()), None, list[str]()
+        if scale := model.scale:
+            winner, score = scale.place(logits), scale.read(logits, model.prior)
+            ends = [winner] if score.is_value else [winner, *members]  # a value has its own uncertainty
+            members = np.arange(min(ends), max(ends) + 1)
+            doubts += scale.doubts(score)
+        doubts += self._doubts(winner, even, members, maps)
         return Answer(
-            prediction=classes[probabilities.argmax()],
+            prediction=classes[winner],
             probabilities=probabilities.tolist(),
             plausible=tuple(classes[label] for label in members),
             unfamiliar=unfamiliar,
@@ -157,6 +163,7 @@ class Predictor:
             terms=regression.terms(vector).tolist(),
             intercept=(regression.intercept + model.prior).tolist(),
             doubts=(*doubts, *self._overpowering(regression.terms(vector))),
+            score=score,
         )
 
     def _doubts(self, winner: int, even: Floats, members: Ints, maps: SlideMaps) -> Iterator[str]:
@@ -164,6 +171,8 @@ class Predictor:
         name = model.classes[winner]
         if causes := [each.name for each in model.confounds if each.is_grave and name in each.explains]:
             yield f"In training, the {' or the '.join(causes)} alone told {name} as well as the model did."
+        if target.has_values:
+            return
         if winner not in members:
             likeliest = model.classes[even.argmax()]
             yield f"The tissue looks more like {likeliest}; {name} wins only by being more common."

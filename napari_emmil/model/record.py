@@ -1,6 +1,8 @@
 """What a run says about its model (model.json) and about its training (training.json)."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +14,8 @@ from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.mil.fusion.regression import Feature, Regression
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.answer import Answer
-from napari_emmil.model.target import Classification, Target
+from napari_emmil.model.scale import NO_SKILL, Scale
+from napari_emmil.model.target import Classification, Ordered, Target
 from napari_emmil.nets.preprocessing import Preprocessing
 from napari_emmil.settings import Settings
 from napari_emmil.slides.geometry import Grid, PatchGeometry
@@ -117,6 +120,8 @@ class Model(Record):
     tail_draws: tuple[Annotated[int, Field(ge=1)], ...] = ()
     """The tails are the strongest of so many locations. With none, they are top percentiles."""
     confounds: tuple[Confound, ...] = ()
+    scale: Scale | None = None
+    """Of an ordered target."""
     rules: tuple[str, ...] = ()
     """The wordings of the marks whose look-alikes are left out of every slide."""
 
@@ -131,6 +136,7 @@ class Model(Record):
             or not len(self.features) == len(regression.centre) == len(regression.coefficients)
             or any(len(values) != classes for values in by_class)
             or len(self.prevalence or self.classes) != classes
+            or (self.scale and len(self.scale.cuts) != classes - 1)
             or not all(
                 0 <= floor.feature < len(self.features)
                 and {floor.label, *floor.rivals} <= set(range(classes))
@@ -165,7 +171,8 @@ class Model(Record):
     def warnings(self) -> list[str]:
         """What a reader must know before any answer, the gravest first."""
         ranked = sorted(self.confounds, key=lambda each: not each.is_grave)
-        return [each.warning for each in ranked if each.explains]
+        is_idle = bool(self.scale and not self.scale.has_skill)
+        return [NO_SKILL] * is_idle + [each.warning for each in ranked if each.explains]
 
     @property
     def background_index(self) -> int | None:
@@ -173,7 +180,16 @@ class Model(Record):
 
     @property
     def target(self) -> Target:
-        return Classification.of(self.classes, self.settings, self.background)
+        if self.scale is None:
+            return Classification.of(self.classes, self.settings, self.background)
+        stated = Ordered.stated(self.scale.kind, self.classes, self.settings)
+        return replace(stated, background=self.background, scale=self.scale, prior=tuple(self.prior))
+
+    def prediction(self, probabilities: Sequence[float]) -> str:
+        """The class that goes with an answer's probabilities."""
+        if self.scale is None:
+            return self.classes[int(np.argmax(probabilities))]
+        return self.classes[self.scale.place(np.log(np.maximum(probabilities, 1e-300)) - self.prior)]
 
 
 class TrainingSlide(Record):

@@ -1,19 +1,20 @@
 """What a model predicts, and all that follows from it: labels for EM, strata, weights and the case rule."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
 from scipy.special import softmax
 
 from napari_emmil.arrays import Floats, Ints
-from napari_emmil.cohort.cohort import Cohort
+from napari_emmil.cohort.cohort import Cohort, OrderedKind
 from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.errors import CohortError
 from napari_emmil.mil.fusion.conformal import CLOSE_ODDS
 from napari_emmil.mil.weights import balanced_shares
-from napari_emmil.model.answer import Answer
+from napari_emmil.model.answer import Answer, Score
+from napari_emmil.model.scale import Scale
 from napari_emmil.settings import Settings
 from napari_emmil.text import listing, spellings, text_key
 
@@ -43,6 +44,11 @@ class Case:
     unfamiliar: bool
     note: str
     """Why it is uncertain, where no slide's own flag says so."""
+    score: Score | None = None
+
+    @property
+    def confidence(self) -> float:
+        return self.score.confidence if self.score else max(self.probabilities)
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,8 @@ class Classification:
             return cls(classes, found, tuple(name for name in classes if name != named) if named else None)
         if text_key(rule) == "average":
             return cls(classes, found, ())
+        if text_key(rule) == "highest":
+            raise CohortError("Classes have no highest. Use --case-rule any:CLASS, or --target ordinal.")
         decisive = _class_named(classes, rule.partition(":")[2], "--case-rule")
         if decisive == named:
             raise CohortError(
@@ -72,6 +80,14 @@ class Classification:
                 "--case-rule, or change --background-class."
             )
         return cls(classes, None if found == decisive else found, (decisive,))
+
+    def with_background(self, settings: Settings, found: str | None) -> Self:
+        return self.of(self.classes, settings, found)
+
+    @property
+    def has_values(self) -> bool:
+        """Whether the classes are only the groups, low and high, of a number or a time."""
+        return False
 
     @property
     def background_index(self) -> int | None:
@@ -134,8 +150,7 @@ class Classification:
         answers = [slide.answer for slide in slides]
         deciding = self._deciding(answers)
         if deciding is None:  # the regression is linear in means over locations, so this pools them
-            logits = [np.sum(answer.terms, axis=0) + answer.intercept for answer in answers]
-            probabilities = softmax(np.average(logits, axis=0, weights=[each.locations for each in slides]))
+            probabilities = softmax(_pooled_logits(slides))
         else:
             probabilities = np.array(answers[deciding].probabilities)
         prediction = self.classes[probabilities.argmax()]
@@ -184,12 +199,79 @@ class Classification:
         return None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Ordered(Classification):
+    """A grade, a number or a risk. EM, maps and marks work on its `classes`; the answer is a score."""
+
+    kind: OrderedKind
+    highest: bool
+    """Whether a patient's highest slide decides. Otherwise the slides are averaged."""
+    scale: Scale | None = None
+    """None until it is trained."""
+    prior: tuple[float, ...] = ()
+
+    @classmethod
+    def stated(cls, kind: OrderedKind, classes: tuple[str, ...], settings: Settings) -> Self:
+        rule, option = text_key(settings.case_rule), f"--target {kind}"
+        if rule.startswith("any:"):
+            raise CohortError(f"With {option}, --case-rule is highest or average.")
+        if settings.prevalence:
+            raise CohortError(f"--prevalence is for classes. Leave it out with {option}.")
+        if kind != "ordinal" and text_key(settings.background_class) not in ("auto", "none", ""):
+            raise CohortError(f"There is no background class with {option}. Leave out --background-class.")
+        highest = rule == "highest" or (rule == "auto" and kind == "ordinal")
+        return cls(classes, decisive=(), kind=kind, highest=highest).with_background(settings, None)
+
+    def with_background(self, settings: Settings, found: str | None) -> Self:
+        if names_background(self.classes, settings):
+            found = _background_named(self.classes, settings.background_class)
+        return replace(self, background=found)
+
+    @property
+    def has_values(self) -> bool:
+        return self.kind != "ordinal"
+
+    def case_labels(self, labels: Iterable[str]) -> set[str]:
+        return {max(labels, key=self.classes.index)}
+
+    def case(self, slides: Sequence[AnsweredSlide], missing: int = 0) -> Case:
+        assert self.scale
+        answers, prior = [slide.answer for slide in slides], np.array(self.prior)
+        values = [answer.score.value for answer in answers if answer.score]
+        deciding = int(np.argmax(values)) if self.highest else None
+        logits = _pooled_logits(slides if deciding is None else [slides[deciding]]) - prior
+        prediction = self.classes[self.scale.place(logits)]
+        disagree = len({answer.prediction for answer in answers}) > 1
+        notes = [f"{missing} of its slides had no answer, and could change this one."] * bool(missing)
+        if disagree and self.kind != "number" and not self.highest:
+            notes.append("Its slides disagree, and were averaged.")
+        return Case(
+            prediction,
+            tuple(softmax(logits + prior).tolist()),
+            deciding,
+            disagree,
+            uncertain=bool(notes) or any(answer.uncertain for answer in answers),
+            unfamiliar=any(answer.unfamiliar for answer in answers),
+            note=" ".join(notes),
+            score=self.scale.read(logits, prior),
+        )
+
+
 Target = Classification
+
+
+def target_of(kind: OrderedKind | None, classes: tuple[str, ...], settings: Settings) -> Target:
+    return Ordered.stated(kind, classes, settings) if kind else Classification.of(classes, settings)
+
+
+def _pooled_logits(slides: Sequence[AnsweredSlide]) -> Floats:
+    logits = [np.sum(each.answer.terms, axis=0) + each.answer.intercept for each in slides]
+    return np.asarray(np.average(logits, axis=0, weights=[each.locations for each in slides]))
 
 
 def stated_target(cohort: Cohort, settings: Settings) -> Target:
     """As far as the user has said. Settings that do not fit the table are refused."""
-    target = Classification.of(cohort.classes, settings)
+    target = target_of(cohort.outcome.kind if cohort.outcome else None, cohort.classes, settings)
     target.prevalence(settings.prevalence, [1] * len(cohort.classes))
     if settings.site_column:
         cohort.column(settings.site_column)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
+from napari_emmil.export.answers import answer_cells
 from napari_emmil.export.tables import Row
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary
@@ -24,8 +25,7 @@ def case_row(model: Model, patient: str, slides: Answers, doubts: Sequence[Doubt
     """`doubts` count unless one more slide could change nothing."""
     answered = {name: summary for name, summary in slides.items() if summary}
     lacking = [name for name in slides if name not in answered]
-    by_class = [f"p_{name}" for name in model.classes]
-    row: Row = dict.fromkeys(["patient", "prediction", *by_class, *_COLUMNS])
+    row: Row = dict.fromkeys(["patient", *answer_cells(model, None), *_COLUMNS])
     row |= {"patient": patient, "slides": len(slides), "unanswered": len(lacking)}
     notes = [f"No answer for {listing(lacking)}."] if lacking else []
     if answered:
@@ -34,8 +34,7 @@ def case_row(model: Model, patient: str, slides: Answers, doubts: Sequence[Doubt
         open_ended = model.target.case(summaries, len(lacking) + 1)
         raised = [said for doubt in doubts if open_ended.uncertain and (said := doubt(case.prediction))]
         notes += raised
-        row |= zip(by_class, case.probabilities, strict=True)
-        row |= {"prediction": case.prediction, "disagree": case.disagree, "unfamiliar": case.unfamiliar}
+        row |= answer_cells(model, case) | {"disagree": case.disagree, "unfamiliar": case.unfamiliar}
         row["uncertain"] = case.uncertain or bool(raised)
         row["deciding_slide"] = None if case.deciding is None else list(answered)[case.deciding]
         notes.append(model.target.case(summaries).note)

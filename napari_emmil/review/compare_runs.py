@@ -63,7 +63,7 @@ def compare_runs(old: Run, new: Run, study: Study = NO_STUDY) -> Comparison:
             continue
         if earlier.probabilities and slide.probabilities and slide.label in old.model.classes:
             pairs = (old.model.classes, earlier.probabilities), (new.model.classes, slide.probabilities)
-            was, now = (classes[int(np.argmax(each))] for classes, each in pairs)
+            was, now = old.model.prediction(earlier.probabilities), new.model.prediction(slide.probabilities)
             first, second = (each[classes.index(slide.label)] for classes, each in pairs)
             slides.append(SlideChange(slide, (was, now), (first, second)))
         if same_grid and earlier.grid == slide.grid and slide.held_out_by is not None:

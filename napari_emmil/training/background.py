@@ -29,6 +29,8 @@ _WIDTH = 1.5
 
 def survey(data: TrainingData) -> tuple[TrainingData, Origin]:
     """With its background class, and with whole slides where samples are not enough."""
+    if data.target.has_values:
+        return data, "user"
     origin: Origin = "data"
     if names_background(data.target.classes, data.settings):
         origin = "user"

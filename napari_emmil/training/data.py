@@ -10,6 +10,7 @@ import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.cohort.cohort import Cohort
+from napari_emmil.cohort.outcomes import grouped
 from napari_emmil.cohort.splits import patient_folds, patients_per_class, require_enough_patients
 from napari_emmil.errors import CohortError
 from napari_emmil.features.encoders import EncoderRef, NetworkRef
@@ -22,7 +23,7 @@ from napari_emmil.mil.fusion.regression_fit import LabelledBags
 from napari_emmil.mil.projection import fit_projection
 from napari_emmil.model.patch_model import NULLS, PatchModel
 from napari_emmil.model.predictor import descriptors
-from napari_emmil.model.target import Classification, Target, with_patch_classes
+from napari_emmil.model.target import Target, target_of, with_patch_classes
 from napari_emmil.nets.device import Device
 from napari_emmil.progress import Event, Progress, Reporter
 from napari_emmil.settings import Settings
@@ -64,6 +65,8 @@ class TrainingData:
         scheduler: str | None = None,
     ) -> Self:
         """With no encoder, the method is the paper's."""
+        entries = grouped([sample.entry for sample in samples])  # without the patients who are tested
+        samples = [replace(sample, entry=entry) for sample, entry in zip(samples, entries, strict=True)]
         labels, patients = [s.entry.label for s in samples], [s.entry.patient for s in samples]
         if missing := set(classes) - set(labels):
             raise CohortError(
@@ -71,7 +74,7 @@ class TrainingData:
             )
         require_enough_patients(labels, patients, LEAST_PATIENTS)
         method = method_for(encoder, device)
-        target = Classification.of(classes, settings)
+        target = target_of(outcome.kind if (outcome := entries[0].outcome) else None, classes, settings)
         patch_classes = with_patch_classes(classes, (c for s in samples for c in s.corrections.classes))
         patch_model = method.patch_model(
             {}, target, patch_classes, settings.sigma * has_map(settings), _tail_draws(samples)
@@ -80,7 +83,7 @@ class TrainingData:
         return data.projected(encoder).with_rules() if encoder else data
 
     def with_background(self, found: str | None) -> Self:
-        target = Classification.of(self.target.classes, self.settings, found)
+        target = self.target.with_background(self.settings, found)
         return (
             self
             if target == self.target

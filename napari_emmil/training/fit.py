@@ -152,6 +152,7 @@ def finish(
         tail_draws=data.patch_model.tail_draws,
         rules=data.rules.wordings,
         confounds=_confounds(data, validation) if validation.by_fold else (),
+        scale=slide_model.scale,
     )
     model = model.model_copy(update={"id": digest(model.model_dump_json())})
     return Fitted(Predictor(model, weights), network, data, slide_model, history)

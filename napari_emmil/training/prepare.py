@@ -70,7 +70,7 @@ def begin(
 
 def request_digest(cohort: Cohort, marks: CohortMarks, settings: Settings, encoder: EncoderRef | None) -> str:
     slides = [
-        ((e.name, e.slide_id, e.label, e.patient, e.mpp, e.plane), marks[e.slide_id].digest)
+        ((e.name, e.slide_id, e.label, e.patient, e.mpp, e.plane, e.outcome), marks[e.slide_id].digest)
         for e in cohort.entries
     ]
     covariates = [cohort.column(name) for name in settings.covariates]

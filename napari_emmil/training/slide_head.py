@@ -12,6 +12,7 @@ from napari_emmil.mil.fusion.foci import SURE
 from napari_emmil.mil.fusion.regression import Feature, Floor, Regression
 from napari_emmil.mil.fusion.regression_fit import Validation, final_regression, validate
 from napari_emmil.mil.heads import fit_softmax
+from napari_emmil.model.scale import Scale
 from napari_emmil.nets.attention import fit_attention
 from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.streams import run_streams
@@ -19,6 +20,7 @@ from napari_emmil.progress import Progress
 from napari_emmil.store.files import prefixed
 from napari_emmil.training.background import PATIENTS_TO_CHOOSE
 from napari_emmil.training.data import TrainingData
+from napari_emmil.training.score_head import fit_score_head, pooled_heads
 
 _FOCUS_SLOPE = 1.5
 _POOLED_PENALTY = 5.0
@@ -33,12 +35,15 @@ class SlideModel:
     features: tuple[Feature, ...]
     regression: Regression
     validation: Validation
+    scale: Scale | None = None
 
 
 def evidence_choices(data: TrainingData) -> tuple[tuple[str, ...], ...]:
     if data.settings.evidence:
         return (data.settings.evidence,)
     choices = tuple(data.with_focus(choice) for choice in data.method.evidence_choices)
+    if data.cohort.outcome:  # every patient teaches the one score, however rare their grade
+        return choices if sum(data.patients_by_class) >= 2 * PATIENTS_TO_CHOOSE else choices[:1]
     return choices if min(data.patients_by_class) >= PATIENTS_TO_CHOOSE else choices[:1]
 
 
@@ -53,8 +58,10 @@ def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> Arrays:
         labels = np.array([bag.label for bag in bags])
         cohort = data.cohort.subset(np.flatnonzero(data.ensemble.folds != member))
         shares = data.target.shares(cohort.labels, cohort.patients)
-        if "pooled" in blocks:
-            means = np.stack([typical[bag.key].mean(axis=1) for bag in bags], axis=1)
+        means = np.stack([typical[bag.key].mean(axis=1) for bag in bags], axis=1)
+        if "pooled" in blocks and cohort.outcome:
+            weights["pooled"] = pooled_heads(means, cohort)
+        elif "pooled" in blocks:
             start = np.zeros((means.shape[2] + 1, len(data.target.classes)))
             penalties = _POOLED_PENALTY / len(bags) * (means.var(axis=1).mean(axis=1) + 1e-6)
             weights["pooled"] = np.stack(
@@ -99,10 +106,14 @@ def fit_slide_model(
     encoded = [each.encode(cohort.column(each.name))[data.ensemble.held] for each in covariates]
     table = np.hstack([np.stack(vectors), *encoded])
 
-    tried = []
-    for choice in choices:
-        columns = [i for i, feature in enumerate(features) if feature.block in (*choice, "covariates")]
-        tried.append((choice, columns, validate(table[:, columns], data.examples)))
+    read = {c: [i for i, each in enumerate(features) if each.block in (*c, "covariates")] for c in choices}
+    if cohort.outcome:
+        head = fit_score_head(data, {choice: table[:, columns] for choice, columns in read.items()})
+        features = tuple(features[i] for i in read[head.choice])
+        return SlideModel(head.choice, covariates, features, head.regression, head.validation, head.scale)
+    tried = [
+        (choice, columns, validate(table[:, columns], data.examples)) for choice, columns in read.items()
+    ]
     choice, columns, validation = min(tried, key=lambda each: each[2].log_loss)
     table, features = table[:, columns], tuple(features[i] for i in columns)
     floors = _floors(data, features)

@@ -9,11 +9,11 @@ from PIL import Image
 
 from napari_emmil.export.formats import export_slide
 from napari_emmil.export.html.model_card import write_model_card
-from napari_emmil.export.html.pages import percent
 from napari_emmil.export.html.report import CaseSection, Section, write_report
 from napari_emmil.model.target import Case
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.text import percent
 from tests.browser import Page, browse
 from tests.export.planted import AWKWARD, LESION_COLOUR, make_result, make_run, plant
 

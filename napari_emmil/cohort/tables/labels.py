@@ -125,6 +125,8 @@ def doubtful_labels(used: Sequence[tuple[int, Label]], options: TableOptions) ->
     for rule, texts in sorted(taken.items()):
         named = listing(sorted(texts), repr, most=20)
         yield Problem("note", None, f"Labels that contain '{rule}' are '{options.contains[rule]}': {named}.")
+    if options.has_values:
+        return
     classes = Counter(label.becomes for _, label in used if label.becomes)
     # A dash is "negative" beside a plus, and otherwise more likely a cell that was left open.
     unsure = {_MAY_BE_A_CLASS, *([] if any("+" in name for name in classes) else ["-"])}

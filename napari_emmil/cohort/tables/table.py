@@ -84,7 +84,7 @@ class Table:
             and (chosen := _chosen(role, self.options))
             and not _candidates(self.headings, role, self.options)
         ):
-            raise self.lacks(f"column '{chosen}'", f"Choose one of those with --{role}-column.")
+            raise self.lacks(f"column '{chosen}'", f"Choose one of those with --{self._option(role)}-column.")
         return found[0] if found else None
 
     def require(self, role: Role, or_else: str = "") -> str:
@@ -95,7 +95,11 @@ class Table:
                 f"The column '{taken[0]}' has another role already, so it cannot be the {role} too. "
                 f"Choose the {role} column with --{role}-column."
             )
-        raise self.lacks(f"column '{role}'", f"Choose the {role} column with --{role}-column{or_else}.")
+        name = self._option(role)
+        raise self.lacks(f"column '{name}'", f"Choose the {name} column with --{name}-column{or_else}.")
+
+    def _option(self, role: Role) -> str:
+        return "time" if role == "label" and self.options.kind == "survival" else role
 
     def lacks(self, what: str, remedy: str) -> CohortError:
         tab = f" in the tab '{self.sheet}'" if self.sheet else ""
@@ -162,7 +166,7 @@ def _table(path: Path, sheet: str | None, lines: list[Line], options: TableOptio
 
 def _chosen(role: Role, options: TableOptions) -> str | None:
     chosen: str | None = getattr(options, f"{role}_column")
-    return chosen
+    return (role == "label" and options.time_column) or chosen
 
 
 def _candidates(headings: Sequence[str], role: Role, options: TableOptions) -> list[str]:
@@ -170,7 +174,10 @@ def _candidates(headings: Sequence[str], role: Role, options: TableOptions) -> l
         return [heading for heading in headings if column_key(heading) == column_key(chosen)]
     # Without a closing remark, as in "mpp (µm/px)".
     keys = {h: re.sub(r"[(\[].*[)\]]$", "", column_key(h)) for h in _free(headings, options)}
-    own = [heading for heading, key in keys.items() if key == role]
+    name = {"number": "value", "survival": "time"}.get(options.kind) if role == "label" else None
+    own = [heading for heading, key in keys.items() if key in (role, name)]
+    if name == "time":  # a diagnosis is none
+        return [heading for heading in own if keys[heading] == name]
     others = [heading for heading, key in keys.items() if key in _OTHER_KEYS[role]]
     if any(keys[heading].endswith(("submitterid", "barcode")) for heading in others):
         others = [heading for heading in others if keys[heading] != "caseid"]  # the GDC's is a UUID

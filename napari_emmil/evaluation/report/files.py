@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from napari_emmil.evaluation.record import PAGE, RECORD, Evaluation, Scoring
+from napari_emmil.evaluation.record import PAGE, RECORD, Evaluation, Scoring, ValueScoring
 from napari_emmil.evaluation.report import wording
 from napari_emmil.evaluation.report.plots import PLOTS, plot_svg
+from napari_emmil.evaluation.report.value_plots import VALUE_PLOTS, value_svg
 from napari_emmil.export.html.pages import data_uri, write_page
 from napari_emmil.export.tables import write_table
 from napari_emmil.store.files import remove, write_bytes
@@ -23,6 +24,7 @@ FILES = (
     PAGE,
     *(f"{name}.csv" for name in ("slides", "cases", "metrics", "confusion", "comparison")),
     *(f"{kind}{suffix}.svg" for kind in PLOTS for suffix in _SUFFIXES.values()),
+    *(f"{kind}.svg" for kind in (*VALUE_PLOTS.values(), "scatter-patients")),
 )
 """Every file that an evaluation may write."""
 
@@ -34,10 +36,16 @@ def write_evaluation(folder: Path, evaluation: Evaluation, answers: Mapping[str,
         if found := [_which(each) | row for each in evaluation.scorings for row in rows(each)]:
             tables[f"{name}.csv"] = found
     plots: dict[str, bytes] = {}
-    sections = []
-    for scoring in evaluation.distinct_scorings:
-        drawn = {kind: plot_svg(kind, scoring) for kind in PLOTS}
-        plots |= {f"{kind}{_SUFFIXES[scoring.level, scoring.merged]}.svg": svg for kind, svg in drawn.items()}
+    if found := [_which(each) | row for each in evaluation.values for row in _value_metrics(each)]:
+        tables["metrics.csv"] = found
+    sections: list[tuple[Scoring | ValueScoring, dict[str, str]]] = []
+    for scoring in evaluation.shown:
+        if isinstance(scoring, ValueScoring):
+            drawn, suffix = {VALUE_PLOTS[scoring.kind]: value_svg(scoring)}, "-patients" * bool(sections)
+        else:
+            drawn = {kind: plot_svg(kind, scoring) for kind in PLOTS}
+            suffix = _SUFFIXES[scoring.level, scoring.merged]
+        plots |= {f"{kind}{suffix}.svg": svg for kind, svg in drawn.items()}
         sections.append((scoring, {kind: data_uri(svg, "svg+xml") for kind, svg in drawn.items()}))
 
     remove(folder / name for name in FILES if name not in (*tables, *plots))
@@ -50,11 +58,20 @@ def write_evaluation(folder: Path, evaluation: Evaluation, answers: Mapping[str,
     write_bytes(folder / RECORD, evaluation.model_dump_json().encode())
 
 
-def _which(scoring: Scoring) -> dict[str, object]:
-    return {"level": scoring.level, "classes": "merged" if scoring.merged else "as trained"}
+def _which(scoring: Scoring | ValueScoring) -> dict[str, object]:
+    is_merged = isinstance(scoring, Scoring) and scoring.merged
+    return {"level": scoring.level, "classes": "merged" if is_merged else "as trained"}
 
 
-def _metrics(scoring: Scoring) -> Iterator[dict[str, object]]:
+def _value_metrics(scoring: ValueScoring) -> Iterator[dict[str, object]]:
+    overall, *others = _metrics(scoring)
+    ratios = scoring.hazard_ratios.items()
+    yield overall
+    yield from (overall | {"metric": "hazard_ratio", "class": name} | each._asdict() for name, each in ratios)
+    yield from others
+
+
+def _metrics(scoring: Scoring | ValueScoring) -> Iterator[dict[str, object]]:
     for group in scoring.groups:
         which = {
             "column": group.column,

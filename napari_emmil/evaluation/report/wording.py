@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napari_emmil.evaluation.record import Estimate, Evaluation, Group, Scoring
+from napari_emmil.evaluation.record import Estimate, Evaluation, Group, Scoring, ValueScoring
 from napari_emmil.model.record import Confound
 
 
@@ -24,6 +24,20 @@ MEASURES = {
         "1 if the label is the first choice, ½ if the second, and so on. The paper's “mAP” matches this.",
     ),
     "kappa": Measure("Cohen’s κ", "Agreement with the labels beyond chance: 0 is chance, and 1 is perfect."),
+    "quadratic_kappa": Measure(
+        "Quadratic κ", "As κ, but a grade counts as wrong by the square of its distance from the label."
+    ),
+    "r": Measure("Correlation r", "Pearson's, of estimates and true values: 0 is chance, and 1 is perfect."),
+    "r2": Measure(
+        "R²", "The share of the true values' variance that is explained. Their mean would score 0."
+    ),
+    "mae": Measure("Mean error", "The mean distance from the true value, in its own units."),
+    "rmse": Measure("RMS error", "The root of the mean squared error, in the value's own units."),
+    "interval_coverage": Measure("Interval coverage", "How often the 90% interval holds the true value."),
+    "c_index": Measure(
+        "C-index",
+        "Of two patients in one fold, how often the earlier event has the higher risk: 0.5 is chance.",
+    ),
     "calibration_error": Measure(
         "Calibration error", "The mean gap between confidence and accuracy, over ten bins. Lower is better."
     ),
@@ -39,6 +53,11 @@ MEASURES = {
     ),
 }
 MAIN = ("accuracy", "balanced_accuracy", "auroc", "map", "kappa", "calibration_error")
+_OF_KIND = {"number": ("r", "r2", "mae", "rmse", "interval_coverage"), "survival": ("c_index",)}
+HAZARDS = (
+    "From Cox models of the tested patients: 1 is no effect. The image's risk leaves out the covariates' "
+    "terms, and a missing covariate counts as the mean."
+)
 BY_CLASS = ("sensitivity", "specificity", "auroc", "average_precision", "coverage")
 VARIANTS = {
     "Chance": "always the commonest class",
@@ -57,6 +76,31 @@ VARIANTS = {
 }
 
 
+def main_measures(scoring: Scoring | ValueScoring) -> tuple[str, ...]:
+    """The headline first."""
+    if isinstance(scoring, ValueScoring):
+        return _OF_KIND[scoring.kind]
+    if any(item.grade is not None for item in scoring.items):
+        return ("quadratic_kappa", *(name for name in MAIN if name != "kappa"))
+    return MAIN
+
+
+def measures_in(evaluation: Evaluation) -> list[Measure]:
+    groups = [each.groups[0] for each in evaluation.shown]
+    used = {
+        name for group in groups for figures in (group.figures, *group.by_class.values()) for name in figures
+    }
+    return [measure for name, measure in MEASURES.items() if name in used]
+
+
+def ratio_texts(ratio: Estimate) -> tuple[str, str]:
+    """A hazard ratio and its interval."""
+    value, low, high = (
+        ">1,000" if each > 1000 else f"{each:.{2 + (abs(each - 1) < 0.1)}f}" for each in ratio
+    )
+    return value, f"{low} to {high}"
+
+
 def value_text(estimate: Estimate | None, *, signed: bool = False) -> str:
     return _number(estimate.value, 3, signed) if estimate else "–"
 
@@ -65,7 +109,7 @@ def interval_text(estimate: Estimate | None, *, signed: bool = False) -> str:
     return f"{_number(estimate.low, 2, signed)} to {_number(estimate.high, 2, signed)}" if estimate else ""
 
 
-def count_text(scoring: Scoring, group: Group) -> str:
+def count_text(scoring: Scoring | ValueScoring, group: Group) -> str:
     counted = f"{group.count:,} {scoring.level}{'s' * (group.count != 1)}"
     return f"{counted}, {group.unanswered:,} with no answer" if group.unanswered else counted
 
@@ -74,14 +118,18 @@ def summary_lines(evaluation: Evaluation) -> list[str]:
     first = sum(each.is_grave for each in evaluation.confounds)
     warnings = [f"Warning: {text}" for text in evaluation.warnings]
     lines = [*warnings[:first], evaluation.protocol]
-    for scoring in evaluation.distinct_scorings:
+    for scoring in evaluation.shown:
         overall = scoring.groups[0]
         lines.append(f"{scoring.title} ({count_text(scoring, overall)}), with 95% intervals:")
         lines += [
             f"  {MEASURES[name].title:<33}{value_text(each)}  {interval_text(each)}"
-            for name in MAIN
+            for name in main_measures(scoring)
             if (each := overall.figures.get(name))
         ]
+        if isinstance(scoring, ValueScoring):
+            lines += ["  Hazard ratios:"] * bool(scoring.hazard_ratios)
+            lines += [f"    {name}: {'  '.join(ratio_texts(r))}" for name, r in scoring.hazard_ratios.items()]
+            continue
         if scoring.variants:
             lines.append(f"  {'Compared':<33}Accuracy  AUROC")
         for variant in scoring.variants:

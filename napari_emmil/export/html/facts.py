@@ -4,7 +4,7 @@ import re
 
 from napari_emmil.features.recipe import has_map
 from napari_emmil.model.record import Model, background_text
-from napari_emmil.model.target import Target
+from napari_emmil.model.target import Ordered, Target
 
 _PUBLIC_ENCODER = re.compile(r"(hf[-_]hub:[\w.-]+/)?[\w.@-]+")
 
@@ -15,8 +15,9 @@ def model_facts(model: Model) -> dict[str, str]:
     patients = zip(model.classes, model.patients_by_class, strict=True)
     facts = {
         "Model": f"{model.id} (preset {settings.preset}, seed {settings.seed})",
+        "Target": _target_text(model),
         "Training patients": "; ".join(f"{name}: {count:,}" for name, count in patients),
-        "Probabilities assume": prevalence_text(model),
+        "Probabilities assume": "" if model.target.has_values else prevalence_text(model),
         "Background class": background_text(model.background, model.background_from),
         "A patient's slides": case_rule_text(model.target),
         "AUROC without the model": ", ".join(f"{each.name} {each.auroc:.2f}" for each in model.confounds),
@@ -36,6 +37,8 @@ def model_facts(model: Model) -> dict[str, str]:
 
 
 def case_rule_text(target: Target) -> str:
+    if isinstance(target, Ordered) and target.highest:
+        return "the highest decides"
     if target.decisive is None:
         return "no rule was given, so slides that disagree are uncertain"
     return f"one slide of {' or '.join(target.decisive)} decides" if target.decisive else "averaged"
@@ -48,6 +51,17 @@ def prevalence_text(model: Model) -> str:
         f"{name} {100 * share:.3g}%" for name, share in zip(model.classes, model.prevalence, strict=True)
     )
     return f"{shares}, as {'given' if model.settings.prevalence else 'among the training patients'}"
+
+
+def _target_text(model: Model) -> str:
+    if (scale := model.scale) is None:
+        return ""
+    name = f"“{scale.columns[0]}”"
+    return {
+        "ordinal": f"the grade {name}: {' < '.join(model.classes)}",
+        "number": f"the number {name}; maps show the groups below and above its median",
+        "survival": f"survival by {name}; maps show patients whose event came early against the rest",
+    }[scale.kind]
 
 
 def _network(model: Model) -> str:

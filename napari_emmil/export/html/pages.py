@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from napari_emmil.store.files import write_bytes
+from napari_emmil.text import percent
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
@@ -20,13 +21,6 @@ def write_page(path: Path, template: str, **values: object) -> None:
 def data_uri(content: bytes, kind: str) -> str:
     """For the `src` of an image of that kind: jpeg, png or svg+xml."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def percent(share: float) -> str:
-    """Rounding never turns a likely answer into a certain one."""
-    if 0 < share < 0.01:
-        return "<1%"
-    return ">99%" if share > 0.99 else f"{share:.0%}"
 
 
 _TEMPLATES = Environment(

@@ -11,6 +11,7 @@ from PIL import Image
 
 from napari_emmil.arrays import Floats, Ints, Pixels
 from napari_emmil.export import foci
+from napari_emmil.export.answers import headline, meaning
 from napari_emmil.export.areas import analysed_mm2, class_mm2, left_out_mm2
 from napari_emmil.export.cell_maps import CellMap, Tint, class_map, tinted_map
 from napari_emmil.export.colours import class_colours
@@ -150,6 +151,8 @@ def write_report(
         tint=Tint.of(),
         sections=sections,
         case=case,
+        headline=headline,
+        meaning=meaning,
         focus_headings=foci.HEADINGS,
         focus_meaning=foci.MEANING,
     )

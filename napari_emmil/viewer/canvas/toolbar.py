@@ -10,7 +10,7 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QMainWindow, QWidget
 
 from napari_emmil.arrays import Pixels
-from napari_emmil.export.html.pages import percent
+from napari_emmil.text import percent
 from napari_emmil.viewer.canvas.legend import Legend
 from napari_emmil.viewer.canvas.minimap import SIDE, Minimap
 from napari_emmil.viewer.canvas.ruler import Ruler

@@ -195,6 +195,12 @@ class State:
         return row.label if row else None
 
     @property
+    def known_text(self) -> str | None:
+        """`known_label`, or the number or the time whose group it is."""
+        row = self.entry(self.slide.slide_id) if self.slide else None
+        return row.label_text if row else self.known_label
+
+    @property
     def visible_result(self) -> SlideResult | None:
         return None if self.hidden else self.result
 

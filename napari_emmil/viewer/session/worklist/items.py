@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from napari_emmil.cohort.barcodes import barcode_patient
 from napari_emmil.cohort.cohort import Cohort, Entry
-from napari_emmil.model.answer import Answer
+from napari_emmil.model.answer import Answer, Score
 from napari_emmil.model.record import TrainingSlide
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.study.reviews import SlideReview
@@ -26,10 +26,11 @@ class Finding(NamedTuple):
     confidence: float
     uncertain: bool
     unfamiliar: bool
+    score: Score | None = None
 
     @classmethod
     def of(cls, answer: Answer) -> Self:
-        return cls(answer.prediction, answer.confidence, answer.uncertain, answer.unfamiliar)
+        return cls(answer.prediction, answer.confidence, answer.uncertain, answer.unfamiliar, answer.score)
 
 
 @dataclass(eq=False, slots=True)
@@ -92,7 +93,8 @@ class Item:
         if self.review.verdicts:
             opinions.update(verdict.note.text for verdict in self.review.verdicts.values())
         if finding := self.kept:
-            opinions.add(finding.prediction)
+            if not (finding.score and finding.score.is_value):  # a value's groups meet at its median
+                opinions.add(finding.prediction)
             flags += ["uncertain"] * finding.uncertain + ["unusual"] * finding.unfamiliar
         opinions.discard("")
         if len(opinions) > 1 and len(set(map(text_key, opinions))) > 1:

@@ -37,6 +37,8 @@ def gather_labels(items: Sequence[Item], run: Run | None, study: Study) -> Label
     rows = []
     for identity, item in labelled.items():
         row: dict[str, object] = {"slide": item.name, "label": item.label}
+        if (entry := item.entry) and entry.outcome and entry.outcome.kind != "ordinal":
+            row |= {heading: entry.columns[heading] for heading in entry.outcome.columns}
         if unknown < len(labelled):
             row["patient"] = item.patient or item.name
         slide = SlideRef(

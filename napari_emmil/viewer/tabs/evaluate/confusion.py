@@ -6,9 +6,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QListWidget, QListWidgetItem, QTableWidget, QVBoxLayout, QWidget
 
-from napari_emmil.evaluation.record import Evaluation, Scoring, TestedSlide
-from napari_emmil.export.html.pages import percent
-from napari_emmil.text import counted
+from napari_emmil.evaluation.record import Evaluation, Item, Scoring, TestedSlide
+from napari_emmil.text import counted, percent
 from napari_emmil.viewer.widgets.controls import ACCENT, label, show_text, tooltip
 from napari_emmil.viewer.widgets.tables import cell_at, figure_table, fill_figures
 
@@ -97,15 +96,19 @@ class Confusion(QWidget):
             self.slides.setCurrentRow(0)
 
     def _fill(self, evaluation: Evaluation, scoring: Scoring, row: int, column: int) -> None:
-        items = sorted(scoring.confusion[row][column], key=lambda item: -max(item.probabilities or [0]))
+        items = sorted(scoring.confusion[row][column], key=lambda item: -_confidence(item))
         show_text(self.caption, f"{_describe(scoring, row, column, len(items))}{':' if items else '.'}")
         for item in items:
             for slide in (evaluation.slides[index] for index in item.slides):
                 text = slide.name if scoring.level == "slide" else f"{item.name}: {slide.name}"
-                sure = f" ({percent(max(item.probabilities))} sure)" if item.probabilities else ""
+                sure = f" ({percent(_confidence(item))} sure)" if item.probabilities else ""
                 about = slide.note or "The Prediction tab shows the loaded model's answer, which may differ."
                 QListWidgetItem(text + sure, self.slides).setToolTip(tooltip(f"{text}\n{about}"))
                 self._listed.append(slide)
+
+
+def _confidence(item: Item) -> float:
+    return item.probabilities[item.prediction or 0] if item.probabilities else 0
 
 
 def _describe(scoring: Scoring, row: int, column: int, count: int) -> str:

@@ -61,7 +61,7 @@ class EvaluateForm(Form):
         return bool(self.kind.currentIndex())
 
     def offer_choices(self, columns: Sequence[str], classes: Sequence[str]) -> None:
-        """What is chosen stays, if it is still on offer."""
+        """What is chosen stays, if it is still on offer. A number or a risk has no `classes`."""
         for box, items in ((self.fold_column, ["random patients", *columns]), (self.by, ["none", *columns])):
             fill(box, items, items.index(box.currentText()) if box.currentText() in items else 0)
         if classes != self._classes:
@@ -82,15 +82,13 @@ class EvaluateForm(Form):
             options["score_as"] = {" or ".join(ticked): ticked}
         if self.frozen:
             return options
+        options["compare"] = self.compare.isChecked() and bool(self._classes)
         if self.fold_column.currentIndex():
-            return options | {
-                "compare": self.compare.isChecked(),
-                "fold_column": self.fold_column.currentText(),
-            }
-        return options | {"compare": self.compare.isChecked(), "folds": self.folds.value()}
+            return options | {"fold_column": self.fold_column.currentText()}
+        return options | {"folds": self.folds.value()}
 
     def _offer(self) -> None:
         self.offer(self.fold_column, not self.frozen)
         self.offer(self.folds, not self.frozen and not self.fold_column.currentIndex())
         self.offer(self.merged, len(self._classes) > 2)
-        self.compare.setVisible(not self.frozen)
+        self.compare.setVisible(bool(self._classes) and not self.frozen)

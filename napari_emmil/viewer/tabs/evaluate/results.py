@@ -6,19 +6,21 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QTableWidget, QVBoxLayout, QWidget
 
-from napari_emmil.evaluation.record import Evaluation, Figures, Scoring, TestedSlide
+from napari_emmil.evaluation.record import Evaluation, Figures, Scoring, TestedSlide, ValueScoring
 from napari_emmil.evaluation.report.wording import (
     MEASURES,
     VARIANTS,
     confounds_text,
     count_text,
     interval_text,
+    main_measures,
     value_text,
 )
 from napari_emmil.export.colours import class_colours
 from napari_emmil.text import counted
 from napari_emmil.viewer.tabs.evaluate.confusion import Confusion
 from napari_emmil.viewer.tabs.evaluate.plots import MainFigures, SquarePlot
+from napari_emmil.viewer.tabs.evaluate.values import Values
 from napari_emmil.viewer.widgets.controls import Section, combo, fill, label, row, show_text
 from napari_emmil.viewer.widgets.tables import cell_at, figure_table, fill_figures
 
@@ -55,6 +57,7 @@ class Results(QWidget):
         self.variant_section = Section(
             "Other methods", "On the same folds. The report has more.", self.variants
         )
+        self.values, self._plots = Values(on_open), row(self.roc, self.reliability)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(6)
@@ -69,7 +72,8 @@ class Results(QWidget):
         )
         for widget in (
             *top,
-            row(self.roc, self.reliability),
+            self.values,
+            self._plots,
             self.classes,
             self.group_section,
             self.variant_section,
@@ -86,18 +90,30 @@ class Results(QWidget):
         self.warnings.setText("\n\n".join(others))
         self.warning_section.set_title(counted(len(others), "more warning"))
         self.warning_section.setVisible(bool(others))
-        titles = [
-            f"{each.title} ({count_text(each, each.groups[0])})" for each in evaluation.distinct_scorings
-        ]
+        titles = [f"{each.title} ({count_text(each, each.groups[0])})" for each in evaluation.shown]
         fill(self.scoring, titles)
         self.show()
         self._draw()
 
+    def set_blinded(self, blinded: bool) -> None:
+        self.confusion.set_blinded(blinded)
+        self.values.set_blinded(blinded)
+
     def _draw(self) -> None:
         assert self.evaluation
-        scoring = self.evaluation.distinct_scorings[self.scoring.currentIndex()]
+        scoring = self.evaluation.shown[self.scoring.currentIndex()]
+        measures = main_measures(scoring)
+        self.figures.set_figures(scoring.groups[0].figures, measures)
+        brief = (measures[0], "auroc") if "auroc" in measures else measures[:3]
+        _tabulate(self.groups, "Group", _group_lines(scoring), brief)
+        self.group_section.setVisible(len(scoring.groups) > 1)
+        self.values.setVisible(isinstance(scoring, ValueScoring))
+        for widget in (self.confusion, self._plots, self.classes, self.variant_section):
+            widget.setVisible(isinstance(scoring, Scoring))
+        if isinstance(scoring, ValueScoring):
+            self.values.set_scoring(self.evaluation, scoring)
+            return
         colours = class_colours(scoring.classes)
-        self.figures.set_figures(scoring.groups[0].figures)
         self.confusion.set_scoring(self.evaluation, scoring)
         self.roc.set_lines([(colours[name], points) for name, points in scoring.roc.items()])
         self.reliability.set_lines([("#3d9bd6", [point[:2] for point in scoring.reliability])])
@@ -105,16 +121,14 @@ class Results(QWidget):
         _tabulate(self.classes, "Class", by_class, ("sensitivity", "specificity", "auroc"))
         for place, colour in enumerate(colours.values()):
             cell_at(self.classes, place, 0).setData(Qt.ItemDataRole.DecorationRole, QColor(colour))
-        _tabulate(self.groups, "Group", _group_lines(scoring), ("accuracy", "auroc"))
         variants = [
             (v.name, f"{v.name}\n{VARIANTS.get(v.name, '')}".strip(), v.figures) for v in scoring.variants
         ]
         _tabulate(self.variants, "Method", variants, ("accuracy", "auroc"))
-        self.group_section.setVisible(len(scoring.groups) > 1)
         self.variant_section.setVisible(bool(variants))
 
 
-def _group_lines(scoring: Scoring) -> list[Line]:
+def _group_lines(scoring: Scoring | ValueScoring) -> list[Line]:
     named = ((f"{group.column}: {group.value}", group) for group in scoring.groups[1:])
     return [(name, f"{name}\n{count_text(scoring, group)}", group.figures) for name, group in named]
 

@@ -60,7 +60,7 @@ class EvaluateTab(Tab):
         self.listen(self.session.checked, self._show_plan)
         self.watch(self._show_plan, "plan", "run", "evaluating")
         self.watch(self._follow_evaluation, "evaluation")
-        self.watch(lambda: self.results.confusion.set_blinded(self.session.blinded), "blinded")
+        self.watch(lambda: self.results.set_blinded(self.session.blinded), "blinded")
 
     def load(self, folder: Path) -> None:
         self._reading.ask(partial(read_evaluation, folder), partial(self._show, folder))
@@ -90,7 +90,8 @@ class EvaluateTab(Tab):
             return
         columns = {heading.casefold(): heading for heading in ("scanner", *cohort.entries[0].columns)}
         others = [heading for heading in columns.values() if heading not in plan.preview.roles.values()]
-        self.form.offer_choices(others, run.model.classes if frozen and run else cohort.classes)
+        classes = run.model.classes if frozen and run else cohort.classes
+        self.form.offer_choices(others, () if plan.setup.table.has_values else classes)
         for restore in self._restore[1:]:
             restore()
         counts = f"{len(cohort.entries):,} slides of {len(set(cohort.patients)):,} patients"

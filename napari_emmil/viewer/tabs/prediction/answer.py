@@ -2,10 +2,11 @@
 
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from napari_emmil.export.answers import headline, meaning
 from napari_emmil.export.colours import class_colours
 from napari_emmil.export.html.facts import prevalence_text
-from napari_emmil.export.html.pages import percent
 from napari_emmil.model.answer import Answer
+from napari_emmil.text import percent
 from napari_emmil.viewer.session.maps import NOVELTY
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.widgets.controls import button, column, halves, label, row, show_text, tooltip
@@ -19,6 +20,7 @@ class AnswerView(QWidget):
         super().__init__()
         self._session = session = tab.session
         self.prediction = label(tip="The most probable diagnosis for the whole slide.", style="title")
+        self.meaning = label()
         self.warning = label(tip="Found when the model was trained.", style="warning")
         self.role = label(tip="Whether the model has seen this slide. Only a new slide tests it fairly.")
         self.uncertain = label(
@@ -32,8 +34,9 @@ class AnswerView(QWidget):
         self.note = label(style="warning")
         self.probabilities = Bars(_PROBABILITIES)
         self.histogram = Bars("The patch histogram: each class's mean probability over all tissue patches.")
+        self._whole = column(label("Whole slide", style="heading"), self.probabilities)
         sides = halves(
-            column(label("Whole slide", style="heading"), self.probabilities),
+            self._whole,
             column(label("Average patch", style="heading"), self.histogram),
         )
         layout = QVBoxLayout(self)
@@ -41,6 +44,7 @@ class AnswerView(QWidget):
         for widget in (
             self.warning,
             self.prediction,
+            self.meaning,
             self.role,
             self.uncertain,
             self.unfamiliar,
@@ -55,9 +59,11 @@ class AnswerView(QWidget):
         self.setVisible(bool(result and run))
         if not (result and run):
             return
-        answer, known = result.answer, self._session.known_label
+        answer, known = result.answer, self._session.known_text
         show_text(self.warning, " ".join(each.warning for each in run.model.confounds if each.is_grave))
-        self.prediction.setText(f"{answer.prediction}  {percent(answer.confidence)}")
+        self.prediction.setText(headline(answer, "{}  {}"))
+        show_text(self.meaning, meaning(run.model, answer.score))
+        self._whole.setVisible(not run.model.target.has_values)
         self.role.setText((f"Labelled “{known}”. " if known else "") + _role(answer))
         show_text(self.uncertain, f"Uncertain. {run.model.why_uncertain(answer)}" * answer.uncertain)
         self.unfamiliar.setVisible(answer.unfamiliar)

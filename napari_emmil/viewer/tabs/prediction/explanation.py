@@ -9,6 +9,7 @@ from qtpy.QtGui import QIcon, QPixmap
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
 
 from napari_emmil.arrays import Pixels
+from napari_emmil.export.answers import headline
 from napari_emmil.export.cell_maps import CellMap, Ramp, paint
 from napari_emmil.export.colours import class_colours
 from napari_emmil.model.explanation import (
@@ -41,7 +42,8 @@ class WhyThisAnswer(Section):
         self.heading, self.total = label(), label(style="heading")
         self.bars = Bars(
             "The terms of the slide's logistic regression, in log-odds, each with its share of the weight. "
-            "Plus favours the answer; +0.7 doubles its odds. The terms add up to the total."
+            "Plus favours the answer; +0.7 doubles its odds. The terms add up to the total. For a grade or a "
+            "number they are in its own units, and for a risk +0.7 doubles the hazard."
         )
         self.detailed = QCheckBox("Every term")
         self.detailed.setToolTip(tooltip("List the single features within each kind of evidence."))
@@ -54,7 +56,7 @@ class WhyThisAnswer(Section):
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(4)
         self.sides = [label(), label()]
-        tip = "Go to this region. The number is what it adds to the log-odds."
+        tip = "Go to this region. The number is what it adds to the total."
         self.places = [
             [button("", tip, partial(self._go, side, n)) for n in range(_REGIONS)] for side in (0, 1)
         ]
@@ -88,6 +90,12 @@ class WhyThisAnswer(Section):
         odds = math.exp(min(why.log_odds, 20))
         in_words = "over 1,000" if odds > 1000 else f"{odds:.1f}" if odds < 10 else f"{odds:.0f}"
         self.total.setText(f"Total {signed(why.log_odds)}: odds of {in_words} to 1")
+        if scale := run.model.scale:
+            what = {"ordinal": "grade", "number": f"“{scale.columns[0]}”", "survival": "risk"}[scale.kind]
+            self.heading.setText(f"What raises (+) and lowers (−) the {what}:")
+            self.sides[0].setText("Regions that raise it most")
+            self.sides[1].setText("Regions that lower it most")
+            self.total.setText(f"Total {signed(why.log_odds, why.digits)}: {headline(result.answer)}")
         colours = class_colours(run.model.classes)
         self.bars.set_bars(
             _bars(why, (colours[winner], colours[runner_up]), detailed=self.detailed.isChecked())
@@ -97,7 +105,8 @@ class WhyThisAnswer(Section):
         )
 
     def _show_regions(self, regions: tuple[list[Region], list[Region]]) -> None:
-        pro, contra = ([each for each in found if round(each.log_odds, 2)] for found in regions)
+        digits = self.explanation.digits if self.explanation else 2
+        pro, contra = ([each for each in found if round(each.log_odds, digits)] for found in regions)
         self.regions = pro, contra
         for title, widgets, found in zip(self.sides, self.places, self.regions, strict=True):
             title.setVisible(bool(found))
@@ -145,16 +154,16 @@ class WhyThisAnswer(Section):
             session.shown_map, session.overlays = INFLUENCE, True
 
 
-def signed(value: float) -> str:
-    return f"{value:+.2f}".replace("-", "−")
+def signed(value: float, digits: int = 2) -> str:
+    return f"{value:+.{digits}f}".replace("-", "−")
 
 
 def _bars(why: Explanation, colours: tuple[str, str], *, detailed: bool) -> list[Bar]:
     rows: list[tuple[str, float, str]] = []
-    for term, shown in zip(why.terms, _rounded([term.log_odds for term in why.terms]), strict=True):
-        rows.append((term.name, term.log_odds, f"{signed(shown)}  ({why.share(term):.0%})"))
+    for term, shown in zip(why.terms, _rounded(why), strict=True):
+        rows.append((term.name, term.log_odds, f"{signed(shown, why.digits)}  ({why.share(term):.0%})"))
         parts = _largest(term.parts) if detailed and len(term.parts) > 1 else []
-        rows += [(f"    {part.name}", part.log_odds, signed(part.log_odds)) for part in parts]
+        rows += [(f"    {part.name}", part.log_odds, signed(part.log_odds, why.digits)) for part in parts]
     reach = max(abs(value) for _, value, _ in rows) or 1
     return [Bar(name, value / reach, text, colours[value < 0]) for name, value, text in rows]
 
@@ -167,6 +176,7 @@ def _largest(parts: tuple[Term, ...]) -> list[Term]:
     )
 
 
-def _rounded(values: list[float]) -> list[float]:
-    """To hundredths, in such a way that the figures shown add up to the total shown."""
-    return [float(step) for step in np.diff(np.round(np.cumsum([0, *values]), 2))]
+def _rounded(why: Explanation) -> list[float]:
+    """In such a way that the figures shown add up to the total shown."""
+    totals = np.cumsum([0, *(term.log_odds for term in why.terms)])
+    return [float(step) for step in np.diff(np.round(totals, why.digits))]

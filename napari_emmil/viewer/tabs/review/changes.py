@@ -8,13 +8,13 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QListWidget
 
 from napari_emmil.cohort.cohort import Entry
+from napari_emmil.export.answers import headline
 from napari_emmil.export.cell_maps import CellMap, Swatches, paint
 from napari_emmil.export.colours import class_colours
-from napari_emmil.export.html.pages import percent
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.review.compare_runs import Comparison, changed_cells, compare_runs
 from napari_emmil.slides.ref import SlideRef
-from napari_emmil.text import counted
+from napari_emmil.text import counted, percent
 from napari_emmil.viewer.session.jobs import Job
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.worklist.loading import KeptResults
@@ -89,7 +89,7 @@ class Changes(Section):
     def _show_earlier(self, earlier: SlideResult | None) -> None:
         self._earlier, result = earlier, self._session.visible_result
         answers = [each.answer for each in (earlier, result) if each]
-        said = " → ".join(f"{answer.prediction} {percent(answer.confidence)}" for answer in answers)
+        said = " → ".join(map(headline, answers))
         show_text(self.here, f"This slide: {said}" if earlier else "")
         self.draw.setEnabled(result is not None and (earlier is None or earlier.grid == result.grid))
 

@@ -18,10 +18,10 @@ from qtpy.QtWidgets import (
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.export.colours import MARK_COLOURS
-from napari_emmil.export.html.pages import percent
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.study.reviews import Note
+from napari_emmil.text import percent
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.tabs.review.patch_pictures import PatchReader
 from napari_emmil.viewer.widgets.controls import ACCENT, ink, tooltip

@@ -3,7 +3,7 @@
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QPlainTextEdit, QVBoxLayout, QWidget
 
-from napari_emmil.export.html.pages import percent
+from napari_emmil.export.answers import headline
 from napari_emmil.training.rules import Effect
 from napari_emmil.viewer.session import maps
 from napari_emmil.viewer.session.previewing import Previewing
@@ -52,7 +52,7 @@ class ReachView(QWidget):
         lines = [str(each) for each in taught.reach] if taught else []
         has_preview = bool(session.preview and not session.hidden)
         if has_preview and (result := session.result):
-            answer = f"{result.answer.prediction} {percent(result.answer.confidence)}"
+            answer = headline(result.answer)
             lines.append(f"Until you retrain, the model's answer here stays {answer}.")
         if (text := "\n".join(lines)) != self.text.toPlainText():
             self.text.setPlainText(text)

@@ -3,7 +3,7 @@
 from qtpy.QtWidgets import QCheckBox, QComboBox, QLineEdit
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.export.html.pages import percent
+from napari_emmil.export.answers import headline
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer.session.reviewing import Reviewing, known_spelling
 from napari_emmil.viewer.tabs.base import Tab
@@ -86,7 +86,7 @@ class Verdict(Section):
         own = verdicts.pop(session.reviewer, None)
         self.set_title(f"Your verdict: {own[:30]}" if own else "Verdict and comments")
         answer = session.visible_result.answer if session.visible_result else None
-        model_says = f". Model: {answer.prediction} {percent(answer.confidence)}" if answer else ""
+        model_says = f". Model: {headline(answer)}" if answer else ""
         show_text(self.subject, session.slide.name + model_says if session.slide else "")
         others = [f"Verdict of {reviewer}: {verdict}" for reviewer, verdict in verdicts.items()]
         show_text(self.said, "\n".join(others + comments[-_SHOWN_COMMENTS:]))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from napari_emmil.export.html.pages import percent
+from napari_emmil.export.answers import headline
 from napari_emmil.viewer.session.worklist.catalogue import Catalogue
 from napari_emmil.viewer.session.worklist.items import Item
 
@@ -30,14 +30,15 @@ class Wording(NamedTuple):
 
 def slide_wording(item: Item, *, has_model: bool, grouped: bool) -> Wording:
     if item.finding:
-        answer = f"Model: {item.finding.prediction} {percent(item.finding.confidence)}"
+        answer = f"Model: {headline(item.finding)}"
     elif item.problem:
         answer = "No answer" if item.opens else "Cannot be opened"
     elif item.hidden and item.kept:
         answer = "Hidden until your verdict"
     else:
         answer = "Not analysed yet" if has_model and item.surveyed else ""
-    facts = {"Label": item.label, "Verdict": item.verdict, "Patient": "" if grouped else item.patient}
+    label = item.entry.label_text if item.entry and item.label else item.label
+    facts = {"Label": label, "Verdict": item.verdict, "Patient": "" if grouped else item.patient}
     parts = [f"{kind}: {text}" for kind, text in facts.items() if text]
     details = " · ".join(filter(None, [*parts, item.problem.replace(str(item.path), "It")]))
     status = {"reviewed": "✓ reviewed", "started": "in review", "": ""}[item.status]
@@ -49,7 +50,7 @@ def case_wording(catalogue: Catalogue, patient: str) -> Wording:
         return Wording("", "", "", [], "")
     count, answer, flags, note = f"{len(items)} slides", "No case label yet", [], ""
     if case := catalogue.case(patient):
-        answer = f"Case: {case.prediction} {percent(max(case.probabilities))}"
+        answer = f"Case: {headline(case)}"
         flags = ["uncertain"] * case.uncertain + ["unusual"] * case.unfamiliar + ["disagree"] * case.disagree
         note = case.note
     return Wording(f"Patient {items[0].patient}", count, answer, flags, note)
