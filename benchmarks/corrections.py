@@ -1,7 +1,8 @@
-"""Simulate a reviewer from true tile labels, and print patch AUROC on the test slides as JSON.
+"""Simulate a reviewer from true tile labels, and print what the marks do on the test slides as JSON.
 
 Each cohort folder holds slides/, cells.csv (slide, x, y, size, truth) and fold-0/{train,test}.csv.
-The simulated marks go through a study in a temporary folder, and through `retrain`.
+The marks go through a temporary study, and through `retrain`. One reviewer errs in every tenth answer.
+Each folder of --lesions goes with a cohort, and holds slides/ and test.csv, as from make_traps.py lesion.
 """
 
 import argparse
@@ -10,11 +11,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from shortcuts import add_options, answers, file_of, training_options
 from sklearn.metrics import roc_auc_score
 
 from napari_emmil.model.run import Run
@@ -35,12 +37,12 @@ def true_classes(tiles: pd.DataFrame, name: str, grid: Grid) -> dict[tuple[int, 
     return {grid.cell_from_point(*centre): truth for centre, truth in zip(centres, own.truth, strict=True)}
 
 
-def patch_auroc(run: Run, cohort: Path, tiles: pd.DataFrame) -> float:
+def patch_auroc(run: Run, cohort: Path, folder: str, tiles: pd.DataFrame) -> float:
     """Of the disease's unsmoothed probability. A tile that was not analysed scores 0."""
     (disease,) = set(run.model.classes) - {run.model.background}
     truths, scores = [], []
     for name in pd.read_csv(cohort / "fold-0/test.csv").slide:
-        result = analyse(run, cohort / "slides" / name)
+        result = analyse(run, file_of(cohort / folder, name))
         column = result.probabilities[:, run.model.classes.index(disease)]
         found = dict(zip(map(tuple, result.cells.tolist()), column, strict=True))
         for cell, truth in true_classes(tiles, name, result.grid).items():
@@ -61,50 +63,52 @@ def at_random(run: Run, study: Study) -> Iterator[Patch]:
 
 
 def review(
-    first: Run, cohort: Path, tiles: pd.DataFrame, choose: Callable[[Run, Study], Iterator[Patch]]
-) -> list[float]:
-    """Answer "does it show this class?" truthfully, and retrain at each count of `CORRECTIONS`."""
-    run, done, curve = first, 0, []
-    study = Study.create(first.folder.with_name(choose.__name__))
+    first: Run, study: Study, tiles: pd.DataFrame, choose: Callable[[Run, Study], Iterator[Patch]], errs: bool
+) -> Iterator[Run]:
+    """Answer "does it show this class?", and retrain at each count of `CORRECTIONS`."""
+    run, done = first, 0
     for count in CORRECTIONS:
-        answers = (
+        truths = (
             (p, true_classes(tiles, p.source.name, p.source.grid).get(p.cell)) for p in choose(run, study)
         )
-        for patch, truth in islice((answer for answer in answers if answer[1]), count - done):
-            kind = Kind.DISCRIMINATIVE if truth == patch.about else Kind.NOT_DISCRIMINATIVE
+        for number, (patch, truth) in enumerate(islice((t for t in truths if t[1]), count - done), done + 1):
+            is_yes = (truth == patch.about) != (errs and number % 10 == 0)
+            kind = Kind.DISCRIMINATIVE if is_yes else Kind.NOT_DISCRIMINATIVE
             study.reviews.add([patch.note(kind, patch.about)], "simulation", run.model.id)
         run, done = retrain(run, study=study), count
-        curve.append(patch_auroc(run, cohort, tiles))
-    return curve
+        yield run
 
 
-def simulate(cohort: Path, scratch: Path, options: dict[str, object]) -> dict[str, object]:
-    tiles = pd.read_csv(cohort / "cells.csv")
+def simulate(cohort: Path, lesions: Path | None, scratch: Path, arguments: argparse.Namespace) -> dict:
+    def figures(run: Run) -> dict[str, object]:
+        found = {"patch_auroc": patch_auroc(run, cohort, folder, tiles), "rules": run.model.rules}
+        found |= answers(run, cohort / "fold-0/test.csv", cohort / folder)
+        return found | ({"lesions": answers(run, lesions / "test.csv", lesions / folder)} if lesions else {})
+
+    tiles, folder = pd.read_csv(cohort / "cells.csv"), arguments.folder
     os.environ["EMMIL_DATA"] = str(scratch / "data")
-    first = train(cohort / "fold-0/train.csv", cohort / "slides", scratch / "first", **options)
-    start = patch_auroc(first, cohort, tiles)
-    curves = {}
-    for choose in (proposed, at_random):
-        curves[choose.__name__] = [start, *review(first, cohort, tiles, choose)]
-    selection = first.model.selection
-    return {
-        "cohort": cohort.name,
-        "p1": selection.p1,
-        "p2": selection.p2,
-        "corrections": [0, *CORRECTIONS],
-    } | curves
+    first = train(
+        cohort / "fold-0/train.csv", cohort / folder, scratch / "first", **training_options(arguments)
+    )
+    found = {"cohort": cohort.name, "none": figures(first)}
+    for name, choose, errs in (
+        ("proposed", proposed, False),
+        ("random", at_random, False),
+        ("erring", proposed, True),
+    ):
+        *earlier, last = review(first, Study.create(scratch / name), tiles, choose, errs)
+        found[name] = figures(last) | {"earlier_rules": [run.model.rules for run in earlier]}
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cohorts", nargs="+", type=Path, metavar="COHORT")
-    parser.add_argument("--patch-size", type=int, default=96)
-    parser.add_argument("--mpp", default="0.97,3.88")
+    add_options(parser)
+    parser.add_argument("--lesions", nargs="+", type=Path, default=[])
     arguments = parser.parse_args()
-    options = {"patch_size": arguments.patch_size, "mpp": tuple(map(float, arguments.mpp.split(",")))}
-    for cohort in arguments.cohorts:
+    for cohort, lesions in zip_longest(arguments.cohorts, arguments.lesions):
         with tempfile.TemporaryDirectory() as scratch:
-            print(json.dumps(simulate(cohort, Path(scratch), options)), flush=True)
+            print(json.dumps(simulate(cohort, lesions, Path(scratch), arguments)), flush=True)
 
 
 if __name__ == "__main__":

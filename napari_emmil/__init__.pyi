@@ -5,6 +5,9 @@ from .commands.info import info as info
 from .commands.init import init as init
 from .commands.marks import export_marks as export_marks
 from .commands.marks import import_marks as import_marks
+from .commands.rules import mark_kind as mark_kind
+from .commands.rules import reach as reach
+from .commands.rules import tissue_kinds as tissue_kinds
 from .commands.share import share as share
 from .errors import EmmilError as EmmilError
 from .evaluation.evaluate import evaluate as evaluate

@@ -156,6 +156,8 @@ def share(**arguments: Any) -> int:
 
 
 def marks(action: str, **arguments: Any) -> int:
+    if action in ("reach", "kinds"):
+        return (_reach if action == "reach" else _kinds)(**arguments)
     with progress_bars() as report:
         files = (api.import_marks if action == "import" else api.export_marks)(report=report, **arguments)
     marked = [each.marks for each in files if each.marks]
@@ -163,6 +165,33 @@ def marks(action: str, **arguments: Any) -> int:
     if repeated := len(files) - len(marked):
         print(f"{counted(repeated, 'file')} added nothing new.")
     return 0
+
+
+def _reach(study: str, run: str | None = None) -> int:
+    print("\n".join(map(str, api.reach(study, run=run))) or "No mark reaches any other tissue.")
+    return 0
+
+
+def _kinds(
+    study: str,
+    run: str | None = None,
+    out: str | None = None,
+    rule_out: int | None = None,
+    name: list[str] | None = None,
+    reviewer: str | None = None,
+) -> int:
+    kinds = {str(number): kind for number, kind in enumerate(api.tissue_kinds(study, run=run, out=out), 1)}
+    if rule_out is None and name is None:
+        print(
+            "\n".join(f"{number}. {kind}" for number, kind in kinds.items()) or "No patch counts for a class."
+        )
+        return 0
+    number, text = name or (str(rule_out), None)
+    if number not in kinds:
+        raise EmmilError(f"There is no kind {number}. 'emmil marks kinds STUDY' lists the {len(kinds)}.")
+    api.mark_kind(study, kinds[number], text, reviewer=reviewer)
+    print(f"Marked {counted(len(kinds[number].examples), 'patch')}. Train again to use them.")
+    return _reach(study, run)
 
 
 def forget(yes: bool, **arguments: Any) -> int:

@@ -127,7 +127,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_fields(embed, "scales", PredictOptions, only=["slide_mpp", "table"])
     add_fields(embed, "how to read --table", TableOptions, only=about_rows)
 
-    marks = command("marks", "import a study's marks from annotation files, or export them")
+    marks = command("marks", "import or export a study's marks, see their reach, or mark a kind of tissue")
     actions = marks.add_subparsers(dest="action", required=True)
     importing = actions.add_parser("import", help="from QuPath's GeoJSON, or ASAP's or ImageScope's XML")
     exporting = actions.add_parser("export", help="as GeoJSON, with the verdicts as a table")
@@ -149,6 +149,16 @@ def build_parser() -> argparse.ArgumentParser:
     )
     importing.add_argument("--reviewer", metavar="NAME", help="who made them (default: your user name)")
     exporting.add_argument("--out", required=True, metavar="DIR")
+    reaching = actions.add_parser("reach", help="say what retraining would learn from the marks")
+    kinds = actions.add_parser("kinds", help="list the kinds of tissue behind the evidence, or mark one")
+    for action in (reaching, kinds):
+        action.add_argument("study", metavar="STUDY")
+        action.add_argument("--run", metavar="RUN", help="default: the study's last")
+    kinds.add_argument("--out", metavar="DIR", help="write a sheet of example patches for each kind")
+    marking = kinds.add_mutually_exclusive_group()
+    marking.add_argument("--rule-out", type=int, metavar="N", help="mark kind N as not its class")
+    marking.add_argument("--name", nargs=2, metavar=("N", "NAME"), help="mark kind N as the class NAME")
+    kinds.add_argument("--reviewer", metavar="NAME", help="who marks it (default: your user name)")
 
     share = command("share", "copy a run without any slide name, path, patient or patch")
     share.add_argument("run", metavar="RUN")

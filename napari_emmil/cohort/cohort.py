@@ -69,6 +69,8 @@ class Entry(SlideRef):
     scanner: str = ""
     stated_label: str = field(default="", compare=False)
     """As the table has it, before any merge."""
+    features_id: str | None = None
+    """Of the file at `path`, where it has an `image`."""
     outcome: Outcome | None = None
     """For a number or a time, `label` is only its group: low or high."""
 

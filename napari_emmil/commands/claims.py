@@ -40,7 +40,8 @@ def claims_in(studies: Sequence[Study], folders: Sequence[Path], runs: Sequence[
         yield from (Claim(folder, row.slide_id, row.slide, row.patient) for row in rows)
     for run in runs:
         for slide in run.training.slides if run.training else ():
-            yield Claim(run.folder, slide.slide_id, slide.name, slide.patient)
+            for each in filter(None, (slide.slide_id, slide.features_id)):
+                yield Claim(run.folder, each, slide.name, slide.patient)
 
 
 def decoded(claims: Sequence[Claim], patient: str, pseudonyms: Pseudonyms) -> list[Claim]:

@@ -99,7 +99,9 @@ def _table_claims(
     """A row whose slide cannot be read has no id."""
     setup, cohort = checked_cohort(study.setup, study, silent, labels, slides, options, least_patients=None)
     table = setup.labels or ""
-    yield from (Claim(table, entry.slide_id, entry.name, entry.patient) for entry in cohort.entries)
+    for entry in cohort.entries:
+        for each in filter(None, (entry.slide_id, entry.features_id)):
+            yield Claim(table, each, entry.name, entry.patient)
     yield from (Claim(table, "", "", patient) for patient in cohort.lacking)
     for patient, path in cohort.unused:
         with suppress(SlideError):

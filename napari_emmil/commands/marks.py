@@ -139,7 +139,7 @@ def _slide_files(study: Study, others: Slides) -> dict[Path, Path]:
     files = {path: path for path in expand_slides([*study.setup.slides, *as_paths(others)])}
     names, by_path = study.index.names(), defaultdict(list)
     for slide_id, path in study.index.paths().items():
-        if path.name != Path(names[slide_id]).name:
+        if path.stem != Path(names[slide_id]).stem:
             by_path[path.resolve()].append(names[slide_id])
     for path in list(files) if by_path else ():
         files |= {path.parent / name: path for name in by_path[path.resolve()]}

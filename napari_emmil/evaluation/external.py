@@ -64,7 +64,7 @@ def overlap(run: Run, cohort: Cohort) -> tuple[dict[str, str], list[str]]:
     if run.training is None:
         return {}, ["This run is a shared copy, which names no training slide, so overlap cannot be checked."]
     trained = {text_key(slide.patient) for slide in run.training.slides}
-    same = [entry for entry in cohort.entries if run.training_slide(entry.slide_id)]
+    same = [e for e in cohort.entries if any(map(run.training_slide, (e.slide_id, e.features_id or "")))]
     # A patient who has one slide in common is the same patient, whatever each table calls them.
     known = {e.patient for e in cohort.entries if text_key(e.patient) in trained} | {e.patient for e in same}
     kinds = {e.slide_id: SAME_PATIENT if e.patient in known else NO_OVERLAP for e in cohort.entries}

@@ -158,11 +158,13 @@ def _grow(pool: Pool, seeds: Ints, marked: Mask, denied: Mask, background: int |
     unprompted = _fit(pool.rows, others, unlike_rows, detector)
     if _typicality(pool, seeds, others, unprompted) < _ORDINARY:
         return None
-    backing = np.union1d(seeds, np.flatnonzero(marked & (pool.labels == home)))
+    backing = marked & matches & (pool.labels == home)
+    backing &= (np.bincount(pool.bags, backing) >= LEAST_MARKS)[pool.bags]  # a stray mark backs no region
+    backing[seeds] = True
     is_insisted_on = bool(
-        np.count_nonzero(matches[backing]) >= 2 * LEAST_MARKS
-        and len(np.unique(pool.bags[backing[matches[backing]]])) >= INSISTING_BAGS
-        and _typicality(pool, backing, others, unprompted) >= _SQUARELY
+        np.count_nonzero(backing & matches) >= 2 * LEAST_MARKS
+        and len(np.unique(pool.bags[backing & matches])) >= INSISTING_BAGS
+        and _typicality(pool, np.flatnonzero(backing), others, unprompted) >= _SQUARELY
     )
     if (matches & denied).any():
         detector = _fit(pool.rows, like_rows, unlike_rows, detector, matches & denied)
@@ -183,8 +185,8 @@ def _typicality(pool: Pool, marks: Ints, others: Ints, detector: Floats) -> floa
     )
 
 
-def is_all_that_tells(pool: Pool, found: Found) -> bool:
-    """Whether its matches tell the bags of its label from the rest, and nothing else does.
+def is_all_that_tells(pool: Pool, found: Found, gone: Mask) -> bool:
+    """Whether its matches tell the bags of its label from the rest, and nothing else does that is not `gone`.
 
     A shortcut leaves the disease behind when it is taken away. The disease itself leaves nothing.
     """
@@ -195,7 +197,7 @@ def is_all_that_tells(pool: Pool, found: Found) -> bool:
         return False
     if auroc(positive, np.bincount(bags, found.matches) / np.bincount(bags)) < _TELLING:
         return False
-    left = ~found.matches & (pool.around(found.matches) == 0)
+    left = ~(found.matches | gone) & (pool.around(found.matches | gone) == 0)
     folds = (np.where(positive, positive.cumsum(), (~positive).cumsum()) % _FOLDS)[bags]
     scores = np.zeros(len(bags))
     for fold in np.unique(folds):

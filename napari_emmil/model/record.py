@@ -211,6 +211,9 @@ class TrainingSlide(Record):
     """The fold model that holds it out learnt a class of patches from this patient's marks."""
     plane: int = 0
     covariates: dict[str, str] = Field(default_factory=dict)
+    image: Path | None = None
+    features_id: HexId | None = None
+    """As in `Entry`."""
     marks: str = ""
     """A digest of its marks. The study keeps the marks themselves, with when each was made and undone."""
     stated_label: str = ""
@@ -220,7 +223,12 @@ class TrainingSlide(Record):
     def ref(self) -> SlideRef:
         """Where it was, and how it was read. `Study.locate` finds it after a move."""
         return SlideRef(
-            name=self.name, path=self.path, slide_id=self.slide_id, mpp=self.mpp, plane=self.plane
+            name=self.name,
+            path=self.path,
+            slide_id=self.slide_id,
+            mpp=self.mpp,
+            plane=self.plane,
+            image=self.image,
         )
 
 

@@ -122,9 +122,9 @@ class Run:
         return slide.mpp if (slide := self.training_slide(slide_id)) else None
 
     def rounds(self, slide_id: str) -> SlideRounds | None:
-        if self.training_slide(slide_id) is None:
+        if (slide := self.training_slide(slide_id)) is None:
             return None
-        return SlideRounds.of(read_arrays(self.folder / _ROUNDS, f"{slide_id}/")[0])
+        return SlideRounds.of(read_arrays(self.folder / _ROUNDS, f"{slide.slide_id}/")[0])
 
     def all_rounds(self) -> dict[str, SlideRounds]:
         """`rounds` of every training slide by its id, in one pass over the file."""
@@ -140,7 +140,8 @@ class Run:
 
     @cached_property
     def _training_slides(self) -> dict[str, TrainingSlide]:
-        return {slide.slide_id: slide for slide in self.training.slides} if self.training else {}
+        slides = self.training.slides if self.training else ()
+        return {key: slide for slide in slides for key in (slide.slide_id, slide.features_id) if key}
 
     def _own_file(self, name: str) -> Path:
         path = self.folder / name

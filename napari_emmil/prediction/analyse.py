@@ -21,7 +21,7 @@ from napari_emmil.model.run import Run, network_of
 from napari_emmil.model.scenes import scenes_note
 from napari_emmil.nets.precision import Precision, asked_precision
 from napari_emmil.prediction.kept_results import ResultKey
-from napari_emmil.prediction.slides import resolve_for
+from napari_emmil.prediction.slides import features_for, resolve_for
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.tissue.quality import Quality
@@ -43,8 +43,6 @@ class Request:
     """Its row of a table."""
     device: str = "auto"
     encoder_folder: Path | None = None
-    image: Path | None = None
-    """The slide behind another program's features."""
     kept: Path | None = None
     """Its result in a batch's folder, from which the batch resumes when its workers' caches are gone."""
     precision: Precision = field(default_factory=asked_precision)
@@ -74,7 +72,7 @@ class Request:
     @property
     def picture(self) -> SlideRef | None:
         """Where its pixels are, if anywhere."""
-        slide = replace(self.slide, path=self.image or self.slide.path)
+        slide = replace(self.slide, path=self.slide.shown, image=None)
         return slide if source_of(slide.path).has_pixels else None
 
 
@@ -91,7 +89,9 @@ def analyse(
 ) -> SlideResult:
     """What the run says of one slide. `mpp` overrides the file's scale, and is remembered if it has none."""
     run, path, study = Run.open(run), Path(slide), Study.open(study)
-    found = resolve_for(run, source_of(path).ref(path, mpp=mpp), study)
+    features = features_for(run, path, study)
+    given = source_of(features or path).ref(features or path, mpp=mpp)
+    found = resolve_for(run, given, study, images=[path] if features else ())
     name_ignored_marks(study, [found], report)
     request = Request(run.folder, run.model.id, found, study.marks(found.slide_id), covariates or {}, device)
     return serve(request, report, focus, watched=True, detail=True)
@@ -115,8 +115,10 @@ def serve(
     if source.has_pixels and (result := key.kept_result(request.kept)):  # features may have changed
         return result
 
-    trained_as = source.slide_id(slide.path) if request.image else slide.slide_id
-    fold_choice = predictor.fold_choice(run.training, run.training_slide(trained_as))
+    trained = run.training_slide(slide.slide_id)
+    if slide.image and not trained:
+        trained = run.training_slide(source.slide_id(slide.path))
+    fold_choice = predictor.fold_choice(run.training, trained)
 
     def show(block: Block) -> None:
         good = block.quality == Quality.TISSUE
@@ -126,8 +128,8 @@ def serve(
     task = request.detail_task if detail else request.task
     whole = embed_slide(task, report, focus, show if watched else None)
     embeddings = without_exclusions(whole, request.marks, slide.path.name)
-    if request.image:
-        with replace(slide, path=request.image).open() as image:
+    if slide.image:
+        with slide.open() as image:
             header = embeddings.header.model_copy(update={"bounds_origin": image.bounds[:2]})
         embeddings = replace(embeddings, header=header)
     result = predictor.result(embeddings, key.inputs, fold_choice)

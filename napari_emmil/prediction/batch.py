@@ -124,9 +124,9 @@ def predict(
 
     def job(given: _Given, slide: SlideRef, entry: Listed) -> _Job:
         marks = _without_scenes(study.marks(slide.slide_id), slide, chosen.leave_out_scenes)
-        columns, image = given.row.columns if given.row else {}, next(map(Path.absolute, given.images), None)
+        columns = given.row.columns if given.row else {}
         kept = portable_result_path(out / RESULTS_FOLDER, entry.slide_id)
-        request = Request(run.folder, run.model.id, slide, marks, columns, device, encoder, image, kept)
+        request = Request(run.folder, run.model.id, slide, marks, columns, device, encoder, kept)
         review = study.reviews.of_slide(slide.slide_id) if "html" in chosen.export else SlideReview()
         return _Job(request, entry.slide, entry.slide_id, out, chosen.export, review)
 

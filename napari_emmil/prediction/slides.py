@@ -1,14 +1,10 @@
 """What a run is asked about: slides, embedded slides, or feature files and the slides behind them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from napari_emmil.cohort.names import SlideNames
 from napari_emmil.errors import EmmilError, SlideError
+from napari_emmil.features.pairing import paired, slides_of
 from napari_emmil.features.recipe import IMPORTED, has_map
 from napari_emmil.features.sources.choose import (
     IMPORTED_FILES,
@@ -19,7 +15,6 @@ from napari_emmil.features.sources.choose import (
     source_of,
     without_twins,
 )
-from napari_emmil.features.sources.imported import placed_layout
 from napari_emmil.model.run import Run
 from napari_emmil.slides.files import expand_slides
 from napari_emmil.slides.ref import SlideRef
@@ -51,12 +46,19 @@ def files_to_predict(run: Run, given: Sequence[Path]) -> dict[Path, Sequence[Pat
         return dict.fromkeys(slides, ())
     if not has_map(run.model.settings):  # a slide would have nothing to show
         return dict.fromkeys(features, ())
-    names, by_file = SlideNames(features), defaultdict(list)
-    for slide in slides:
-        found = names.find(f"{slide.parent.name}/{slide.name}") or names.find(slide.name)
-        if len(found) == 1:
-            by_file[found[0]].append(slide)
-    return {path: by_file[path] for path in features}
+    return slides_of(features, slides)
+
+
+def features_for(run: Run, slide: Path, study: Study) -> Path | None:
+    """If the run reads another program's features: those of that slide, from its training or the study."""
+    if not (_is_imported(run) and has_map(run.model.settings) and source_of(slide).has_pixels):
+        return None
+    trained = run.training_slide(PIXELS.slide_id(slide))
+    if trained and trained.path.exists():
+        return trained.path
+    folders = filter(Path.is_dir, study.setup.slides)
+    files = [path for folder in folders for path in find_features(folder, IMPORTED_FILES)]
+    return next((path for path, images in slides_of(files, [slide]).items() if images), None)
 
 
 def resolve_for(
@@ -76,20 +78,7 @@ def resolve_for(
         )
     if not images:
         return source.resolve(slide, study, recorded=trained, fallback=fallback)
-    if len(images) > 1:
-        raise SlideError(f"{slide.path} could be of any of {len(images)} slides of its name. Give only one.")
-    image = PIXELS.resolve(PIXELS.ref(images[0], slide.name, slide.mpp), study, fallback=fallback or trained)
-    file = placed_layout(slide.path)
-    with image.open() as opened:
-        mpp = opened.require_spacing().x
-        corners = np.zeros((0, 2)) if file.corners is None else file.corners
-        reach = corners.max(axis=0, initial=0) / (mpp if file.program == "STAMP" else 1)
-        # STAMP cuts several tiles at once, so a few may start just past the edge.
-        if (reach > (1.1 * opened.width + 1024, 1.1 * opened.height + 1024)).any():
-            raise SlideError(
-                f"{slide.path} has patches outside the slide of its name. Give the one that it is of."
-            )
-    return replace(image, path=slide.path, mpp=mpp)
+    return paired(slide, images, study, fallback or trained)
 
 
 def _is_imported(run: Run) -> bool:

@@ -12,6 +12,7 @@ from napari_emmil.model.run import Run
 from napari_emmil.review.patch_lists import PatchList, of_sample, taking_turns
 from napari_emmil.review.training_tissue import cohort_sample
 from napari_emmil.study.reviews import Kind, Note
+from napari_emmil.text import counted
 
 MOST_KINDS = 5
 EXAMPLES = 48
@@ -31,6 +32,9 @@ class TissueKind:
     """How many training slides of the class show it."""
     examples: PatchList
     """The most typical first, with the slides taking turns."""
+
+    def __str__(self) -> str:
+        return f"{self.share:.0%} of the evidence for “{self.about}”, on {counted(self.slides, 'slide')}"
 
     def marks(self, name: str | None = None) -> list[Note]:
         """On its examples: that they do not show the class, or else that they show the class `name`."""

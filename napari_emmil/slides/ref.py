@@ -18,6 +18,13 @@ class SlideRef:
     mpp: float | None = None
     """The scale that someone gave. None means the file's own."""
     plane: int = 0
+    image: Path | None = None
+    """The slide itself, if `path` holds another program's features of it. `slide_id` is then the slide's."""
+
+    @property
+    def shown(self) -> Path:
+        """The file to look at."""
+        return self.image or self.path
 
     def open(self) -> Slide:
-        return open_slide(self.path, mpp=self.mpp, plane=self.plane)
+        return open_slide(self.shown, mpp=self.mpp, plane=self.plane)

@@ -50,7 +50,7 @@ class SlideIndex:
         if self.folder:
             found = {
                 slide.slide_id: _Seen(
-                    name=slide.name, patient=patient, path=portable_path(slide.path, self.folder)
+                    name=slide.name, patient=patient, path=portable_path(slide.shown, self.folder)
                 )
                 for slide, patient in slides
             }

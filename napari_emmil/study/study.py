@@ -121,7 +121,7 @@ class Study:
 
     def locate(self, slides: Sequence[SlideRef]) -> list[Path]:
         """Where each is now, if it has moved to one of the study's folders, under any name."""
-        lost = {slide.slide_id: slide.path.name for slide in slides if not slide.path.exists()}
+        lost = {slide.slide_id: slide.shown.name for slide in slides if not slide.shown.exists()}
         seen = self.index.paths() if lost else {}
         found = {each: seen[each] for each in lost.keys() & seen if seen[each].exists()}
         folders = self.setup.slides if len(found) < len(lost) else ()
@@ -133,7 +133,7 @@ class Study:
             with suppress(SlideError):
                 if len(found) < len(lost) and (identity := slide_id(path)) in lost:
                     found.setdefault(identity, path)
-        return [found.get(slide.slide_id, slide.path) for slide in slides]
+        return [found.get(slide.slide_id, slide.shown) for slide in slides]
 
     def outputs(self, kind: Output) -> list[Path]:
         """Its numbered folders of that kind, finished or not, oldest first."""

@@ -18,7 +18,8 @@ from napari_emmil.cohort.probe import Source
 from napari_emmil.cohort.tables.labels import unknown_labels
 from napari_emmil.errors import CohortError, EmmilError, SlideError
 from napari_emmil.features.cohorts import with_recipes_checked
-from napari_emmil.features.sources.choose import PIXELS, find_files, slide_path, source_of
+from napari_emmil.features.pairing import with_slides
+from napari_emmil.features.sources.choose import IMPORTED_FILES, PIXELS, find_files, slide_path, source_of
 from napari_emmil.frames import TableLike
 from napari_emmil.progress import Reporter, silent
 from napari_emmil.study.setup import Setup
@@ -95,21 +96,26 @@ def _checked(
     least_patients: int | None,
 ) -> tuple[Setup, Cohort]:
     """Without the choices that no longer fit the table, and with renamed slides under their `known` names."""
-    files = _listed_files(setup.slides)
+    files, images = _listed_files(setup.slides)
     table, notes = _without_stale_choices(setup, stored, list(files))
     setup = replace(setup, table=table)
-    cohort = _check(setup, files, study, report, least_patients)
+    cohort = _check(setup, files, images, study, report, least_patients)
     if renamed := _renamed(files, cohort, known):
         moved = set(renamed.values())
         files = {listed: path for listed, path in files.items() if path not in moved}
         files |= {setup.slides[0] / name: path for name, path in renamed.items()}
-        cohort = _check(setup, files, study, report, least_patients)
+        cohort = _check(setup, files, images, study, report, least_patients)
         notes.append(Problem("note", None, f"Found by content, under other names: {listing(renamed)}."))
     return setup, replace(cohort, problems=(*cohort.problems, *notes))
 
 
 def _check(
-    setup: Setup, files: Mapping[Path, Path], study: Study, report: Reporter, least_patients: int | None
+    setup: Setup,
+    files: Mapping[Path, Path],
+    images: Sequence[Path],
+    study: Study,
+    report: Reporter,
+    least_patients: int | None,
 ) -> Cohort:
     assert setup.labels
     source = next(map(source_of, files.values()), PIXELS)
@@ -129,20 +135,26 @@ def _check(
         ),
         report=report,
     )
+    if images:
+        cohort = with_slides(cohort, list(dict.fromkeys(files.values())), images, study)
     return with_recipes_checked(cohort, setup.settings, study)
 
 
-def _listed_files(folders: Sequence[Path]) -> dict[Path, Path]:
-    """Each file, by the path that a table knows it by."""
+def _listed_files(folders: Sequence[Path]) -> tuple[dict[Path, Path], list[Path]]:
+    """Each file, by the path that a table knows it by; and the slides that come with imported features."""
     for folder in folders:
         if not folder.is_dir():
             raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
     files = {slide_path(path): path for folder in folders for path in find_files(folder)}
-    if len(set(map(source_of, files.values()))) > 1:
+    sources = set(map(source_of, files.values()))
+    if sources == {IMPORTED_FILES, PIXELS}:
+        images = [files.pop(path) for path in list(files) if source_of(path) is PIXELS]
+        return files, images
+    if len(sources) > 1:
         raise CohortError(
             f"{listing(folders)} hold different kinds of file. Give only slides, or only features."
         )
-    return files
+    return files, []
 
 
 def _renamed(files: Mapping[Path, Path], cohort: Cohort, known: Mapping[str, str]) -> dict[str, Path]:

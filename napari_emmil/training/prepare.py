@@ -6,6 +6,7 @@ from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.features.cohorts import has_pixels, recipe_of
 from napari_emmil.features.encoders import EncoderRef
 from napari_emmil.features.pinning import pin_encoder
+from napari_emmil.features.recipe import has_map
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.model.target import stated_target
 from napari_emmil.nets.device import Device, choose_device
@@ -24,7 +25,7 @@ CohortMarks = Mapping[str, Marks]
 
 def cohort_marks(cohort: Cohort, settings: Settings, study: Study, report: Reporter) -> CohortMarks:
     """As they stand now, so that a mark made during the work changes none of it."""
-    if not settings.corrections:
+    if not (settings.corrections and has_map(settings)):
         return {entry.slide_id: Marks() for entry in cohort.entries}
     name_ignored_marks(study, cohort.entries, report)
     reviewed = study.reviews.overview()
@@ -70,7 +71,17 @@ def begin(
 
 def request_digest(cohort: Cohort, marks: CohortMarks, settings: Settings, encoder: EncoderRef | None) -> str:
     slides = [
-        ((e.name, e.slide_id, e.label, e.patient, e.mpp, e.plane, e.outcome), marks[e.slide_id].digest)
+        (
+            e.name,
+            e.slide_id,
+            e.features_id,
+            e.label,
+            e.patient,
+            e.mpp,
+            e.plane,
+            e.outcome,
+            marks[e.slide_id].digest,
+        )
         for e in cohort.entries
     ]
     covariates = [cohort.column(name) for name in settings.covariates]

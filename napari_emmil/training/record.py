@@ -35,6 +35,8 @@ def training_slides(fitted: Fitted) -> tuple[TrainingSlide, ...]:
             lent=sample.entry.patient in lenders,
             plane=sample.entry.plane,
             covariates={name: column[row] for name, column in cells.items()},
+            image=sample.entry.image,
+            features_id=sample.entry.features_id,
             marks=sample.corrections.digest,
         )
         for row, (sample, fold) in enumerate(zip(data.samples, ensemble.folds.tolist(), strict=True))

@@ -139,32 +139,50 @@ def learn_rules(slides: Sequence[MarkedSlide], target: Target) -> Learnt:
         statement: np.concatenate([s.said.get(statement, np.zeros(len(s.cells), bool)) for s in slides])
         for statement in said
     }
-    rules, local = [], {}
+    candidates, local = [], {}
     for statement, marked in where.items():
         if statement.kind is Kind.NOT_DISCRIMINATIVE and not _is_disease(statement.name, target):
             continue  # it only speaks against other marks
         opposite = [own for other, own in where.items() if other.contradicts(statement)]
         denied = np.any([np.zeros_like(marked), *opposite], axis=0)
         found = find_look_alikes(pool, marked, denied, target.background_index)
-        outcomes = [(*_effect(pool, each, statement, target), each.detector) for each in found]
-        for effect in Effect:
-            if own := [(remark, detector) for outcome, remark, detector in outcomes if outcome is effect]:
-                warnings, detectors = zip(*own, strict=True)
-                rules.append(Rule(statement, effect, np.array(detectors, np.float32), max(warnings)))
-        if refusals := [remark for outcome, remark, _ in outcomes if outcome is None]:
-            local[statement] = refusals[0]
-        elif marked.sum() < LEAST_MARKS:
+        candidates += [(statement, each) for each in found]
+        if marked.sum() < LEAST_MARKS:
             local[statement] = f"a rule takes at least {LEAST_MARKS} marked patches that look alike"
         elif not found:
             local[statement] = "they show no tissue that stands apart from the rest"
-    return Learnt(tuple(rules), local)
+    rules, refused = _admitted(pool, candidates, target)
+    return Learnt(rules, local | refused)
+
+
+def _admitted(
+    pool: Pool, candidates: Sequence[tuple[Statement, Found]], target: Target
+) -> tuple[tuple[Rule, ...], dict[Statement, str]]:
+    """The best supported first, since each is judged by what the earlier ones leave; and the refusals."""
+    admitted: dict[tuple[Statement, Effect], list[tuple[Floats, str]]] = {}
+    refused, gone = {}, np.zeros(len(pool.rows), bool)
+    for statement, found in sorted(candidates, key=lambda each: not each[1].is_insisted_on):
+        effect, remark = _effect(pool, found, statement, target, gone)
+        if effect is None:
+            refused[statement] = remark
+            continue
+        admitted.setdefault((statement, effect), []).append((found.detector, remark))
+        if effect in (Effect.RULES_OUT, Effect.NAMES):
+            gone |= found.matches
+    rules = (
+        Rule(statement, effect, np.array([each for each, _ in own], np.float32), max(text for _, text in own))
+        for (statement, effect), own in admitted.items()
+    )
+    return tuple(rules), refused
 
 
 def _is_disease(name: str, target: Target) -> bool:
     return name in target.classes and name != target.background
 
 
-def _effect(pool: Pool, found: Found, statement: Statement, target: Target) -> tuple[Effect | None, str]:
+def _effect(
+    pool: Pool, found: Found, statement: Statement, target: Target, gone: Mask
+) -> tuple[Effect | None, str]:
     """What may be done to its matches, with any warning; or None, and why nothing may."""
     classes = target.classes
     if statement.kind is Kind.CLASS and _is_disease(statement.name, target):
@@ -182,7 +200,7 @@ def _effect(pool: Pool, found: Found, statement: Statement, target: Target) -> t
         )
     is_new_class = statement.kind is Kind.CLASS and statement.name not in classes
     effect = Effect.NAMES if is_new_class else Effect.RULES_OUT
-    if home not in diseases or not is_all_that_tells(pool, found):
+    if home not in diseases or not is_all_that_tells(pool, found, gone):
         return effect, ""
     danger = f"tissue is all that tells {home} slides from the rest, and may be the disease itself"
     if found.is_insisted_on:

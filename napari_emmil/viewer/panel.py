@@ -237,7 +237,7 @@ class Panel(QObject):
             slide_guard.protect([session.slide.path] if session.slide else ())
         else:
             entries = session.cohort.entries if session.cohort else ()
-            slide_guard.protect([*session.paths, *(entry.path for entry in entries)])
+            slide_guard.protect([*session.paths, *(entry.shown for entry in entries)])
 
     def _on_layer_added(self) -> None:
         self._post(self.canvas.adopt_newest)  # once napari has finished adding it

@@ -68,6 +68,13 @@ def test_one_wrong_outline_cannot_take_all_that_tells_the_class_but_three_can():
     assert [rule.effect for rule in insisted.rules] == [Effect.RULES_OUT]
 
 
+def test_a_shortcut_that_is_ruled_out_does_not_excuse_a_wrong_outline():
+    slides = cohort({n: {NO: STRIP} for n in (1, 3, 5)} | {7: {NO: FOCUS}})
+    learnt = learn_rules(slides, TARGET)
+    assert (reach(learnt.rules[0], slides[9]) == STRIP).all()
+    assert "may be the disease itself" in learnt.local[NO]
+
+
 def test_wrong_marks_are_outvoted_by_right_ones():
     said = {n: {NO: few(FOCUS, 4)} for n in (1, 3, 5)} | {n: {YES: FOCUS} for n in (7, 9)}
     assert [(rule.statement, rule.effect) for rule in learn_rules(cohort(said), TARGET).rules] == [

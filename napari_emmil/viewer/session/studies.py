@@ -212,7 +212,7 @@ class Studies:
         if wanted is None or session.slide:
             return
         entry, path = session.entry(wanted.slide_id), Path(wanted.path)
-        path = entry.path if entry else next((p for p in session.paths if p.name == path.name), path)
+        path = entry.shown if entry else next((p for p in session.paths if p.name == path.name), path)
         with suppress(EmmilError):  # it stays awaited
             needs_row = bool(session.run and session.run.model.covariates)
             needs_row |= session.find_result(path, wanted.slide_id)[0].mpp != wanted.mpp

@@ -128,7 +128,7 @@ class Catalogue:
 
         def work() -> tuple[list[Item], dict[str, SlideReview]]:
             entries = cohort.entries if cohort and with_cohort else ()
-            items = list_items([*paths, *(entry.path for entry in entries)], cohort, old)
+            items = list_items([*paths, *(entry.shown for entry in entries)], cohort, old)
             try:
                 return items, reviews.overview()
             except EmmilError:  # the Review tab explains it; the slides can still be listed
@@ -275,6 +275,6 @@ class Catalogue:
 
 
 def _unlisted(cohort: Cohort, listed: Container[Path], *, with_cohort: bool) -> Counter[str]:
-    files = [*cohort.unused, *(() if with_cohort else ((e.patient, e.path) for e in cohort.entries))]
+    files = [*cohort.unused, *(() if with_cohort else ((e.patient, e.shown) for e in cohort.entries))]
     patients = (patient for patient, path in files if path.absolute() not in listed)
     return Counter(map(text_key, (*patients, *cohort.lacking)))

@@ -108,7 +108,7 @@ class Item:
 
 def list_items(paths: Sequence[Path], cohort: Cohort | None, old: Mapping[Path, Item]) -> list[Item]:
     """These slides, with their rows where the cohort has them, in natural order. No file is opened."""
-    entries = {entry.path.absolute(): entry for entry in cohort.entries} if cohort else {}
+    entries = {entry.shown.absolute(): entry for entry in cohort.entries} if cohort else {}
     unique = list(dict.fromkeys(path.absolute() for path in paths))
     items = []
     for path, name in zip(unique, distinct_names(unique), strict=True):

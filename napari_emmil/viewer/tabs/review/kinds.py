@@ -77,8 +77,7 @@ class KindsView(QScrollArea):
             tile.setStyleSheet("QPushButton { padding: 0; background: transparent; }")
             grid.addWidget(tile, *divmod(number, _ACROSS))
             self._tiles[patch.source, patch.cell, examples.geometry] = tile
-        title = f"{kind.share:.0%} of the evidence for “{about}”, on {counted(kind.slides, 'slide')}"
-        return column(label(title, style="heading"), tiles, row(self.rule_out[-1], self.name[-1]))
+        return column(label(str(kind), style="heading"), tiles, row(self.rule_out[-1], self.name[-1]))
 
     def _draw(self, place: Place) -> None:
         if tile := self._tiles.get(place):

@@ -35,7 +35,7 @@ class PatchReader:
         with self._lock:
             slide = self._slides.get(source)
         if slide is None:
-            slide = replace(source, path=same_slide(source, self._locate(source))).open()
+            slide = replace(source, path=same_slide(source, self._locate(source)), image=None).open()
             with self._lock:
                 self._slides[source] = slide
         boxes = (patch_box(source.grid, geometry, cell, scale) for scale in range(len(geometry.mpp)))
