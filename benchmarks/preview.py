@@ -34,6 +34,7 @@ from napari_emmil.review.kinds import kinds_of
 from napari_emmil.review.patch_lists import proposed_in_cohort
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.tissue.quality import Quality
+from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer.panel import panel_of
 from napari_emmil.viewer.session import maps
@@ -123,13 +124,14 @@ def benchmark(folder: Path, cohort: Path, given: Path | None, files: str) -> dic
     proposals = proposed_in_cohort(run, session.study, 100)
     kinds = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE)
     hundred = [proposals[n].note(kinds[proposals[n].source.label == "normal"], "tumour") for n in range(100)]
+    patches = [patch_shape(session.result.grid, cell) for cell in session.result.cells[:4]]
     phases = {
-        "first mark": [no(shapely.box(0, 0, TILE, TILE))],
+        "first mark": [no(patches[0])],
         "outline": [no(shapely.box(0, 10 * TILE, 20 * TILE, 12 * TILE))],
         "undo": [reviewing.undo_last],
         "kind of tissue": [partial(reviewing.save, kinds_of(run, "tumour")[0].marks())],
         "100 marks on other slides": [partial(reviewing.save, hundred)],
-        "mark": [no(shapely.box(n * TILE, 0, (n + 1) * TILE, TILE)) for n in range(1, 4)],
+        "mark": list(map(no, patches[1:])),
         "undo again": [reviewing.undo_last] * 3,
     }
     measure([], busy)
@@ -137,7 +139,7 @@ def benchmark(folder: Path, cohort: Path, given: Path | None, files: str) -> dic
     for name, steps in phases.items():
         waits.clear()
         each = [measure([timed(step)], busy) for step in steps]
-        assert panel.heatmaps.shown.name == maps.PREVIEW
+        assert panel.heatmaps.shown.name == maps.PREVIEW, session.error or name
         results[name] = {key: max(one[key] for one in each) for key in ("stall_ms", "cpu_ms")}
         results[name] |= {
             "preview_ms": round(1000 * max(waits)),

@@ -113,7 +113,7 @@ def _offers(name: str, classes: Sequence[str], about: str | None) -> dict[Meanin
     if name:
         offers.setdefault((Kind.CLASS, known_spelling(name, classes)), f"New class for patches: {name}")
     if about:
-        offers[Kind.DISCRIMINATIVE, about] = f"Discriminative for {about}"
+        offers[Kind.DISCRIMINATIVE, about] = f"Shows {about}"
     offers |= {(Kind.NOT_DISCRIMINATIVE, known): f"Not {known}" for known in filter(None, [*classes, about])}
     offers |= {(Kind.ARTEFACT, ""): "Artefact", (Kind.ARTEFACT, LEFT_OUT): "Leave out, here only"}
     offers[Kind.OUTLINE, ""] = "Analyse only here"
