@@ -42,10 +42,10 @@ def preview_of(cohort: MarkedCohort, learnt: Learnt, source: Source, result: Sli
             probabilities[where] = _moved(probabilities[where], rule.statement, classes, expit(scores[where]))
     for statement, where in slide.said.items():
         probabilities[where] = _moved(probabilities[where], statement, classes, np.ones(where.sum()))
-    if not cohort.run.training:  # its own rules came from marks that are not here
-        ruled |= result.quality[*tissue.cells.T] == Quality.RULED_OUT
-    probabilities[ruled] = 0
     was_ruled = result.quality[*tissue.cells.T] == Quality.RULED_OUT
+    if not (cohort.run.training and cohort.study.folder):  # the marks behind its rules are not here
+        ruled |= was_ruled
+    probabilities[ruled] = 0
     if (
         not slide.said
         and (ruled == was_ruled).all()

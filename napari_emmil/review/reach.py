@@ -96,7 +96,7 @@ class MarkedCohort:
     def learn(self, source: Source | None = None, result: SlideResult | None = None) -> Learnt:
         """With the open slide's marks too, though only a training slide's would reach a retraining."""
         model, training = self.run.model, self.run.training
-        if model.encoder_checksum is None:
+        if model.encoder_checksum is None or not self.study.reviews.marked_slides():
             return Learnt((), {})
         share = pool_share(len(training.slides) if training else 1)
         with self._lock:

@@ -22,6 +22,7 @@ def model_facts(model: Model) -> dict[str, str]:
         "A patient's slides": case_rule_text(model.target),
         "AUROC without the model": ", ".join(f"{each.name} {each.auroc:.2f}" for each in model.confounds),
         "Classes for patches only": "; ".join(model.patch_classes[len(model.classes) :]),
+        "Ruled out: tissue like the marks": "; ".join(model.rules),
         "Network": _network(model),
         "Patches": f"{settings.patch_size} px at {scales} µm/px" if has_map(settings) else "no coordinates",
         "Discriminative patches": (

@@ -89,7 +89,7 @@ class Heatmaps:
                 found += self._of_result(run, result, label)
             elif session.unfinished:
                 found.append(_so_far(run, session.unfinished, label, self.tint))
-        if run and session.shown_class and not session.hidden:
+        if run and (so_far or session.analysis) and session.shown_class and not session.hidden:
             found.append(self._once(preview_map, run, session.preview, session.shown_class, self.tint))
             found.append(self._once(ruled_out_map, run, result, session.preview))
         if so_far:

@@ -90,6 +90,14 @@ def test_a_blinded_reader_gets_no_preview(panel, strips, tab):
     assert not {maps.PREVIEW, maps.RULED_OUT} & set(panel.heatmaps.maps)
 
 
+def test_a_slide_can_be_closed_while_its_preview_shows(panel, tab):
+    panel.session.selected_cell = (SIDE + 2, 3)
+    press(panel, "X")
+    at_rest(tab)
+    panel.viewer.layers.clear()
+    assert (panel.session.slide, panel.session.preview, panel.heatmaps.maps) == (None, None, {})
+
+
 def test_look_alikes_of_one_mark_are_rejected_and_accepted_in_bulk(panel, tab):
     panel.session.selected_cell = (SIDE + 2, 3)
     press(panel, "X")
