@@ -1,5 +1,6 @@
 """Decoded sRGB tiles, in one bounded cache that all open slides share."""
 
+import math
 import threading
 from functools import cached_property
 from typing import NamedTuple
@@ -86,7 +87,7 @@ class Tiles:
             padded[: inside[0], : inside[1]] = self._srgb(tile[: inside[0], : inside[1]])
             tile = padded
         if level.wavelet and shrink > 1 and len(tile) == height:
-            tile = _shifted(tile, (shrink - 1) / 2)  # to lie like its neighbours, which the codec reduced
+            tile = _shifted(tile, (shrink - 1) / 2, inside)  # to lie like tiles that the codec reduced
         if tile.shape[1::-1] != size:
             tile = np.asarray(cv2.resize(tile, size, interpolation=cv2.INTER_AREA), np.uint8)
         return self._srgb(tile) if is_whole else tile
@@ -95,9 +96,11 @@ class Tiles:
         return self._to_srgb(pixels) if self._to_srgb else pixels
 
 
-def _shifted(tile: Pixels, by: float) -> Pixels:
-    matrix = np.array([[1, 0, by], [0, 1, by]])
-    moved = cv2.warpAffine(
-        tile, matrix, tile.shape[1::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
+def _shifted(tile: Pixels, by: float, inside: tuple[int, int]) -> Pixels:
+    """Beyond the height and width of `inside` it is glass, which need not be moved."""
+    matrix, moved = np.array([[1, 0, by], [0, 1, by]]), tile.copy()
+    part = moved[: inside[0] + math.ceil(by) + 2, : inside[1] + math.ceil(by) + 2]
+    part[:] = cv2.warpAffine(
+        tile, matrix, part.shape[1::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
     )
-    return np.asarray(moved, np.uint8)
+    return moved
