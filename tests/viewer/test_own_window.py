@@ -2,7 +2,7 @@
 
 import re
 
-from tests.viewer.gui import click, require_gui, settle, wait_until, words
+from tests.viewer.gui import click, require_gui, settle, wait_for_result, wait_until, words
 from tests.viewer.made_up import make_up
 
 require_gui()
@@ -47,10 +47,13 @@ def test_help_shows_the_manual_with_its_pictures_and_follows_its_links(panel):
     manual.close()
 
 
-def test_a_wide_window_shows_the_list_the_answer_and_the_gallery_together(panel):
+def test_a_wide_window_shows_the_list_the_answer_and_the_gallery_together(panel, trained):
     def on_show():
         return [title for title in TABS if not panel.tab(title).visibleRegion().isEmpty()]
 
+    panel.session.use_run(trained.run)
+    panel.session.open_slides([trained.seen])
+    wait_for_result(panel.session)
     panel.show_tab("Prediction")
     try:
         panel.window.resize(1900, 1000)

@@ -53,7 +53,7 @@ class Tab(Docked):
         self._wheel_guard = _WheelGuard(self)
         self.status = Status(self.session)
         layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 6, 0, 0)  # napari's title bar reaches this far into its dock
+        layout.setContentsMargins(0, 6, 0, 4)  # napari's title bar reaches this far into its dock
         layout.addWidget(self.scroller, 1)
         self.foot = QVBoxLayout()
         self.foot.setContentsMargins(8, 0, 8, 0)

@@ -152,6 +152,7 @@ def table(tip: str, headings: Sequence[str], narrow: Sequence[int] = ()) -> QTab
     widget.setHorizontalHeaderLabels(headings)
     widget.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
     widget.setWordWrap(False)
+    widget.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
     across, down = widget.horizontalHeader(), widget.verticalHeader()
     assert across is not None
     assert down is not None

@@ -10,7 +10,7 @@ from napari_emmil.viewer.widgets.controls import plain_line
 WIDTH = 420
 WIDE = 1760
 """From this width of the window, the slide has room between the list and the answer."""
-OWN_COLUMN = {"Slides": 325, "Prediction": 345}
+OWN_COLUMN = {"Slides": 325, "Prediction": 365}
 _LEFT, _RIGHT = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea
 _ACROSS = Qt.Orientation.Horizontal
 

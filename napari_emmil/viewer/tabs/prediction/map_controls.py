@@ -1,5 +1,6 @@
 """Choosing what is drawn on the slide."""
 
+from qtpy.QtWidgets import QSizePolicy
 from typing import get_args
 
 from napari_emmil.export.cell_maps import Tint
@@ -31,6 +32,8 @@ class MapControls:
             "When to tint. Otherwise there are outlines: from 10X, by default.", self._pick_fill
         )
         self.colour = combo("The colour of the tint and the outlines.", self._pick_colour)
+        self.colour.setMinimumContentsLength(3)
+        self.colour.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self._tint = row(self.fill, self.colour)
         tip = "Replay the training (EM) on this slide: what each round trained on, and what it then found."
         self.round = slider(tip, self._replay, 1)

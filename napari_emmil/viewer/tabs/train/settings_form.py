@@ -17,15 +17,16 @@ from napari_emmil.viewer.widgets.forms import form_of
 
 _NUMBERS = {
     "patch_size": "Patch size, px",
-    "p1": "P1, slide level",
-    "p2": "P2, class level",
-    "sigma": "Smoothing σ",
+    "p1": "Slide threshold",
+    "p2": "Class threshold",
+    "sigma": "Smoothing",
     "rounds": "Rounds",
     "epochs": "Epochs a round",
     "locations": "Patches a slide",
     "inner_folds": "Inner folds",
     "seed": "Seed",
 }
+_IN_THE_PAPER = {"p1": "P1", "p2": "P2", "sigma": "Sigma"}
 _LISTS = {"covariates": "Clinical columns", "prevalence": "Prevalence", "evidence": "Evidence"}
 _CHOSEN = ("preset", "corrections")
 
@@ -131,6 +132,7 @@ class SettingsForm:
 
     def _add(self, widget: Any, name: str, title: str, tip: str = "") -> None:
         tip = tip or Settings.model_fields[name].description or ""
+        tip = f"{_IN_THE_PAPER[name]} in the paper: {tip}" if name in _IN_THE_PAPER else tip
         widget.name, widget.label, widget.tooltip = name, title, tooltip(f"{tip[0].upper()}{tip[1:]}.")
         if isinstance(widget, CheckBox):
             widget.text = title
