@@ -52,17 +52,25 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
     panel.studies.create(Path("my-study"))
     (mixed,) = Path("unseen").absolute().glob("*mixed*")
     session.use_run(Run("run"))
-    session.open_slides([mixed])
-    panel.show_tab("Prediction")
-    wait(lambda: session.result)
-    session.show_map(maps.LIKELIEST)
+    session.open_slides([mixed, *Path("unseen").absolute().iterdir()])
+    session.choose_table(Path("labels.csv").absolute(), Path("slides").absolute())
+    slides = panel.show_tab("Slides")
+    wait(lambda: session.result and session.cohort and not slides.catalogue.busy)
+    slides.analyse.click()
+    wait(lambda: all(item.kept for item in slides.catalogue.items.values()))
+    slides.order.setCurrentText("Most worth my time")
+    show_slide(mixed)
+    session.pick_class("spindle-cell")
     wait()
     yield "viewer", window
 
+    window.resize(1366, 768)
+    prediction = panel.show_tab("Prediction")
     why = panel.tab("Prediction").findChild(WhyThisAnswer)
     why.header.setChecked(True)
     why.draw.click()
     wait()
+    prediction.scroller.ensureWidgetVisible(why, 0, 0)
     yield "why", window
     why.header.setChecked(False)
 
@@ -73,12 +81,9 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
     wait(lambda: session.plan)
     yield "train", train
 
-    slides = panel.show_tab("Slides")
+    panel.show_tab("Slides")
     session.paths = ()
     wait(lambda: not slides.catalogue.busy)
-    slides.analyse.click()
-    wait(lambda: all(item.kept for item in slides.catalogue.items.values()))
-    slides.order.setCurrentText("Most worth my time")
     session.show_map(maps.RESEMBLANCE)
     show_slide(slides.worklist.slides[0].path)
     yield "slides", window
@@ -132,7 +137,7 @@ def main() -> None:
         get_settings(Path(folder, "napari.yaml")).application.gui_notification_level = "error"
         with chdir(folder):
             viewer = open_viewer()
-            viewer.window.resize(1366, 768)
+            viewer.window.resize(1860, 1000)
             try:
                 for name, widget in scenes(panel_of(viewer)):
                     save(widget, IMAGES / f"{name}.png")

@@ -80,7 +80,8 @@ class Ruler(QWidget):
         text = f"{length:.2f} mm" if length >= 1 else f"{length:.3f} mm"
         tag = QRectF(0, 0, self.fontMetrics().horizontalAdvance(text) + 12, self.fontMetrics().height() + 4)
         tag.moveBottomLeft(line.p2() + QPointF(_TICK, -_TICK) * 1.5)
-        tag.moveTo(min(tag.left(), self.width() - tag.width()), max(tag.top(), 0))
+        if QRectF(self.rect()).contains(line.p2()):
+            tag.moveTo(min(tag.left(), self.width() - tag.width()), max(tag.top(), 0))
         painter = QPainter(self)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         for colour, width in (("white", 4), ("black", 2)):

@@ -105,6 +105,8 @@ class Toolbar(QWidget):
     def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
         if event and event.type() == QEvent.Type.Resize:
             self._place_corners()
+        elif event and event.type() == QEvent.Type.Leave:
+            self.under_cursor.clear()  # or it would pass for the slide's answer
         return False
 
     def _drop_mode_hint(self) -> None:

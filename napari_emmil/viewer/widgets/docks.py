@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QDockWidget, QMainWindow, QTabBar, QWidget
 from napari_emmil.viewer.widgets.controls import plain_line
 
 WIDTH = 420
-WIDE = 1760
+WIDE = 1820
 """From this width of the window, the slide has room between the list and the answer."""
 OWN_COLUMN = {"Slides": 325, "Prediction": 365}
 _LEFT, _RIGHT = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea

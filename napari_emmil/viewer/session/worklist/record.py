@@ -63,7 +63,7 @@ class ListRecord:
         cases, rows = self._cases(summaries), []
         for item, summary in summaries.items():
             name = self.pseudonyms.name(item.name)
-            row: Row = {"slide": name, "patient": self.pseudonyms.name(item.patient), "label": item.label}
+            row: Row = {"slide": name, "patient": self.pseudonyms.name(item.patient), "label": _label(item)}
             row |= self._answer(item, name, summary) | cases.get(text_key(item.patient), {})
             if not item.hidden:
                 row["disputed"] = "disputed" in item.flags
@@ -79,7 +79,8 @@ class ListRecord:
         blinded, readings = self.kept.study.reviews.blinded_verdicts(), []
         for item in {each.slide_id: each for each in self.items()}.values():  # a copy counts once
             if item.slide_id in blinded and not item.hidden:
-                answer = item.finding.prediction if item.finding else ""
+                said = item.finding
+                answer = said.prediction if said and not (said.score and said.score.is_value) else ""
                 readings.append(
                     Reading(item.patient or item.slide_id, item.label, answer, blinded[item.slide_id])
                 )
@@ -113,3 +114,8 @@ class ListRecord:
                     f"case_{column}": row[column] for column in ("prediction", "uncertain", "unanswered")
                 }
         return cases
+
+
+def _label(item: Item) -> str:
+    """For a number or a time, the value and not its group."""
+    return item.entry.label_text if item.entry and not item.hidden else item.label

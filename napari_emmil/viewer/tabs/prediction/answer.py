@@ -83,5 +83,5 @@ def _role(answer: Answer) -> str:
     if answer.role == "held out":
         return "Held out: the patch model did not train on this patient."
     if answer.out_of_fold:
-        return "Trained on. This answer comes from a fold that left the patient out."
+        return "A training slide, answered as if this patient had been left out."
     return "Trained on, so this answer is no test of the model."

@@ -1,7 +1,8 @@
 """Choosing what is drawn on the slide."""
 
-from qtpy.QtWidgets import QSizePolicy
 from typing import get_args
+
+from qtpy.QtWidgets import QSizePolicy
 
 from napari_emmil.export.cell_maps import Tint
 from napari_emmil.export.colours import TINTS

@@ -45,6 +45,7 @@ class Marking(QWidget):
         self._naming = Latest(tab.session.jobs)
         self.lasso = EditingLasso(tab.panel.canvas, reviewing, self._refresh)
         self.question = label(style="heading")
+        self._picked = ""
         self.other = combo("A new class, such as normal brain, exists only for patches.", self._pick_other)
         self.draw = button(
             "Draw (R)", "Drag around a region of the slide, then say what it is.", self.toggle_lasso
@@ -220,12 +221,15 @@ class Marking(QWidget):
         known = run.model.patch_classes if run else self._reviewing.classes
         spelt = {text_key(name): name for name in reversed([*known, *marked])}
         names = list(dict.fromkeys(spelt[text_key(name)] for name in [*known, *marked]))
-        wanted = (chosen, self.other.currentText(), run and run.model.background)
+        self._picked = chosen or self._picked
+        wanted = (self._picked, run and run.model.background)
         fill(self.other, [*names, NEW_CLASS], next((names.index(n) for n in wanted if n in names), 0))
 
     def _pick_other(self, index: int) -> None:
         if index == self.other.count() - 1:
             self._ask_class()
+        else:
+            self._picked = self.other.itemText(index)
 
     def _ask_class(self) -> None:
         dialog = QInputDialog(self)

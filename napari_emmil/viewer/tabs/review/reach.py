@@ -15,7 +15,7 @@ _LINES = 5
 
 
 class ReachView(QWidget):
-    """Its height is fixed, or the buttons above it would move from under the mouse with every mark."""
+    """Its height is fixed, or the gallery above it would change size with every mark."""
 
     def __init__(self, tab: Tab, previewing: Previewing, browser: PatchBrowser) -> None:
         super().__init__()

@@ -59,10 +59,8 @@ class ReviewTab(Tab):
         self.scenes = Scenes(self, reviewing)
         self.add(self.scenes)
         self.add(self.browser, stretch=1)
-        self.add(self.status)  # at the foot, it would push the buttons up from under the mouse
-        self.add(
-            self.marking, self.report, self.reach, self.retrain, self.changes, self.verdict, self.history
-        )
+        self.add(self.status, self.reach)  # further down, they would push the buttons up from under the mouse
+        self.add(self.marking, self.report, self.retrain, self.changes, self.verdict, self.history)
         self.body.setSpacing(4)
         for section in (self.changes, self.verdict, self.history):
             section.header.toggled.connect(partial(self._reveal, section))

@@ -125,7 +125,14 @@ class SlideTable(QTableView):
         # One flag to a line, or they would crowd out the answer.
         for index, flag in enumerate(words.flags):
             _take_right(painter, (second, first, third)[index], flag, None)
-        _write(painter, second, words.answer, ink(self), Qt.TextElideMode.ElideMiddle)
+        fits = painter.fontMetrics().horizontalAdvance(words.answer) <= second.width()
+        _write(
+            painter,
+            second,
+            words.answer if fits else words.answer.removeprefix("Model: "),
+            ink(self),
+            Qt.TextElideMode.ElideMiddle,
+        )
         _write(painter, third if words.answer else second, words.details, ink(self, 190))
         painter.setFont(bold)
         _write(painter, first, words.title, ink(self), Qt.TextElideMode.ElideMiddle)
