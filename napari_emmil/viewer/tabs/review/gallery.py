@@ -192,7 +192,7 @@ class _Painter(QStyledItemDelegate):
         if len(gallery.patches.sources) > 1:
             rest = caption.adjusted(gallery.fontMetrics().horizontalAdvance(score) + 8, 0, 0, 0)
             painter.setOpacity(0.7)
-            self._write(painter, rest, f"{patch.source.label} slide", RIGHT)
+            self._write(painter, rest, f"slide: {patch.source.label}", RIGHT)
             painter.setOpacity(1)
         self._draw_pictures(painter, pictures, patch)
         if mark := gallery.marks.get(place):
