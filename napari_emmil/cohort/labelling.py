@@ -1,15 +1,15 @@
 """Gives each matched file one class and one patient."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from napari_emmil.cohort.barcodes import is_normal_tissue
+from napari_emmil.cohort.barcodes import barcode_patient, is_normal_tissue
 from napari_emmil.cohort.cohort import Fault, Problem
 from napari_emmil.cohort.matching import Match, Matching, match_rows, merge_repeats
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.tables.labels import distinct_labels, doubtful_labels, unlabelled
+from napari_emmil.cohort.tables.labels import Label, distinct_labels, doubtful_labels, unlabelled
 from napari_emmil.cohort.tables.table import Table, read_table
 from napari_emmil.slides.files import distinct_names, why_skipped
 from napari_emmil.text import spellings, text_key
@@ -53,7 +53,7 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
     matching = match_rows(table, names)
     corrections, problems = _corrections(table.options, names, matching)
     corrected = {path: labels[text_key(table.options.relabel[name])] for path, name in corrections.items()}
-    inherited = _inherited_by_normal_tissue(matching, corrected)
+    inherited = _inherited_by_normal_tissue(matching, label_of, corrected)
 
     groups = {path: group for path, group in matching.matches.items() if path not in inherited}
     stated = {
@@ -98,7 +98,7 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
     problems += doubtful_labels(
         [(slide.match.row, labels[text_key(slide.stated_label)]) for slide in slides], table.options
     )
-    problems += _normal_tissue(inherited, slides)
+    problems += _normal_tissue(inherited)
     problems += _unknown_patients(slides, matching.patient_column)
     unlisted = [path for path in files if path not in matching.matches]
     skipped = {path: why for path in unlisted if (why := why_skipped(path))}
@@ -133,38 +133,37 @@ def _corrections(
     return corrected, problems
 
 
-def _inherited_by_normal_tissue(matching: Matching, corrected: Container[Path]) -> set[Path]:
-    """TCGA's slides of normal tissue whose rows are about the patient, and so about the tumour."""
+def _inherited_by_normal_tissue(
+    matching: Matching, label_of: Mapping[int, Label], corrected: Container[Path]
+) -> set[Path]:
+    """TCGA's slides of normal tissue whose rows are about the patient, and so about the tumour.
+
+    A table with a row for each slide is about patients too if it labels one's tumour and normal tissue alike.
+    """
+    normal = {path for path in matching.matches if is_normal_tissue(path.name) and path not in corrected}
+    said = {
+        path: (barcode_patient(path.name), label_of[group[0].row].text)
+        for path, group in matching.matches.items()
+        if normal and label_of[group[0].row].becomes
+    }
+    tumours = {each for path, each in said.items() if not is_normal_tissue(path.name)}
+    copied = {label for _, label in tumours} if any(said.get(path) in tumours for path in normal) else set()
     return {
         path
-        for path, group in matching.matches.items()
-        if is_normal_tissue(path.name)
-        and path not in corrected
-        and all(match.through and not is_normal_tissue(match.through) for match in group)
+        for path in normal
+        if all(match.through and not is_normal_tissue(match.through) for match in matching.matches[path])
+        or (path in said and said[path][1] in copied)
     }
 
 
-def _normal_tissue(inherited: set[Path], slides: Sequence[LabelledSlide]) -> Iterator[Problem]:
+def _normal_tissue(inherited: set[Path]) -> Iterator[Problem]:
     if inherited:
         message = (
             f"Slides of normal tissue (TCGA sample types 10 to 19) do not take their patient's label, so "
             f"{len(inherited):,} are left out: {', '.join(sorted(path.name for path in inherited))}. "
-            "To use them, give each slide a row of its own."
+            "To use them, give each a row and a label of its own."
         )
         yield Problem("note", None, message)
-    tumours = {(s.patient, s.label) for s in slides if not is_normal_tissue(s.match.path.name)}
-    for slide in slides:
-        if (
-            is_normal_tissue(slide.match.path.name)
-            and slide.label
-            and (slide.patient, slide.label) in tumours
-        ):
-            message = (
-                f"{slide.name} is normal tissue by its barcode, yet is '{slide.label}' like the patient's "
-                "tumour. Unless you mean that, delete its row."
-            )
-            fault = Fault("slides of normal tissue have the tumour's label", slide.name)
-            yield Problem("warning", slide.match.row, message, fault)
 
 
 def _unknown_patients(slides: Sequence[LabelledSlide], column: str | None) -> list[Problem]:
