@@ -10,18 +10,17 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from shortcuts import add_options, answers, file_of, training_options
 from sklearn.metrics import roc_auc_score
 
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.analyse import analyse
-from napari_emmil.review.patch_lists import Patch, proposed_in_cohort
+from napari_emmil.review.patch_lists import proposed_in_cohort
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.study.reviews import Kind
 from napari_emmil.study.study import Study
@@ -51,25 +50,14 @@ def patch_auroc(run: Run, cohort: Path, folder: str, tiles: pd.DataFrame) -> flo
     return round(float(roc_auc_score(truths, scores)), 4)
 
 
-def proposed(run: Run, study: Study) -> Iterator[Patch]:
-    """From the top of the gallery's list."""
-    patches = proposed_in_cohort(run, study, EVERY_PATCH)
-    return (patches[place] for place in range(len(patches)))
-
-
-def at_random(run: Run, study: Study) -> Iterator[Patch]:
-    patches = proposed_in_cohort(run, study, EVERY_PATCH)
-    return (patches[place] for place in np.random.default_rng(0).permutation(len(patches)))
-
-
-def review(
-    first: Run, study: Study, tiles: pd.DataFrame, choose: Callable[[Run, Study], Iterator[Patch]], errs: bool
-) -> Iterator[Run]:
-    """Answer "does it show this class?", and retrain at each count of `CORRECTIONS`."""
+def review(first: Run, study: Study, tiles: pd.DataFrame, errs: bool) -> Iterator[Run]:
+    """Answer from the top of the gallery, and retrain at each count of `CORRECTIONS`."""
     run, done = first, 0
     for count in CORRECTIONS:
+        proposals = proposed_in_cohort(run, study, EVERY_PATCH)
         truths = (
-            (p, true_classes(tiles, p.source.name, p.source.grid).get(p.cell)) for p in choose(run, study)
+            (p, true_classes(tiles, p.source.name, p.source.grid).get(p.cell))
+            for p in map(proposals.__getitem__, range(len(proposals)))
         )
         for number, (patch, truth) in enumerate(islice((t for t in truths if t[1]), count - done), done + 1):
             is_yes = (truth == patch.about) != (errs and number % 10 == 0)
@@ -91,12 +79,8 @@ def simulate(cohort: Path, lesions: Path | None, scratch: Path, arguments: argpa
         cohort / "fold-0/train.csv", cohort / folder, scratch / "first", **training_options(arguments)
     )
     found = {"cohort": cohort.name, "none": figures(first)}
-    for name, choose, errs in (
-        ("proposed", proposed, False),
-        ("random", at_random, False),
-        ("erring", proposed, True),
-    ):
-        *earlier, last = review(first, Study.create(scratch / name), tiles, choose, errs)
+    for name, errs in (("right", False), ("erring", True)):
+        *earlier, last = review(first, Study.create(scratch / name), tiles, errs)
         found[name] = figures(last) | {"earlier_rules": [run.model.rules for run in earlier]}
     return found
 

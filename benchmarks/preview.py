@@ -105,7 +105,7 @@ def benchmark(folder: Path, cohort: Path, given: Path | None, files: str) -> dic
     begun, waits = [0.0], []
 
     def painted() -> None:
-        if begun[0] and not tab.previewing.busy:
+        if begun[0] and not (tab.previewing.busy or tab.reach.unveiling.isActive()):
             viewer.window._qt_viewer.canvas.native.repaint()
             waits.append(time.perf_counter() - begun[0])
             begun[0] = 0
@@ -115,15 +115,17 @@ def benchmark(folder: Path, cohort: Path, given: Path | None, files: str) -> dic
 
     def busy() -> bool:
         painted()
-        return tab.previewing.busy or tab.browser.busy or gallery.thumbnails.busy or panel.heatmap_layers.busy
+        return bool(begun[0]) or tab.browser.busy or gallery.thumbnails.busy or panel.heatmap_layers.busy
 
     def no(*shapes: shapely.Geometry) -> Callable[[], None]:
         notes = [Note(session.slide.slide_id, Kind.NOT_DISCRIMINATIVE, "tumour", each) for each in shapes]
         return partial(reviewing.save, notes)
 
     proposals = proposed_in_cohort(run, session.study, 100)
-    kinds = (Kind.DISCRIMINATIVE, Kind.NOT_DISCRIMINATIVE)
-    hundred = [proposals[n].note(kinds[proposals[n].source.label == "normal"], "tumour") for n in range(100)]
+    hundred = []
+    for patch in map(proposals.__getitem__, range(100)):
+        is_yes = patch.source.label == "tumour" and patch.cell[0] < ROWS - 1  # anything but the strip
+        hundred.append(patch.note(Kind.DISCRIMINATIVE if is_yes else Kind.NOT_DISCRIMINATIVE, "tumour"))
     patches = [patch_shape(session.result.grid, cell) for cell in session.result.cells[:4]]
     phases = {
         "first mark": [no(patches[0])],

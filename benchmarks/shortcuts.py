@@ -34,19 +34,21 @@ def file_of(folder: Path, name: str) -> Path:
     return folder / name if (folder / name).exists() else folder / f"{name}.emmil"
 
 
-def answers(run: api.Run, table: Path, folder: Path) -> dict[str, float]:
+def answers(run: api.Run, table: Path, folder: Path) -> dict[str, object]:
     rows = pd.read_csv(table)
     found = [api.analyse(run, file_of(folder, name)).answer for name in rows.slide]
     tumour, column = (rows.label == "tumour").to_numpy(), run.model.classes.index("tumour")
     right = np.array([answer.prediction for answer in found]) == rows.label.to_numpy()
     unsure = np.array([answer.uncertain for answer in found])
+    sizes = rows.get("tumour_tiles", rows.slide)
     return {
         "auroc": round(float(roc_auc_score(tumour, [answer.probabilities[column] for answer in found])), 4),
         "right": int(right.sum()),
         "uncertain": int(unsure.sum()),
         "sure_and_wrong": int((~right & ~unsure).sum()),
-        "missed": int((~right & tumour).sum()),
-        "missed_and_sure": int((~right & tumour & ~unsure).sum()),
+        "surely_normal": int((right & ~tumour & ~unsure).sum()),
+        "missed": sizes[~right & tumour].tolist(),
+        "missed_and_sure": sizes[~right & tumour & ~unsure].tolist(),
     }
 
 

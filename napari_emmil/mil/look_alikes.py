@@ -25,7 +25,7 @@ MOST_REACH = 0.3
 INSISTING_BAGS = 3
 _ORDINARY, _SQUARELY = 0.6, 0.75  # typicality
 _TELLING, _SILENT = 0.8, 0.65  # AUROC
-_MOST_REGIONS, _FOLDS = 6, 4
+_MOST_GROUPS, _FOLDS = 6, 4
 _ROUNDS, _STEPS, _PENALTY = 7, 12, 0.1
 _MOST_ROWS = 3000
 _SAY = 3.0  # the most log-odds that an instance's neighbours add or take
@@ -93,11 +93,16 @@ class Found:
     """Whether many marks, in several bags, lie squarely in what it matches."""
 
 
-def find_look_alikes(pool: Pool, marked: Mask, denied: Mask, background: int | None) -> list[Found]:
-    """Detectors of the `marked` instances. Those `denied` have marks that say the opposite."""
+def find_look_alikes(
+    pool: Pool, marked: Mask, denied: Mask, batches: Ints, background: int | None
+) -> list[Found]:
+    """Detectors of the `marked` instances. Those `denied` have marks that say the opposite.
+
+    Marks that were made together share a number in `batches`, and are taken to show one kind of tissue.
+    """
     found: list[Found] = []
     known = np.zeros(len(marked), bool)
-    for seeds in _groups(pool, marked, known):
+    for seeds in _groups(pool, marked, batches, known):
         if each := _grow(pool, seeds, marked, denied, background):
             found.append(each)
             known |= each.matches
@@ -111,22 +116,24 @@ def likeness(pool: Pool, examples: Floats) -> Floats:
     return pool.scores(_fit(rows, like, unlike, None))
 
 
-def _groups(pool: Pool, marked: Mask, known: Mask) -> Iterator[Ints]:
-    """The largest marked regions one by one, then the other marks of each label, while not yet `known`."""
+def _groups(pool: Pool, marked: Mask, batches: Ints, known: Mask) -> Iterator[Ints]:
+    """The largest regions, the largest batches, then each label's other marks; while not yet `known`."""
     rows = np.flatnonzero(marked)
     starts, ends = np.repeat(np.arange(len(rows)), 8), pool.neighbours[rows].ravel()
     joined = (ends >= 0) & marked[ends]
     edges = (starts[joined], np.searchsorted(rows, ends[joined]))
     pieces = connected_components(coo_array((np.ones(joined.sum()), edges), (len(rows),) * 2), False)[1]
-    sizes, tried = np.bincount(pieces), 0
+    together = np.unique(np.c_[batches[rows], pool.labels[rows]], axis=0, return_inverse=True)[1].ravel()
     loose = np.ones(len(rows), bool)
-    for piece in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= 2 * LEAST_MARKS)]:
-        own = pieces == piece
-        if known[rows[own]].mean() < 0.7:
-            if (tried := tried + 1) > _MOST_REGIONS:
-                continue
-            yield rows[own]
-        loose &= ~own
+    for groups in (pieces, together):
+        sizes, tried = np.bincount(groups[loose]), 0
+        for group in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= 2 * LEAST_MARKS)]:
+            own = loose & (groups == group)
+            if known[rows[own]].mean() < 0.7:
+                if (tried := tried + 1) > _MOST_GROUPS:
+                    continue
+                yield rows[own]
+            loose &= ~own
     for label in np.unique(pool.labels[rows]):
         own = rows[loose & (pool.labels[rows] == label)]
         if np.count_nonzero(~known[own]) >= max(LEAST_MARKS, 0.3 * len(own)):

@@ -123,7 +123,9 @@ class MarkedCohort:
         model = self.run.model
         said = statements(marks, source.grid, tissue.cells, model.patch_classes, model.target)
         label = int(model.target.bag_labels([source.label])[0]) if source.label in model.classes else -1
-        return MarkedSlide(tissue.cells, tissue.descriptors, label, said)
+        return MarkedSlide(
+            tissue.cells, tissue.descriptors, label, said, marks.batches(source.grid, tissue.cells)
+        )
 
     def reach(self, learnt: Learnt) -> list[Reach]:
         local = [Reach(statement.wording, None, {}, {}, why) for statement, why in learnt.local.items()]

@@ -1,7 +1,7 @@
 """What a slide's marks mean for one grid of cells. Marks are shapes, so they suit any patch size."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -28,6 +28,8 @@ class Marks:
     """The standing marks of one slide, oldest first. Where they overlap, the later one wins."""
 
     marks: tuple[Note, ...] = ()
+    actions: tuple[int, ...] = field(default=(), compare=False)
+    """For each mark, if known, a number that it shares with those saved at the same time, on any slide."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -94,6 +96,12 @@ class Marks:
         if not self.marks:
             return np.full(len(cells), -1)
         return _last_marks(self.marks, grid)[cells[:, 0], cells[:, 1]]
+
+    def batches(self, grid: Grid, cells: Ints) -> Ints:
+        """For each cell, the action of its last mark, or 0."""
+        if not self.actions:
+            return np.zeros(len(cells), np.int64)
+        return np.array([*self.actions, 0])[self.latest(grid, cells)]
 
     def taught(self, grid: Grid, cells: Ints, most: int) -> Ints:
         """Sorted indices of marked cells, for a training sample to include.

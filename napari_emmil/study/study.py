@@ -107,8 +107,8 @@ class Study:
         return SlideIndex(self.folder)
 
     def marks(self, slide_id: str) -> Marks:
-        notes = (saved.note for saved in self.reviews.entries(slide_id))
-        return Marks(tuple(note for note in notes if note.shape is not None))
+        saved = [each for each in self.reviews.entries(slide_id) if each.note.shape is not None]
+        return Marks(tuple(each.note for each in saved), tuple(each.action for each in saved))
 
     def resolve(self, slide: Ref, recorded: float | None = None) -> Ref:
         """The slide with the scale and the plane at which it is read. A scale is never guessed.

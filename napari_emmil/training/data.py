@@ -243,7 +243,13 @@ class TrainingData:
             sample.corrections, sample.grid, sample.cells, self.patch_model.patch_classes, target
         )
         label = int(target.bag_labels([entry.label])[0])
-        return MarkedSlide(sample.cells, descriptors(self.features[entry.slide_id]), label, said)
+        return MarkedSlide(
+            sample.cells,
+            descriptors(self.features[entry.slide_id]),
+            label,
+            said,
+            sample.corrections.batches(sample.grid, sample.cells),
+        )
 
     def _bag(self, sample: Sample, label: int) -> Bag:
         marks = sample.corrections.instance_marks(

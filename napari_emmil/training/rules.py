@@ -80,6 +80,8 @@ class MarkedSlide:
     descriptors: Floats
     label: int
     said: Mapping[Statement, Mask]
+    batches: Ints
+    """As `Marks.batches`."""
 
     def denies(self, statement: Statement) -> Mask:
         """The cells whose own marks say the opposite."""
@@ -97,7 +99,7 @@ class MarkedSlide:
             rows += [marked, around[marked].ravel()]
         kept = np.setdiff1d(np.concatenate(rows), [-1])
         said = {statement: where[kept] for statement, where in self.said.items()}
-        return MarkedSlide(self.cells[kept], self.descriptors[kept], self.label, said)
+        return MarkedSlide(self.cells[kept], self.descriptors[kept], self.label, said, self.batches[kept])
 
 
 @dataclass(frozen=True)
@@ -139,13 +141,13 @@ def learn_rules(slides: Sequence[MarkedSlide], target: Target) -> Learnt:
         statement: np.concatenate([s.said.get(statement, np.zeros(len(s.cells), bool)) for s in slides])
         for statement in said
     }
-    candidates, local = [], {}
+    candidates, local, batches = [], {}, np.concatenate([each.batches for each in slides])
     for statement, marked in where.items():
         if statement.kind is Kind.NOT_DISCRIMINATIVE and not _is_disease(statement.name, target):
             continue  # it only speaks against other marks
         opposite = [own for other, own in where.items() if other.contradicts(statement)]
         denied = np.any([np.zeros_like(marked), *opposite], axis=0)
-        found = find_look_alikes(pool, marked, denied, target.background_index)
+        found = find_look_alikes(pool, marked, denied, batches, target.background_index)
         candidates += [(statement, each) for each in found]
         if marked.sum() < LEAST_MARKS:
             local[statement] = f"a rule takes at least {LEAST_MARKS} marked patches that look alike"

@@ -26,7 +26,7 @@ def cohort(said, strip=True, classes=2):
         rows, label = rng.normal(size=(len(CELLS), 16)), n % classes
         rows[FOCUS, label] += 4 * bool(label)
         rows[STRIP, 5] += 5 * (label == 1) * strip
-        slides.append(MarkedSlide(CELLS, rows, label, said.get(n, {})))
+        slides.append(MarkedSlide(CELLS, rows, label, said.get(n, {}), np.zeros(len(CELLS), int)))
     return slides
 
 
@@ -44,6 +44,15 @@ def test_a_region_or_scattered_patches_find_their_tissue_and_no_other(said):
     (rule,) = learn_rules(slides, TARGET).rules
     assert rule.effect is Effect.RULES_OUT
     assert np.mean([reach(rule, slide) == STRIP * slide.label for slide in slides]) > 0.995
+
+
+def test_a_batch_of_marks_is_not_diluted_by_earlier_ones():
+    plain = few(~FOCUS & ~STRIP & (CELLS[:, 0] % 2 == 0), 12)
+    slides = cohort({n: {NO: few(STRIP, 4) | plain} for n in (1, 3, 5, 7)})
+    for n, slide in enumerate(slides):
+        slide.batches[:] = np.where(STRIP, 1, 1000 * n + np.arange(len(CELLS)))
+    (rule,) = learn_rules(slides, TARGET).rules
+    assert (reach(rule, slides[9]) == STRIP).all()
 
 
 def test_a_slip_of_the_hand_makes_no_rule():

@@ -12,6 +12,7 @@ def at_rest(tab):
     settle()
     pending = (tab.reviewing.loading, tab.mark_layer.tracing)
     wait_until(lambda: not (tab.browser.busy or tab.previewing.busy or any(each.pending for each in pending)))
+    wait_until(lambda: not tab.reach.unveiling.isActive())
     return tab
 
 

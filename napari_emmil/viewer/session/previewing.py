@@ -24,6 +24,8 @@ class Taught:
 class Previewing:
     changed = Signal()
     """`taught` is new."""
+    marked = Signal()
+    """The preview has caught up with a mark or an undo."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -87,7 +89,8 @@ class Previewing:
         elif cohort is self.cohort and result is self.result:
             self.taught, session.preview = outcome
             if session.preview and session.shown_map and 0 < self._marked_at <= turn:
-                self._marked_at, session.shown_map = 0, maps.PREVIEW
+                self._marked_at = 0
+                self.marked.emit()
             self.changed.emit()
         if turn != self._turn:
             self._start()

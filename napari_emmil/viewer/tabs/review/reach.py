@@ -10,6 +10,7 @@ from napari_emmil.viewer.session.previewing import Previewing
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.patch_browser import RULED_OUT, PatchBrowser
 from napari_emmil.viewer.widgets.controls import button, row, tooltip
+from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
 
 _LINES = 5
 
@@ -44,6 +45,9 @@ class ReachView(QWidget):
         layout.setSpacing(4)
         layout.addWidget(self.text)
         layout.addWidget(row(self.preview, self.check))
+        self._layers = tab.panel.heatmap_layers
+        self.unveiling = single_shot(3 * FRAME_MILLISECONDS, self._show_preview, self)
+        tab.listen(previewing.marked, self._on_marked)
         tab.listen(previewing.changed, self._refresh)
         tab.watch(self._refresh, "preview", "shown_map", "result", "hidden")
 
@@ -62,6 +66,17 @@ class ReachView(QWidget):
         self.check.setEnabled(
             any(each.effect is Effect.RULES_OUT for each in (taught.reach if taught else ()))
         )
+
+    def _on_marked(self) -> None:
+        """Adding its layer and drawing it at once would stall the window."""
+        if maps.PREVIEW in self._layers.layers:
+            self._show_preview()
+        else:
+            self.unveiling.start()
+
+    def _show_preview(self) -> None:
+        if self._session.preview:
+            self._session.shown_map = maps.PREVIEW
 
     def _switch(self, on: bool) -> None:
         self._session.show_map(maps.PREVIEW if on else maps.RESEMBLANCE)
