@@ -16,7 +16,7 @@ from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.tables.labels import distinct_labels
 from napari_emmil.errors import EmmilError, SlideError, StoreError
 from napari_emmil.export.tables import Row, read_rows, write_table
-from napari_emmil.features.sources.choose import PIXELS
+from napari_emmil.features.sources.choose import find_files, slide_path, source_of
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.review.annotations import (
     EXPORT_MEMBER,
@@ -73,9 +73,8 @@ def import_marks(
     found: list[tuple[Marked, list[Note]]] = []
     for path, name in _annotation_files(as_paths(paths)):
         try:
-            slide = PIXELS.ref(files[_slide_named(name, names, path)])
-            with slide.open() as opened:
-                annotations = read_annotations(path, opened.bounds)
+            source = source_of(file := files[_slide_named(name, names, path)])
+            annotations = read_annotations(path, source.bounds(slide := source.ref(file)))
         except NoAnnotationsError:
             report(Notice(f"{path} outlines nothing."))
         except (SlideError, StoreError) as error:
@@ -135,13 +134,16 @@ def _known_classes(study: Study) -> list[str]:
 
 
 def _slide_files(study: Study, others: Slides) -> dict[Path, Path]:
-    """A file that was renamed is known by its table's name too."""
-    files = {path: path for path in expand_slides([*study.setup.slides, *as_paths(others)])}
+    """Slides or embedded slides, by the paths that they go by. One that was renamed has its table's too."""
+    given = [*study.setup.slides, *as_paths(others)]
+    found = expand_slides(each for path in given for each in (find_files(path) if path.is_dir() else [path]))
+    pictured = {name for path in found for name in (path.name, path.stem) if source_of(path).has_pixels}
+    files = {slide_path(p): p for p in found if source_of(p).has_pixels or p.stem not in pictured}
     names, by_path = study.index.names(), defaultdict(list)
     for slide_id, path in study.index.paths().items():
-        if path.stem != Path(names[slide_id]).stem:
+        if slide_path(path).stem != Path(names[slide_id]).stem:
             by_path[path.resolve()].append(names[slide_id])
-    for path in list(files) if by_path else ():
+    for path in found if by_path else ():
         files |= {path.parent / name: path for name in by_path[path.resolve()]}
     return files
 
@@ -160,7 +162,7 @@ def _slides_among(ids: Collection[str], study: Study, others: Slides) -> dict[st
     named = zip(distinct_names(list(files)), files.values(), strict=True)
     for name, path in sorted(named, key=lambda each: is_other.get(each[1].name, 0.5)):
         with suppress(SlideError):
-            if len(refs) < len(ids) and (slide := PIXELS.ref(path, name)).slide_id in ids:
+            if len(refs) < len(ids) and (slide := source_of(path).ref(path, name)).slide_id in ids:
                 refs.setdefault(slide.slide_id, slide)
     return refs
 
@@ -177,10 +179,7 @@ def _earlier_export(out: Path, targets: Iterable[Path]) -> set[Path]:
 
 
 def _write_marks(path: Path, notes: Iterable[SavedNote], slide: SlideRef | None) -> None:
-    bounds = None
-    if slide:
-        with slide.open() as opened:
-            bounds = opened.bounds
+    bounds = source_of(slide.path).bounds(slide) if slide else None
     features = [_feature(saved, bounds) for saved in notes if saved.note.shape is not None]
     write_bytes(
         path, json.dumps({EXPORT_MEMBER: 1, "type": "FeatureCollection", "features": features}).encode()

@@ -58,12 +58,20 @@ def read_origin(path: Path) -> Origin:
 def read_embedded(path: Path) -> Embeddings:
     """Of every tissue cell of the slide."""
     arrays, label = _read(path, "")
-    if isinstance(label.content, str):
-        raise NoDiagnosisError(label.content)
     try:
-        return from_arrays(label.content, arrays)
+        return from_arrays(_header(label), arrays)
     except KeyError:
         raise _damaged(path) from None
+
+
+def read_header(path: Path) -> Header:
+    return _header(_read(path, None)[1])
+
+
+def _header(label: Label) -> Header:
+    if isinstance(label.content, str):
+        raise NoDiagnosisError(label.content)
+    return label.content
 
 
 def _read(path: Path, prefix: str | None) -> tuple[Arrays, Label]:

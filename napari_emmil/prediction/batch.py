@@ -33,7 +33,7 @@ from napari_emmil.slides.ref import SlideRef
 from napari_emmil.study.ledger import note_code
 from napari_emmil.study.marks import Marks, scene_mark
 from napari_emmil.study.old_record import name_ignored_marks
-from napari_emmil.study.reviews import SlideReview
+from napari_emmil.study.reviews import Note, SlideReview
 from napari_emmil.study.study import Study
 from napari_emmil.workers.map_slides import map_slides, require_shared
 
@@ -72,6 +72,8 @@ class _Given:
     """The slides that go with a file of features."""
     slide: SlideRef | _Refused
     row: Match | None = None
+    left_out: tuple[Note, ...] = ()
+    """The marks that stand for --leave-out-scenes."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def predict(
         report(Notice(f"--slide-mpp is for slides with no scale; {own} of these keep their own."))
 
     def job(given: _Given, slide: SlideRef, entry: Listed) -> _Job:
-        marks = _without_scenes(study.marks(slide.slide_id), slide, chosen.leave_out_scenes)
+        marks = Marks((*study.marks(slide.slide_id).marks, *given.left_out))
         columns = given.row.columns if given.row else {}
         kept = portable_result_path(out / RESULTS_FOLDER, entry.slide_id)
         request = Request(run.folder, run.model.id, slide, marks, columns, device, encoder, kept)
@@ -200,11 +202,18 @@ def _resolved(run: Run, given: _Given, study: Study, chosen: PredictOptions) -> 
         slide = resolve_for(run, slide, study, chosen.slide_mpp, given.images)
         if has_map(run.model.settings):
             source.require_mappable(slide, to_scale=bool({"ome-tiff", "detail"} & set(chosen.export)))
-        if chosen.leave_out_scenes:
-            _require_scenes(slide, chosen.leave_out_scenes)
+        shown = replace(slide, path=given.images[0]) if given.images else slide
+        return replace(given, slide=slide, left_out=_scene_marks(shown, chosen.leave_out_scenes))
     except SlideError as error:
         return replace(given, slide=_Refused(error, slide.slide_id))
-    return replace(given, slide=slide)
+
+
+def _scene_marks(slide: SlideRef, numbers: Sequence[int]) -> tuple[Note, ...]:
+    """A slide with one scene keeps it."""
+    scenes = source_of(slide.path).scenes(slide) if numbers else ()
+    if scenes and max(numbers) > len(scenes):
+        raise SlideError(f"{slide.path} has no scene {max(numbers)}. Choose from 1 to {len(scenes)}.")
+    return tuple(scene_mark(slide.slide_id, scenes, number) for number in numbers if scenes)
 
 
 def _outcomes(
@@ -242,23 +251,6 @@ def _entered(
     else:
         entry.row = outcome.row
     return replace(outcome, row=outcome.row | {"patient": entry.patient, "slide_id": entry.slide_id})
-
-
-def _require_scenes(slide: SlideRef, numbers: Sequence[int]) -> None:
-    if not source_of(slide.path).has_pixels:
-        raise SlideError(f"--leave-out-scenes needs the slide of {slide.path}. Leave them out in a study.")
-    with slide.open() as opened:
-        if 1 < opened.scenes < max(numbers):
-            raise SlideError(f"{slide.path} has no scene {max(numbers)}. Choose from 1 to {opened.scenes}.")
-
-
-def _without_scenes(marks: Marks, slide: SlideRef, numbers: Sequence[int]) -> Marks:
-    """A slide with one scene keeps it."""
-    if not numbers:
-        return marks
-    with slide.open() as opened:
-        added = [scene_mark(slide.slide_id, opened, number) for number in numbers if opened.scenes > 1]
-    return Marks((*marks.marks, *added))
 
 
 def _name_device(requests: Sequence[Request], device: str, report: Reporter) -> None:

@@ -12,8 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from napari_emmil.arrays import Ints, Mask
 from napari_emmil.mil.bags import InstanceMark
-from napari_emmil.slides.geometry import Grid
-from napari_emmil.slides.slide import Slide
+from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.files import digest
 from napari_emmil.study.reviews import LEFT_OUT, Kind, Note
@@ -142,9 +141,9 @@ def patch_shape(grid: Grid, cell: Sequence[int] | Ints) -> BaseGeometry:
     return shapely.box(x, y, x + width, y + height)
 
 
-def scene_mark(slide_id: str, slide: Slide, number: int) -> Note:
+def scene_mark(slide_id: str, scenes: Sequence[Box], number: int) -> Note:
     """The mark that leaves out a scene, counted from 1. It spares whatever may belong to another."""
-    boxes = [shapely.box(x, y, x + width, y + height) for x, y, width, height in slide.scene_boxes]
+    boxes = [shapely.box(x, y, x + width, y + height) for x, y, width, height in scenes]
     own, others = boxes.pop(number - 1), shapely.union_all(boxes)
     # A margin takes in the cells that hang over its edge.
     shape = own.buffer(own.distance(others) * _SCENE_MARGIN, join_style="mitre").difference(others)

@@ -76,6 +76,12 @@ def test_an_embedded_slide_keeps_its_scenes(tiny, pretrained_run, scenes, tmp_pa
     napari_emmil.embed(write_scenes(tmp_path / "two.tif", *scenes), tmp_path / "embedded", **tiny.options())
     (prediction,) = napari_emmil.predict(pretrained_run, tmp_path / "embedded", tmp_path / "out")
     assert "Scene 2 of 2 decides" in prediction.row["note"]
+    embedded, scanned = (
+        napari_emmil.predict(pretrained_run, tmp_path / name, tmp_path / f"{name}-out", leave_out_scenes=2)[0]
+        for name in ("embedded", "two.tif")
+    )
+    assert "Scene 2 was left out" in embedded.row["note"]
+    assert embedded.row["p_mixed"] == pytest.approx(scanned.row["p_mixed"], abs=1e-4)
 
 
 def lock(folder, monkeypatch):

@@ -63,6 +63,19 @@ def test_one_fault_imports_nothing(study, tmp_path, name, kind, cause):
     assert not study.reviews.overview()
 
 
+@pytest.mark.parametrize("with_slides", [False, True])
+def test_embedded_slides_take_and_give_marks_without_complaint(tiny, tmp_path, with_slides):
+    slide, events, slides = tiny.slides / "synthetic-01.tiff", [], tiny.slides if with_slides else None
+    napari_emmil.embed(slide, tmp_path / "embedded", **tiny.options())
+    (tmp_path / "labels.csv").write_text(f"slide,label\n{slide.name},mixed\n")
+    study = napari_emmil.init(tmp_path / "own", tmp_path / "labels.csv", tmp_path / "embedded")
+    file = annotate(tmp_path / "in/synthetic-01.geojson", "mixed")
+    napari_emmil.import_marks(study, file, slides=slides, report=events.append)
+    assert marks_of(study, slide) == [(Kind.CLASS, "mixed")]
+    (exported,) = napari_emmil.export_marks(study, tmp_path / "out", slides=slides, report=events.append)
+    assert (exported.path.name, events) == (f"{slide.name}.geojson", [])
+
+
 def test_an_export_comes_back_in_its_order_and_lists_verdicts(tiny, study, tmp_path):
     slide, out = tiny.slides / "synthetic-01.tiff", tmp_path / "out"
     key = slide_id(slide)

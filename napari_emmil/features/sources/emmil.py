@@ -1,6 +1,6 @@
 """A file that `emmil embed` wrote, which stands in for its slide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +11,14 @@ from napari_emmil.cohort.probe import Probe
 from napari_emmil.errors import SlideError
 from napari_emmil.features.block_order import Focus
 from napari_emmil.features.embeddings import Embeddings
-from napari_emmil.features.emmil_files import read_embedded, read_origin
+from napari_emmil.features.emmil_files import read_embedded, read_header, read_origin
 from napari_emmil.features.encoders import ENCODER_FOLDER
 from napari_emmil.features.recipe import Recipe
 from napari_emmil.features.sources.source import SAME_SCALE, FeatureSource
 from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
+from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.tissue.quality import Quality
@@ -46,6 +47,15 @@ class EmmilSource(FeatureSource):
                 "Correct the table, or embed it again with --table."
             )
         return replace(slide, mpp=origin.mpp, plane=origin.plane)
+
+    def bounds(self, slide: SlideRef) -> Box:
+        """It reaches to the end of the grid, since only its corner is stored."""
+        header = read_header(slide.path)
+        (x, y), grid = header.bounds_origin, header.grid
+        return Box(x, y, grid.columns * grid.cell_width - x, grid.rows * grid.cell_height - y)
+
+    def scenes(self, slide: SlideRef) -> Sequence[Box]:
+        return read_header(slide.path).scenes
 
     def recipe(self, slide: SlideRef, settings: Settings) -> Recipe:
         return read_origin(slide.path).recipe

@@ -1,6 +1,6 @@
 """A slide file, whose embeddings come from the cache or else from the networks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
-from napari_emmil.slides.geometry import Grid, PatchGeometry
+from napari_emmil.slides.geometry import Box, Grid, PatchGeometry
 from napari_emmil.slides.patches import READING_VERSION
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.slide import open_slide
@@ -51,6 +51,14 @@ class PixelSource(FeatureSource):
                     with suppress(StoreError):  # a study may be read-only
                         study.typed.update(slide.slide_id, mpp=given)
         return study.resolve(slide, recorded)
+
+    def bounds(self, slide: SlideRef) -> Box:
+        with slide.open() as opened:
+            return opened.bounds
+
+    def scenes(self, slide: SlideRef) -> Sequence[Box]:
+        with slide.open() as opened:
+            return opened.scene_boxes if opened.scenes > 1 else ()
 
     def choose_plane(self, slide: SlideRef, study: Study, plane: int) -> None:
         with open_slide(slide.path) as opened:

@@ -1,10 +1,11 @@
 """What every source of embeddings can do, so that nothing above asks which kind a file is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from napari_emmil.cohort.probe import Probe
+from napari_emmil.errors import SlideError
 from napari_emmil.features.block_order import Focus
 from napari_emmil.features.embeddings import Embeddings
 from napari_emmil.features.recipe import Recipe
@@ -12,6 +13,7 @@ from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.slides.files import slide_id
+from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.study.study import Ref, Study
 
@@ -47,6 +49,14 @@ class FeatureSource(ABC):
 
         `fallback` is a scale meant for a whole batch, which counts only where the file has none.
         """
+
+    def bounds(self, slide: SlideRef) -> Box:
+        """The scanned area, from whose corner QuPath counts."""
+        raise SlideError(f"{slide.path} does not say where its slide was scanned. Give the slide.")
+
+    def scenes(self, slide: SlideRef) -> Sequence[Box]:
+        """None unless it has several."""
+        raise SlideError(f"{slide.path} does not say which scenes its slide has. Give the slide too.")
 
     def choose_plane(self, slide: SlideRef, study: Study, plane: int) -> None:  # noqa: B027
         """Remember the plane of a z-stack. Other files have no choice."""

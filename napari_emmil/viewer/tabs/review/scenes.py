@@ -30,7 +30,9 @@ class Scenes(QWidget):
     def _on_slide(self) -> None:
         slide = self._tab.session.slide
         numbers = range(1, slide.reader.scenes + 1) if slide and slide.reader.scenes > 1 else ()
-        self._marks = [scene_mark(slide.slide_id, slide.reader, number) for number in numbers if slide]
+        self._marks = [
+            scene_mark(slide.slide_id, slide.reader.scene_boxes, number) for number in numbers if slide
+        ]
         fill(self.chosen, [])
         self._refresh()
 
