@@ -1,5 +1,6 @@
 """Gives each matched file one class and one patient."""
 
+import os
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -101,7 +102,8 @@ def label_slides(table: Table, folders: Sequence[Path], files: Sequence[Path]) -
     problems += _normal_tissue(inherited)
     problems += _unknown_patients(slides, matching.patient_column)
     unlisted = [path for path in files if path not in matching.matches]
-    skipped = {path: why for path in unlisted if (why := why_skipped(path))}
+    # An embedded slide goes by a path at which there is no file.
+    skipped = {path: why for path in unlisted if os.path.lexists(path) and (why := why_skipped(path))}
     problems += (Problem("warning", None, why) for why in skipped.values())
     if unlisted := [path for path in unlisted if path not in skipped]:
         message = f"Files that no row uses ({len(unlisted):,} of {len(files):,}): {names.describe(unlisted)}."

@@ -105,7 +105,8 @@ def _table_claims(
     yield from (Claim(table, "", "", patient) for patient in cohort.lacking)
     for patient, path in cohort.unused:
         with suppress(SlideError):
-            yield Claim(table, source_of(path).slide_id(path), path.name, patient)
+            slide = source_of(path).ref(path)
+            yield Claim(table, slide.slide_id, slide.name, patient or slide.name)
 
 
 def _their_slides(

@@ -18,6 +18,7 @@ SLIDES_TABLE, CASES_TABLE = "slides.csv", "cases.csv"
 _VERSION = 2
 _INDEX, _FIRST_INDEX = BATCH_INDEXES
 _FIRST_COLUMNS = {"slide", "prediction", "uncertain", "unfamiliar", "role", "note", "patient", "slide_id"}
+_TYPED_OVER = ("prediction", "patient", "note")
 _FIRST_CASE_COLUMNS = {"patient", "prediction", "deciding_slide", "disagree", "slides", "unanswered"}
 
 
@@ -106,7 +107,7 @@ def _stays_inside(name: str) -> bool:
 def _from_first_release(out: Path) -> Index:
     """Its slides.csv has only the last call's slides. The others get their rows back from their results."""
     rows, cases = read_rows(out / SLIDES_TABLE), read_rows(out / CASES_TABLE)
-    by_name, index, notes = {row.get("slide"): row for row in rows}, Index(), {}
+    by_name, index, cells = {row.get("slide"): row for row in rows}, Index(), {}
     for old in read_rows(out / _FIRST_INDEX):
         name, slide_id = old.get("slide", ""), old.get("slide_id", "")
         listed = Listed(name or slide_id, old.get("patient", ""), slide_id, replaced=not name)
@@ -116,13 +117,15 @@ def _from_first_release(out: Path) -> Index:
             summary = read_summary(portable_result_path(out / RESULTS_FOLDER, slide_id))
             listed.run_id, listed.basis = summary.run_id, old.get("basis", "")
             plane = f" Focal plane {summary.inputs.plane} was analysed, counting from 0."
-            notes[name] = (summary.note + plane * bool(summary.inputs.plane)).strip()
+            note = (summary.note + plane * bool(summary.inputs.plane)).strip()
+            cells[name] = (summary.answer.prediction, listed.patient, note)
         if name in by_name and not by_name[name].get("prediction"):
             listed.row, listed.basis = dict(by_name[name]), ""
         index.slides.append(listed)
     if any(is_pseudonym(each.slide) for each in index.slides):
         index.key = "unknown"
-    typed = any(row.get("prediction") and row.get("note") != notes.get(row.get("slide", "")) for row in rows)
+    answered = (row for row in rows if row.get("prediction"))
+    typed = any(tuple(map(row.get, _TYPED_OVER)) != cells.get(row.get("slide", "")) for row in answered)
     if rows and not typed and _has_only(rows, _FIRST_COLUMNS):
         index.written.append(file_digest(out / SLIDES_TABLE))
     if cases and _has_only(cases, _FIRST_CASE_COLUMNS):

@@ -39,11 +39,18 @@ class SlideIndex:
     def patients(self) -> dict[str, str]:
         return {slide_id: seen.patient for slide_id, seen in self._read().items()}
 
-    def paths(self) -> dict[str, Path]:
-        return {
-            key: Path(os.path.normpath(Path(self.folder or "", seen.path)))
-            for key, seen in self._read().items()
-        }
+    def paths(self, home: Path | None = None) -> dict[str, Path]:
+        """As seen from the study's folder, or from an earlier `home` of it."""
+        base = home or self.folder or ""
+        return {key: Path(os.path.normpath(Path(base, seen.path))) for key, seen in self._read().items()}
+
+    def is_left_at(self, home: Path) -> bool:
+        """Whether its slides are found from that earlier place of the study, and not from the present one."""
+        here, there = self.paths(), self.paths(home)
+        first = next((each for each in there if there[each].exists()), None)
+        if first is None:
+            return False
+        return not here[first].exists() or here[first].stat().st_size != there[first].stat().st_size
 
     def update(self, slides: Iterable[tuple[SlideRef, str]]) -> None:
         """With these slides and their patients. One that has lost its name to another is dropped."""

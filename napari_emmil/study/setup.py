@@ -72,15 +72,15 @@ class _File(Record):
     training: dict[str, Any] = {}  # noqa: RUF012
 
 
-def read_setup(folder: Path) -> Setup:
+def read_setup(folder: Path, *, moved_alone: bool = False) -> Setup:
     path = folder / SETUP_FILE
     stored = _stored(path)
+    bases = (folder, stored.saved_in or folder)
 
     def found(text: str) -> Path:
-        places = [
-            _absolute(Path(base, Path(text).expanduser())) for base in (folder, stored.saved_in or folder)
-        ]
-        return next(filter(os.path.exists, places), places[0])
+        places = [_absolute(Path(base, Path(text).expanduser())) for base in bases]
+        is_left_behind = moved_alone and text.startswith("..")
+        return next(filter(os.path.exists, places[::-1] if is_left_behind else places), places[0])
 
     options = stored.table | stored.training
     if second := options.get("patient_table"):
@@ -126,16 +126,19 @@ def _kept_table(path: Path, folder: Path, stem: str) -> str:
     return portable_path(path, folder)
 
 
-def settle(folder: Path) -> Path | None:
-    """Where the study was, if it has moved or is a copy. Its paths count from here once all are found."""
-    setup, saved_in = read_setup(folder), _stored(folder / SETUP_FILE).saved_in
-    if saved_in in (None, str(folder)):
-        return None
+def earlier_place(folder: Path) -> Path | None:
+    """Where the study was, if it has moved or is a copy."""
+    saved_in = _stored(folder / SETUP_FILE).saved_in
+    return None if saved_in in (None, str(folder)) else Path(str(saved_in))
+
+
+def settle(folder: Path, *, moved_alone: bool) -> None:
+    """Let its paths count from here, once all are found. If it `moved_alone`, its new neighbours are others'."""
+    setup = read_setup(folder, moved_alone=moved_alone)
     paths = (setup.labels, setup.table.patient_table, *setup.slides)
     if all(path is None or os.path.lexists(path) for path in paths):
         with suppress(StoreError):  # a backup may be read-only
             write_setup(folder, setup)
-    return Path(str(saved_in))
 
 
 def portable_path(path: Path, folder: Path) -> str:

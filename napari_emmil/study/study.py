@@ -16,7 +16,7 @@ from napari_emmil.study.index import SlideIndex
 from napari_emmil.study.ledger import drop_outputs, note_output
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import REVIEWS_FILE, Reviews
-from napari_emmil.study.setup import SETUP_FILE, Setup, read_setup, settle, write_setup
+from napari_emmil.study.setup import SETUP_FILE, Setup, earlier_place, read_setup, settle, write_setup
 from napari_emmil.study.slides import TypedSlides
 
 Ref = TypeVar("Ref", bound=SlideRef)
@@ -44,8 +44,10 @@ class Study:
             raise StoreError(
                 f"{study} is not a study: it has no {SETUP_FILE}. Choose a study's folder, or start one."
             )
-        if earlier := settle(folder):
+        if earlier := earlier_place(folder):
+            settle(folder, moved_alone=SlideIndex(folder).is_left_at(earlier))
             drop_outputs([] if earlier.exists() else [earlier])
+        read_setup(folder)  # a wrong edit is named at once
         note_output(folder)
         return Study(folder)
 

@@ -135,6 +135,7 @@ def _check(
         ),
         report=report,
     )
+    cohort = replace(cohort, unused=tuple((patient, files[path]) for patient, path in cohort.unused))
     if images:
         cohort = with_slides(cohort, list(dict.fromkeys(files.values())), images, study)
     return with_recipes_checked(cohort, setup.settings, study)

@@ -156,6 +156,18 @@ def test_an_untrained_patient_is_found_by_the_table_even_if_left_out(tiny, pretr
     assert found.runs == [pretrained_run.folder]
 
 
+def test_an_embedded_slide_that_is_left_out_is_no_fault_and_is_found(tiny, tmp_path):
+    napari_emmil.embed(sorted(tiny.slides.iterdir())[:3], tmp_path / "embedded", **tiny.options())
+    (tmp_path / "labels.csv").write_text("slide,label\nsynthetic-01.tiff,a\nsynthetic-02.tiff,b\n")
+    table = {"labels": tmp_path / "labels.csv", "slides": tmp_path / "embedded", "leave_out": ["b"]}
+    assert not any("cannot be opened" in str(each) for each in napari_emmil.check(**table).problems)
+    napari_emmil.forget("synthetic-02.tiff", yes=True, **table)
+    assert [path.name[:12] for path in sorted(tmp_path.glob("embedded/*.emmil"))] == [
+        "synthetic-01",
+        "synthetic-03",
+    ]
+
+
 def test_the_slides_of_a_stopped_batch_are_found(tiny, pretrained_run, tmp_path):
     def stop(event):
         if isinstance(event, Progress) and event.stage == "Predicting" and list(out.glob("geojson/*")):

@@ -164,7 +164,9 @@ def test_a_nominal_magnification_gives_a_heatmap_but_no_area(tmp_path):
     assert napari_emmil.predict(run, features, tmp_path / "image", export=["ome-tiff"])[0].failed
 
     slide = write_slide(tmp_path / "secret" / "s1.svs", np.full((1600, 1600, 3), 240, np.uint8), mpp=None)
-    [paired] = napari_emmil.predict(run, [features, slide], tmp_path / "paired", pseudonym_key="key")
+    [paired] = napari_emmil.predict(
+        run, [features, slide], tmp_path / "paired", pseudonym_key="a long private phrase"
+    )
     assert "--slide-mpp" in paired.row["note"]
     assert "s1" not in paired.row["note"]
 

@@ -8,6 +8,7 @@ import pytest
 
 import napari_emmil
 from napari_emmil.evaluation.record import read_evaluation
+from napari_emmil.export.tables import write_table
 from napari_emmil.features import emmil_files
 from napari_emmil.model.result import read_result
 from napari_emmil.slides.files import slide_id
@@ -108,9 +109,10 @@ def test_a_results_folder_opens_at_its_own_scales_and_is_added_to(old):
     assert [row["slides"] for row in rows_of(out / "cases.csv")] == ["2", "1"]
 
 
-def test_a_note_typed_into_its_table_is_not_overwritten(old):
-    table = old / "results/slides.csv"
-    table.write_text(table.read_text().replace("new,,", "new,mine,", 1))
+@pytest.mark.parametrize("column", ["note", "prediction", "patient"])
+def test_a_cell_typed_into_its_table_is_not_overwritten(old, column):
+    first, *rest = rows_of(table := old / "results/slides.csv")
+    write_table(table, [first | {column: "mine"}, *rest])
     with pytest.raises(napari_emmil.EmmilError, match="not as predict wrote it"):
         napari_emmil.predict(old / "pretrained", old / "unseen", old / "results")
 

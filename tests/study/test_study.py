@@ -108,6 +108,16 @@ def test_slides_that_were_moved_and_renamed_are_found_by_content(lab, tmp_path, 
         assert said.row["patient"] == "synthetic-01"
 
 
+def test_a_copy_takes_no_other_cohorts_table_but_takes_the_one_copied_with_it(lab, tiny, tmp_path):
+    other = shutil.copytree(tiny.unseen[0].parent, tmp_path / "other/slides").parent
+    (other / "labels.csv").write_text("slide,label\n")
+    assert (
+        Study.open(shutil.copytree(lab / "study", other / "study")).setup == Study.open(lab / "study").setup
+    )
+    backup = shutil.copytree(lab, tmp_path / "backup")
+    assert Study.open(backup / "study").setup.labels == backup / "labels.csv"
+
+
 def test_one_of_two_folders_can_move(lab, tmp_path):
     (lab / "more").mkdir()
     (lab / "slides/synthetic-01.tiff").rename(lab / "more/synthetic-01.tiff")
