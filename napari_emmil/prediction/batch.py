@@ -202,15 +202,14 @@ def _resolved(run: Run, given: _Given, study: Study, chosen: PredictOptions) -> 
         slide = resolve_for(run, slide, study, chosen.slide_mpp, given.images)
         if has_map(run.model.settings):
             source.require_mappable(slide, to_scale=bool({"ome-tiff", "detail"} & set(chosen.export)))
-        shown = replace(slide, path=given.images[0]) if given.images else slide
-        return replace(given, slide=slide, left_out=_scene_marks(shown, chosen.leave_out_scenes))
+        return replace(given, slide=slide, left_out=_scene_marks(slide, chosen.leave_out_scenes))
     except SlideError as error:
         return replace(given, slide=_Refused(error, slide.slide_id))
 
 
 def _scene_marks(slide: SlideRef, numbers: Sequence[int]) -> tuple[Note, ...]:
     """A slide with one scene keeps it."""
-    scenes = source_of(slide.path).scenes(slide) if numbers else ()
+    scenes = source_of(slide.shown).scenes(slide) if numbers else ()
     if scenes and max(numbers) > len(scenes):
         raise SlideError(f"{slide.path} has no scene {max(numbers)}. Choose from 1 to {len(scenes)}.")
     return tuple(scene_mark(slide.slide_id, scenes, number) for number in numbers if scenes)

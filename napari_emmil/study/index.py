@@ -45,12 +45,16 @@ class SlideIndex:
         return {key: Path(os.path.normpath(Path(base, seen.path))) for key, seen in self._read().items()}
 
     def is_left_at(self, home: Path) -> bool:
-        """Whether its slides are found from that earlier place of the study, and not from the present one."""
-        here, there = self.paths(), self.paths(home)
-        first = next((each for each in there if there[each].exists()), None)
-        if first is None:
-            return False
-        return not here[first].exists() or here[first].stat().st_size != there[first].stat().st_size
+        """Whether its slides are at that earlier place of the study, and others stand in for them here."""
+        here = self.paths()
+        pairs = [
+            (here[each], there)
+            for each, there in self.paths(home).items()
+            if there != here[each] and there.exists()
+        ]
+        return any(new.parent.exists() for new, _ in pairs) and not any(
+            new.exists() and new.stat().st_size == old.stat().st_size for new, old in pairs
+        )
 
     def update(self, slides: Iterable[tuple[SlideRef, str]]) -> None:
         """With these slides and their patients. One that has lost its name to another is dropped."""

@@ -133,7 +133,7 @@ def earlier_place(folder: Path) -> Path | None:
 
 
 def settle(folder: Path, *, moved_alone: bool) -> None:
-    """Let its paths count from here, once all are found. If it `moved_alone`, its new neighbours are others'."""
+    """Let its paths count from here, once all are found. One that `moved_alone` takes nothing nearby."""
     setup = read_setup(folder, moved_alone=moved_alone)
     paths = (setup.labels, setup.table.patient_table, *setup.slides)
     if all(path is None or os.path.lexists(path) for path in paths):

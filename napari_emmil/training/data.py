@@ -75,7 +75,7 @@ class TrainingData:
         require_enough_patients(labels, patients, LEAST_PATIENTS)
         method = method_for(encoder, device)
         target = target_of(outcome.kind if (outcome := entries[0].outcome) else None, classes, settings)
-        patch_classes = with_patch_classes(classes, (c for s in samples for c in s.corrections.classes))
+        patch_classes = with_patch_classes(classes, (c for s in samples for c in s.marks.classes))
         patch_model = method.patch_model(
             {}, target, patch_classes, settings.sigma * has_map(settings), _tail_draws(samples)
         )
@@ -92,7 +92,7 @@ class TrainingData:
 
     def with_rules(self) -> Self:
         """With what the marks say of their look-alikes. Only a frozen encoder can tell which those are."""
-        if not (self.features and any(sample.corrections.marks for sample in self.samples)):
+        if not (self.features and any(sample.marks.marks for sample in self.samples)):
             return self
         slides = [self._marked(sample) for sample in self.samples]
         folds = self.method.held_out_by(self.everyone.folds)
@@ -239,9 +239,7 @@ class TrainingData:
 
     def _marked(self, sample: Sample) -> MarkedSlide:
         target, entry = self.target, sample.entry
-        said = statements(
-            sample.corrections, sample.grid, sample.cells, self.patch_model.patch_classes, target
-        )
+        said = statements(sample.marks, sample.grid, sample.cells, self.patch_model.patch_classes, target)
         label = int(target.bag_labels([entry.label])[0])
         return MarkedSlide(
             sample.cells,
@@ -252,7 +250,7 @@ class TrainingData:
         )
 
     def _bag(self, sample: Sample, label: int) -> Bag:
-        marks = sample.corrections.instance_marks(
+        marks = sample.marks.instance_marks(
             sample.grid, sample.cells, self.patch_model.patch_classes, label, self.target.background_index
         )
         return Bag(

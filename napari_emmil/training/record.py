@@ -37,7 +37,7 @@ def training_slides(fitted: Fitted) -> tuple[TrainingSlide, ...]:
             covariates={name: column[row] for name, column in cells.items()},
             image=sample.entry.image,
             features_id=sample.entry.features_id,
-            marks=sample.corrections.digest,
+            marks=sample.marks.digest,
         )
         for row, (sample, fold) in enumerate(zip(data.samples, ensemble.folds.tolist(), strict=True))
     )

@@ -1,4 +1,4 @@
-"""The locations of each training slide: sampled, screened, embedded, and with the reviewer's corrections."""
+"""The locations of each training slide: sampled, screened, embedded, and with the reviewer's marks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ _ENOUGH_ARTEFACTS = 20
 class Sample:
     entry: Entry
     task: SlideTask
-    corrections: Marks
+    marks: Marks
     grid: Grid
     cells: Ints
     added: Mask
@@ -48,7 +48,7 @@ class Sample:
     def embeddings(self, network: NetworkRef, report: Reporter = silent) -> Embeddings:
         if self.held and network == self.task.network:
             return self.held
-        embeddings, _ = _select(replace(self.task, network=network), self.corrections, report)
+        embeddings, _ = _select(replace(self.task, network=network), self.marks, report)
         if not np.array_equal(embeddings.cells, self.cells):
             raise SlideError(f"{self.entry.path} reads differently than it did. Check its drive, and repeat.")
         return embeddings
@@ -72,7 +72,7 @@ def sample_slides(
 
 def whole_slides(samples: Sequence[Sample], scheduler: str | None, report: Reporter) -> list[Sample]:
     """The same slides, with every location."""
-    jobs = [(each.entry, replace(each.task, whole=True), each.corrections) for each in samples]
+    jobs = [(each.entry, replace(each.task, whole=True), each.marks) for each in samples]
     return _read(jobs, "Reading whole slides", scheduler, report)
 
 
@@ -93,44 +93,44 @@ def _read(
 
 
 def _sample(job: tuple[Entry, SlideTask, Marks], report: Reporter) -> Sample:
-    entry, task, corrections = job
-    embeddings, added = _select(task, corrections, report)
+    entry, task, marks = job
+    embeddings, added = _select(task, marks, report)
     held = embeddings if source_of(entry.path).has_pixels else None
     header, tissue = embeddings.header, int(np.count_nonzero(embeddings.quality == Quality.TISSUE))
-    return Sample(entry, task, corrections, header.grid, embeddings.cells, added, held, tissue, header.colour)
+    return Sample(entry, task, marks, header.grid, embeddings.cells, added, held, tissue, header.colour)
 
 
 def _shelved(sample: Sample, remote: bool) -> Sample:
     """Let go of embeddings that can be read from disk. A worker's cache need not be ours."""
-    if remote and sample.corrections.marks:
+    if remote and sample.marks.marks:
         return sample
     if remote and sample.held and not cache_path(sample.task).exists():
         cache_embeddings(sample.task, sample.held)
     return replace(sample, held=None) if cache_path(sample.task).exists() else sample
 
 
-def _select(task: SlideTask, corrections: Marks, report: Reporter) -> tuple[Embeddings, Mask]:
+def _select(task: SlideTask, marks: Marks, report: Reporter) -> tuple[Embeddings, Mask]:
     """The usual sample, or another if an outline leaves little of it; and the marked cells that it lacks.
 
     Those come with their neighbours, and with some of the artefacts, since rules are learnt from both.
     """
     usual = source = embed_slide(task, report)
-    if not corrections.marks:
-        return without_exclusions(usual, corrections, task.slide.path.name), np.zeros(len(usual.cells), bool)
+    if not marks.marks:
+        return without_exclusions(usual, marks, task.slide.path.name), np.zeros(len(usual.cells), bool)
     grid = usual.header.grid
-    quality = corrections.mask(usual.quality, grid)
+    quality = marks.mask(usual.quality, grid)
     sampled = np.zeros(quality.shape, bool)
     sampled[*usual.cells.T] = True
     tissue, artefacts = quality == Quality.TISSUE, quality == Quality.ARTEFACT
-    missed = len(corrections.taught(grid, np.argwhere(tissue & ~sampled), 1))
+    missed = len(marks.taught(grid, np.argwhere(tissue & ~sampled), 1))
     is_thin = (tissue & ~sampled).any() and (tissue & sampled).sum() < task.sample / 2
     if missed or is_thin or (artefacts & sampled).sum() < min(artefacts.sum(), _ENOUGH_ARTEFACTS):
         source = replace(embed_slide(replace(task, whole=True), report), stain_shifts=usual.stain_shifts)
-    quality = without_exclusions(source, corrections, task.slide.path.name).quality
+    quality = without_exclusions(source, marks, task.slide.path.name).quality
     cells = source.cells
     usable, artefact = (np.flatnonzero(quality[*cells.T] == q) for q in (Quality.TISSUE, Quality.ARTEFACT))
     even = usable[sample_cells(cells[usable], task.sample) if is_thin else sampled[*cells[usable].T]]
-    taught = usable[corrections.taught(grid, cells[usable], task.sample)]
+    taught = usable[marks.taught(grid, cells[usable], task.sample)]
     marked = np.union1d(taught, artefact[sample_cells(cells[artefact], task.sample // 4)])
     rows = np.unique(np.r_[even, marked, np.intersect1d(neighbours(cells)[marked], usable)])
     return replace(source, quality=quality).only(rows), ~np.isin(rows, even)

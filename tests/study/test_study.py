@@ -116,6 +116,9 @@ def test_a_copy_takes_no_other_cohorts_table_but_takes_the_one_copied_with_it(la
     )
     backup = shutil.copytree(lab, tmp_path / "backup")
     assert Study.open(backup / "study").setup.labels == backup / "labels.csv"
+    light = shutil.copytree(lab, tmp_path / "light", ignore=shutil.ignore_patterns("slides"))
+    setup = Study.open(light / "study").setup
+    assert (setup.labels, setup.slides) == (light / "labels.csv", (lab / "slides",))
 
 
 def test_one_of_two_folders_can_move(lab, tmp_path):
