@@ -144,6 +144,10 @@ class Panel(QObject):
             if self._warn_of_loss(event.spontaneous()):
                 event.ignore()
                 return True
+            if event.spontaneous() and self._may_spread is not None:  # napari would ask, though all is saved
+                event.ignore()
+                self._post(self.window.close)
+                return True
             if event.spontaneous():  # napari may yet ask, and the user cancel
                 self._closing = True
             else:

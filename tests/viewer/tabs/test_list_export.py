@@ -111,4 +111,5 @@ def test_a_batch_of_reports_leaves_out_what_is_hidden_and_names_nobody(tab, trai
     assert page.name == f"{CODED.name(first.name)}.html"
     assert "my own diagnosis" in page.read_text("utf-8")
     assert first.stem not in page.read_text("utf-8") + (page.parents[1] / "slides.csv").read_text("utf-8")
+    assert "Saved 1 report in" in words(tab.export)
     assert f"until your verdict: {len(trained.unseen) - 1} slides" in words(tab.export)

@@ -23,7 +23,7 @@ from napari_emmil.viewer.widgets.controls import Section, button, label, row, sh
 
 CHANGED = "Changed by retraining"
 _LISTED, _NAMED = 200, 20
-_TITLES = {"p1": "P1 (slide level)", "p2": "P2 (class level)", "sigma": "Smoothing σ", "evidence": "Evidence"}
+_TITLES = {"p1": "Slide threshold", "p2": "Class threshold", "sigma": "Smoothing"}
 
 
 class Changes(Section):
@@ -137,8 +137,9 @@ def summarise(comparison: Comparison, *, blinded: bool) -> list[str]:
     lines += [
         f"{_TITLES.get(name, name)}: {' → '.join(map(_plain, pair))}"
         for name, pair in comparison.settings.items()
-        if name != "corrections"  # the first line says it
+        if name not in ("corrections", "evidence")  # the first line says the one, and the next the other
     ]
+    lines += ["It weighs other kinds of evidence now."] * ("evidence" in comparison.settings)
     if comparison.relabelled:
         lines.append(f"Labels changed: {len(comparison.relabelled):,}")
         for name, was_called, called in () if blinded else comparison.relabelled[:_NAMED]:
