@@ -94,8 +94,10 @@ def test_normal_tissue_does_not_take_the_tumours_label(tmp_path):
 
     by_sample = "slide,label\nTCGA-ZZ-0000-06,G2\nTCGA-ZZ-0000-11,normal\n"
     assert check(tmp_path, by_sample, files, match_prefix=True).labels == ["G2", "normal"]
-    cohort = check(tmp_path, f"slide,label\n{tumours[0]},G2\n{normals[0]},G2\n{normals[2]},G2\n", files)
-    assert list(labels_of(cohort)) == tumours[:1]
+    cohort = check(
+        tmp_path, f"slide,label\n{tumours[0]},G2\n{normals[0]},G2\n{normals[2]},G2\n{tumours[1]},G3\n", files
+    )
+    assert list(labels_of(cohort)) == tumours[:2]
     assert saying(cohort, "2 are left out") == [("note", None)]
 
 
