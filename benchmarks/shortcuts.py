@@ -1,7 +1,7 @@
 """Whether marks end a shortcut: test figures with none, with imported outlines and with one click, as JSON.
 
 Each cohort folder holds slides/, train.csv, test.csv and marks/, as make_traps.py shortcut and
-pigment_cohort.py write them. The click rules out the kind of tissue with the greatest share of the evidence.
+pigment_cohort.py write them. The click rules out the kind with the greatest share of the evidence for tumour.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def simulate(cohort: Path, scratch: Path, arguments: argparse.Namespace) -> dict
     )
     runs = {"none": api.train(study=clicked)}
     api.import_marks(outlined, cohort / "marks", slides=cohort / "slides")
-    api.mark_kind(clicked, api.tissue_kinds(clicked)[0])
+    api.mark_kind(clicked, next(kind for kind in api.tissue_kinds(clicked) if kind.about == "tumour"))
     runs |= {"outlines": api.train(study=outlined), "click": api.retrain(runs["none"])}
     return {"cohort": cohort.name} | {
         name: answers(run, cohort / "test.csv", folder) for name, run in runs.items()

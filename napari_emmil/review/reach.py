@@ -116,8 +116,8 @@ class MarkedCohort:
         return learn_rules(slides, model.target)
 
     def marks(self, source: Source) -> Marks:
-        merge = self.run.training.table_options.get("merge", {}) if self.run.training else {}
-        return self.study.marks(source.slide_id).merged(merge, source.label or "")
+        marks, trained = self.study.marks(source.slide_id), self.run.training_slide(source.slide_id)
+        return self.run.training.as_trained(marks, trained) if self.run.training and trained else marks
 
     def marked(self, source: Source, tissue: Tissue, marks: Marks) -> MarkedSlide:
         model = self.run.model

@@ -38,6 +38,9 @@ class KindsView(QScrollArea):
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setMinimumHeight(150)
+        self.setSizePolicy(
+            QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored
+        )  # or it pushes Retrain off
 
     def show_kinds(self, kinds: Sequence[TissueKind]) -> None:
         self.kinds, self.rule_out, self.name, self._tiles = kinds, [], [], {}

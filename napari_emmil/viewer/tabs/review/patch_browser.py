@@ -156,9 +156,11 @@ class PatchBrowser(QWidget):
             self._session.pick_class(self.classes.itemText(index))
 
     def _kinds_class(self) -> str | None:
-        """Not the open slide's, which changes with every example that is visited."""
+        """The open slide's at first. It then stays, whichever example is visited."""
         model = self._session.run.model if self._session.run else None
         diseases = [name for name in model.classes if name != model.background] if model else []
+        if not (model and self._kinds_of in model.classes) and self._session.shown_class in diseases:
+            self._kinds_of = self._session.shown_class or ""
         return self._kinds_of if model and self._kinds_of in model.classes else next(iter(diseases), None)
 
     def _follow_rules(self) -> None:
