@@ -246,7 +246,7 @@ class TrainingData:
             descriptors(self.features[entry.slide_id]),
             label,
             said,
-            sample.corrections.batches(sample.grid, sample.cells),
+            sample.marks.batches(sample.grid, sample.cells),
         )
 
     def _bag(self, sample: Sample, label: int) -> Bag:
