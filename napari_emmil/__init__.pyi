@@ -10,6 +10,7 @@ from .commands.rules import reach as reach
 from .commands.rules import tissue_kinds as tissue_kinds
 from .commands.share import share as share
 from .errors import EmmilError as EmmilError
+from .evaluation.comparison import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
 from .model.run import Run as Run
 from .prediction.analyse import analyse as analyse

@@ -73,7 +73,8 @@ class Settings(BaseModel):
     site_column: str | None = Field(
         None,
         description="the column that names each slide's hospital or laboratory, to test whether that "
-        "gives the label away (default: site, hospital, centre or the like)",
+        "gives the label away (default: site, hospital, centre or the like); if you name it, evaluate also "
+        "holds whole sites out",
     )
     seed: int = Field(0, ge=0, lt=2**32, description="seed of the folds, weights and augmentation")
     locations: int = Field(1000, ge=16, description="about how many locations of each slide to train on")
@@ -120,6 +121,7 @@ class PredictOptions(BaseModel):
         default=None, description="a table with the slides' patients, µm/px or covariates"
     )
     export: tuple[ExportFormat, ...] = Field(default=(), description="further formats to write")
+    embeddings: bool = Field(default=False, description="also write each slide's embedding to embeddings.csv")
     pseudonym_key_file: Path | None = Field(
         default=None, description="a file with a secret key; slides and patients get pseudonyms made with it"
     )
@@ -142,6 +144,12 @@ class EvaluateOptions(BaseModel):
     by: tuple[str, ...] = Field(default=(), description="also score each value of these columns apart")
     score_as: dict[str, tuple[str, ...]] = Field(
         default={}, description="also score with these classes merged under one name"
+    )
+    sensitivity: float = Field(
+        default=0.9,
+        ge=0.5,
+        lt=1,
+        description="the aim of each class's operating point, set on training patients",
     )
     compare: bool = Field(default=False, description="also test the paper's variants and other baselines")
 

@@ -140,6 +140,17 @@ def evaluate(**arguments: Any) -> int:
     return 0
 
 
+def compare(evaluations: list[str], **flags: bool) -> int:
+    from napari_emmil.evaluation.report.wording import PAIRED, comparison_lines
+
+    found = api.compare(*evaluations)
+    if flags["json"]:
+        print(json.dumps([each.model_dump() for each in found]))
+    else:
+        print(*(line for each in found for line in comparison_lines(each)), PAIRED, sep="\n")
+    return 0
+
+
 def embed(**arguments: Any) -> int:
     with progress_bars() as report:
         slides = api.embed(report=report, **arguments)

@@ -118,6 +118,10 @@ def build_parser() -> argparse.ArgumentParser:
     add_fields(evaluate, "model", Settings)
     add_fields(evaluate, "label table", TableOptions)
 
+    compare = command("compare", "give paired differences between evaluations, on the slides that they share")
+    compare.add_argument("evaluations", nargs="+", metavar="EVALUATION", help="the first is the reference")
+    compare.add_argument("--json", action="store_true", help="print JSON")
+
     embed = command("embed", "run only the encoder, into a folder that stands in for the slides")
     embed.add_argument("slides", nargs="+", metavar="SLIDE", help="slides, or folders of them")
     embed.add_argument("--out", required=True, metavar="DIR", help="folder for the embeddings")

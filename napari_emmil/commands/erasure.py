@@ -16,6 +16,7 @@ from napari_emmil.features.emmil_files import SUFFIX, read_origin
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.index import (
     CASES_TABLE,
+    EMBEDDINGS_TABLE,
     SLIDES_TABLE,
     Listed,
     has_index,
@@ -50,7 +51,8 @@ class _Output:
             return
         with locked(self.folder, RESULTS_FOLDER, "prediction"):
             remove(self.files)
-            index, tables = read_index(self.folder), [self.folder / SLIDES_TABLE, self.folder / CASES_TABLE]
+            index = read_index(self.folder)
+            tables = [self.folder / name for name in (SLIDES_TABLE, CASES_TABLE, EMBEDDINGS_TABLE)]
             unedited = [path for path in tables if path.is_file() and file_digest(path) in index.written]
             self._drop_rows()
             index.slides = [each for each in index.slides if each not in self.rows]
@@ -63,6 +65,7 @@ class _Output:
             names, patients = {row.slide for row in self.rows}, {text_key(row.patient) for row in self.rows}
             cases = self.folder / CASES_TABLE
             drop_rows(cases, ["patient", "deciding_slide"], lambda row: text_key(row["patient"]) in patients)
+            drop_rows(self.folder / EMBEDDINGS_TABLE, ["slide", "e1"], lambda row: row["slide"] in names)
             drop_rows(self.folder / SLIDES_TABLE, ["slide", "unfamiliar"], lambda row: row["slide"] in names)
 
 

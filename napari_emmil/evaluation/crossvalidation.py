@@ -10,7 +10,7 @@ from napari_emmil.arrays import Floats
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import CohortError, SlideError
 from napari_emmil.evaluation.baselines import PatchVariant, Pooled, VariantInput, Variants
-from napari_emmil.evaluation.folds import FoldResult, require_trainable
+from napari_emmil.evaluation.folds import FoldResult, require_trainable, training_answers
 from napari_emmil.evaluation.output_folder import Output
 from napari_emmil.export.tables import slide_row
 from napari_emmil.features.cohorts import has_pixels
@@ -34,6 +34,7 @@ from napari_emmil.study.marks import Marks
 from napari_emmil.training.checkpoints import load_history, save_history
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import Fitted, History, fit
+from napari_emmil.training.record import training_slides
 from napari_emmil.training.samples import Sample, sample_slides
 from napari_emmil.workers.map_slides import map_slides
 
@@ -136,7 +137,10 @@ class CrossValidation:
                 scores[entry.slide_id] = variants.scores(
                     VariantInput(entry.slide_id, test.inputs.covariates, pooled)
                 )
-        return FoldResult(name=name, model=fitted.model, predictions=predictions, variants=scores)
+        answers = training_answers(training_slides(fitted))
+        return FoldResult(
+            name=name, model=fitted.model, predictions=predictions, variants=scores, training=answers
+        )
 
     def _test(
         self,

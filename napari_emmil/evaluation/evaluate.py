@@ -12,10 +12,10 @@ from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.errors import CohortError, EmmilError
 from napari_emmil.evaluation import external
 from napari_emmil.evaluation.crossvalidation import CrossValidation
-from napari_emmil.evaluation.folds import plan_folds
+from napari_emmil.evaluation.folds import plan_folds, plan_site_folds
 from napari_emmil.evaluation.merged_classes import scored_classes
 from napari_emmil.evaluation.output_folder import Output, claim, resumes
-from napari_emmil.evaluation.record import Evaluation
+from napari_emmil.evaluation.record import SITES_FOLDER, Evaluation
 from napari_emmil.evaluation.summary import Results
 from napari_emmil.features.cohorts import has_pixels, settings_for
 from napari_emmil.frames import TableLike
@@ -24,7 +24,7 @@ from napari_emmil.progress import Notice, Reporter, Writing, silent
 from napari_emmil.settings import EvaluateOptions, Settings, take_options
 from napari_emmil.store.files import digest
 from napari_emmil.study.study import Study
-from napari_emmil.text import spellings, text_key
+from napari_emmil.text import column_key, spellings, text_key
 from napari_emmil.training.check import Slides, checked_cohort
 from napari_emmil.training.confounds import site_cells
 from napari_emmil.training.prepare import begin, cohort_marks, request_digest
@@ -73,6 +73,7 @@ def evaluate(
         )
     site_cells(cohort, settings.site_column)  # a misspelt column is refused before any work
     columns = {name: _groups(cohort, name) for name in chosen.by}
+    how_scored = settings.site_column, chosen.sensitivity
 
     def claimed(request: str) -> AbstractContextManager[Output]:
         folder = Path(out).absolute() if out else study.output_for("evaluation", partial(resumes, request))
@@ -88,7 +89,7 @@ def evaluate(
         with claimed(request) as output:
             how = (external.encoder_folder(settings), device, scheduler, report)
             folds = [external.predict_cohort(run, cohort, marks, study, *how)]
-            results = Results(cohort, folds, columns, kinds, protocol, warnings, settings.site_column)
+            results = Results(cohort, folds, columns, kinds, protocol, warnings, *how_scored)
             return results.publish(output, ways, settings.seed, report)
 
     plan, protocol = plan_folds(cohort, chosen, settings.seed)
@@ -98,15 +99,28 @@ def evaluate(
         warnings.append(
             "The baseline NM-LBP is left out: it reads pixels, and this cohort has only features."
         )
+    site_plan = None
+    if settings.site_column and column_key(settings.site_column) != column_key(chosen.fold_column or ""):
+        try:
+            site_plan = plan_site_folds(cohort, settings.site_column, chosen)
+        except CohortError as error:
+            warnings.append(
+                f"Whole sites could not be held out, so these figures may not hold at another. {error}"
+            )
     split = (chosen.fold_column and cohort.column(chosen.fold_column), chosen.folds, chosen.compare)
     request = digest(request_digest(cohort, marks, settings, encoder), split, version("napari-emmil"))
     with claimed(request) as output:
         validation = CrossValidation(
             cohort, marks, plan, settings, chosen.compare, encoder, hardware, device, scheduler, report
         )
-        results = Results(
-            cohort, validation.run(output), columns, {}, protocol, warnings, settings.site_column
-        )
+        folds, sites = validation.run(output), None
+        if site_plan:
+            report(Notice("The same again, with whole sites held out."))
+            with claim(output.folder / SITES_FOLDER, digest(request, SITES_FOLDER), True, ()) as second:
+                apart = replace(validation, plan=site_plan[0], compare=False).run(second)
+                results = Results(cohort, apart, columns, {}, site_plan[1], [], *how_scored)
+                sites = results.publish(second, ways, settings.seed, report)
+        results = Results(cohort, folds, columns, {}, protocol, warnings, *how_scored, sites)
         return results.publish(output, ways, settings.seed, report)
 
 

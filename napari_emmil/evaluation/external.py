@@ -7,7 +7,7 @@ from typing import Any
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.options import TableOptions
 from napari_emmil.errors import EmmilError, SlideError
-from napari_emmil.evaluation.folds import FoldResult
+from napari_emmil.evaluation.folds import FoldResult, training_answers
 from napari_emmil.export.tables import slide_row
 from napari_emmil.model.run import Run
 from napari_emmil.prediction.analyse import Request, load_run, serve
@@ -27,7 +27,7 @@ NO_OVERLAP, SAME_SLIDE, SAME_PATIENT = "none", "same slide", "same patient id"
 def require_no_training(run: Run, options: EvaluateOptions, settings: Settings) -> None:
     """Refuse an option that would be ignored. One that repeats the run's own setting is harmless."""
     own = run.model.settings.model_dump() | vars(run.model.selection)
-    names = [name for name in options.model_dump(exclude_defaults=True) if name not in ("by", "score_as")]
+    names = list(options.model_dump(exclude_defaults=True, exclude={"by", "score_as", "sensitivity"}))
     names += [
         name
         for name in sorted(settings.model_fields_set - {"seed", "corrections", "site_column"})
@@ -105,7 +105,8 @@ def predict_cohort(
         if isinstance(outcome, SlideError):
             outcome = unanswered(entry.name, entry.path, run.model, outcome)
         predictions[entry.slide_id] = outcome
-    return FoldResult(name="", model=run.model, predictions=predictions, variants={})
+    answers = training_answers(run.training.slides if run.training else ())
+    return FoldResult(name="", model=run.model, predictions=predictions, variants={}, training=answers)
 
 
 def _predict(request: Request, report: Reporter) -> Prediction:

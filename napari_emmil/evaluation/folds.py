@@ -1,5 +1,14 @@
 """Which patients each fold tests, and its answers. What cannot work is refused before any slide is read."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from sklearn.model_selection import GroupKFold
+
+from napari_emmil.arrays import Ints
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.splits import (
     column_folds,
@@ -8,15 +17,30 @@ from napari_emmil.cohort.splits import (
     require_enough_patients,
 )
 from napari_emmil.errors import CohortError
-from napari_emmil.model.record import Model
+from napari_emmil.model.record import Model, TrainingSlide
 from napari_emmil.prediction.batch import Prediction
 from napari_emmil.settings import EvaluateOptions
 from napari_emmil.store.records import Record
-from napari_emmil.text import listing
+from napari_emmil.text import listing, text_key
 from napari_emmil.training.check import LEAST_PATIENTS
 
 Scores = dict[str, tuple[float, ...]]
 """One slide's probabilities, by the name of the variant that gave them."""
+
+
+class TrainingAnswer(NamedTuple):
+    """A training slide's out-of-fold answer. The patient is only numbered."""
+
+    patient: int
+    label: str
+    probabilities: tuple[float, ...]
+
+
+def training_answers(slides: Sequence[TrainingSlide]) -> tuple[TrainingAnswer, ...]:
+    numbers = {name: number for number, name in enumerate({each.patient: None for each in slides})}
+    return tuple(
+        TrainingAnswer(numbers[s.patient], s.label, s.probabilities) for s in slides if s.probabilities
+    )
 
 
 class FoldResult(Record):
@@ -26,6 +50,7 @@ class FoldResult(Record):
     model: Model
     predictions: dict[str, Prediction]
     variants: dict[str, Scores]
+    training: tuple[TrainingAnswer, ...] = ()
 
 
 def plan_folds(cohort: Cohort, options: EvaluateOptions, seed: int) -> tuple[dict[str, set[str]], str]:
@@ -40,9 +65,30 @@ def plan_folds(cohort: Cohort, options: EvaluateOptions, seed: int) -> tuple[dic
         numbers = patient_folds(cohort.labels, cohort.patients, options.folds, seed)
         names = [str(number + 1) for number in range(options.folds)]
         protocol = f"{options.folds}-fold cross-validation, grouped by patient and stratified by class"
-    count = options.test_folds or len(names)
-    if count > len(names):
-        raise CohortError(f"--test-folds is {count}, but there are only {len(names)} folds.")
+    if (options.test_folds or 0) > len(names):
+        raise CohortError(f"--test-folds is {options.test_folds}, but there are only {len(names)} folds.")
+    return _plan(cohort, numbers, names, options.test_folds or len(names), protocol)
+
+
+def plan_site_folds(cohort: Cohort, column: str, options: EvaluateOptions) -> tuple[dict[str, set[str]], str]:
+    """As `plan_folds`, with whole sites in each fold. Sites that share a patient stay together."""
+    sites = np.unique(list(map(text_key, cohort.column(column))), return_inverse=True)[1]
+    patients = np.unique(cohort.patients, return_inverse=True)[1]
+    seen_at = coo_array((np.ones(len(sites)), (sites, patients)))
+    count, groups = connected_components(seen_at @ seen_at.T)
+    if count < 2:
+        raise CohortError(f"'{column}' has no two sites without a patient in common.")
+    numbers, count = np.zeros(len(sites), int), min(count, options.folds)
+    for number, (_, tested) in enumerate(GroupKFold(count).split(sites, groups=groups[sites])):
+        numbers[tested] = number
+    protocol = f"{count}-fold cross-validation with whole sites ('{column}') held out"
+    names = [str(number + 1) for number in range(count)]
+    return _plan(cohort, numbers, names, options.test_folds or count, protocol)
+
+
+def _plan(
+    cohort: Cohort, numbers: Ints, names: Sequence[str], count: int, protocol: str
+) -> tuple[dict[str, set[str]], str]:
     plan = {}
     for number, name in enumerate(names[:count]):
         require_trainable(cohort.subset((numbers != number).nonzero()[0]), name)

@@ -12,6 +12,7 @@ from napari_emmil.store.records import HexId, Record
 
 RECORD = "evaluation.json"
 PAGE = "evaluation.html"
+SITES_FOLDER = "sites-held-out"
 FOLDS_FOLDER = "evaluation-folds"
 """It holds each finished fold's answers, and marks the files beside it as an evaluation's own."""
 
@@ -36,6 +37,8 @@ class TestedSlide(Record):
     """Why it has no answer, or what else the reader should know."""
     failed: bool
     """True if it could not be analysed. A blank slide has no answer, but has not failed."""
+    patient: str = ""
+    fold: str = ""
 
 
 class Item(Record):
@@ -76,6 +79,30 @@ class Variant(Record):
     """Its figures less those of the evaluated model, paired on the same resampled patients."""
 
 
+class Comparison(Record):
+    """Two evaluations, on the items that both answered and label alike."""
+
+    names: tuple[str, str]
+    """The reference, and the other."""
+    level: Literal["slide", "patient"]
+    count: int
+    reference: Figures
+    figures: Figures
+    differences: Figures
+    """`figures` less `reference`, paired on the same resampled patients."""
+    note: str
+
+
+class OperatingPoint(Record):
+    """Each class against the rest, called wherever its probability reaches a threshold."""
+
+    sensitivity: float
+    """The aim."""
+    thresholds: dict[str, tuple[float, ...]]
+    """By class, of each fold's model. They were set on its training patients."""
+    by_class: dict[str, Figures]
+
+
 class Scoring(Record):
     """The answers, counted by slide or by patient, with the classes as trained or merged."""
 
@@ -90,6 +117,7 @@ class Scoring(Record):
     """By class, points of 1 − specificity and sensitivity."""
     reliability: tuple[tuple[float, float, int], ...]
     """Mean confidence, accuracy and count, by range of confidence."""
+    operating_point: OperatingPoint | None = None
 
     @property
     def title(self) -> str:
@@ -179,6 +207,8 @@ class Evaluation(Record):
     """On the tested slides."""
     values: tuple[ValueScoring, ...] = ()
     """In place of `scorings`, for a number or a risk."""
+    sites: Comparison | None = None
+    """With whole sites held out."""
 
     @property
     def shown(self) -> list[Scoring | ValueScoring]:

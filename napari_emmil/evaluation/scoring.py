@@ -12,8 +12,18 @@ from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Entry
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.merged_classes import Classes
-from napari_emmil.evaluation.record import Estimate, Figures, Group, Item, Scoring, ValueItem, Variant
+from napari_emmil.evaluation.record import (
+    Estimate,
+    Figures,
+    Group,
+    Item,
+    OperatingPoint,
+    Scoring,
+    ValueItem,
+    Variant,
+)
 from napari_emmil.mil import metrics
+from napari_emmil.mil.fusion.conformal import conformal_thresholds
 from napari_emmil.model.answer import Answer
 from napari_emmil.model.result import Summary
 from napari_emmil.model.target import Case
@@ -32,6 +42,7 @@ class Scorer:
     columns: Mapping[str, Sequence[str]]
     classes: Classes
     seed: int
+    sensitivity: float
 
     def by_slide(self) -> Scoring:
         items = []
@@ -93,7 +104,31 @@ class Scorer:
             variants=tuple(self._variants(answered)) if level == "slide" else (),
             roc=roc,
             reliability=tuple(metrics.reliability(labels, probabilities)),
+            operating_point=self._operating_point(answered) if level == "slide" else None,
         )
+
+    def _operating_point(self, answered: Sequence[Item]) -> OperatingPoint | None:
+        folds, names = {fold.name: fold for fold in self.folds}, self.classes.names
+        if not (answered and all(fold.training for fold in folds.values())):
+            return None
+        thresholds = {name: self._thresholds(fold) for name, fold in sorted(folds.items())}
+        labels, probabilities = self._arrays(answered)
+        said = probabilities >= np.array([thresholds[self.folds[item.slides[0]].name] for item in answered])
+        found = metrics.decisions(labels == np.arange(len(names))[:, None], said.T, self._weights(answered))
+        return OperatingPoint(
+            sensitivity=self.sensitivity,
+            thresholds=dict(zip(names, zip(*thresholds.values(), strict=True), strict=True)),
+            by_class={
+                name: figures_of({measure: values[place] for measure, values in found.items()})
+                for place, name in enumerate(names)
+            },
+        )
+
+    def _thresholds(self, fold: FoldResult) -> tuple[float, ...]:
+        patients, labels, probabilities = zip(*fold.training, strict=True)
+        places = np.array(list(map(self.classes.place, labels)))
+        merged = np.array(probabilities) @ self.classes.members
+        return conformal_thresholds(merged, places, list(map(str, patients)), 1 - self.sensitivity)
 
     def _group(self, column: str, value: str, items: Sequence[Item], *, flags: bool) -> Group:
         answered = [item for item in items if item.probabilities]

@@ -1,6 +1,7 @@
 """Putting the folds' answers together, with all that a reader must know beside the figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -8,6 +9,8 @@ from statistics import fmean
 import numpy as np
 
 from napari_emmil.cohort.cohort import Cohort, Entry
+from napari_emmil.errors import EmmilError
+from napari_emmil.evaluation.comparison import paired
 from napari_emmil.evaluation.external import NO_OVERLAP, OVERLAP
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.merged_classes import Classes
@@ -40,6 +43,9 @@ class Results:
     protocol: str
     warnings: Sequence[str]
     site_column: str | None
+    sensitivity: float
+    sites: Evaluation | None = None
+    """The same cohort, with whole sites held out."""
 
     def publish(self, output: Output, ways: Sequence[Classes], seed: int, report: Reporter) -> Evaluation:
         """There are no `ways` to score the classes of a number or a risk."""
@@ -53,7 +59,7 @@ class Results:
         warnings = [*self.warnings, *self._caveats()]
         for done, classes in enumerate(ways):
             report(Progress(_STAGE, done, len(ways)))
-            scorer = Scorer(self._entries, folds, columns, classes, seed)
+            scorer = Scorer(self._entries, folds, columns, classes, seed, self.sensitivity)
             by_patient, mixed = scorer.by_patient()
             scorings += [scorer.by_slide(), by_patient]
             if mixed:
@@ -82,6 +88,11 @@ class Results:
             confounds=confounds,
             values=tuple(values),
         )
+        if self.sites:
+            with suppress(EmmilError):  # --test-folds can leave no slide that both have tested
+                names = ("patients held out", "sites held out")
+                sites = paired(evaluation, self.sites, names, within_folds=True)
+                evaluation = evaluation.model_copy(update={"sites": sites})
         report(Progress(_STAGE, 1, 1))  # the last chance to stop: what is written is finished
         output.publish(evaluation, {"slides.csv": list(self._slide_rows()), "cases.csv": self._case_rows()})
         return evaluation
@@ -100,7 +111,15 @@ class Results:
     def _tested(self, entry: Entry) -> TestedSlide:
         said = self._prediction(entry)
         note, path = str(said.row["note"]), entry.path.absolute()
-        return TestedSlide(name=entry.name, path=path, slide_id=entry.slide_id, note=note, failed=said.failed)
+        return TestedSlide(
+            name=entry.name,
+            path=path,
+            slide_id=entry.slide_id,
+            note=note,
+            failed=said.failed,
+            patient=entry.patient,
+            fold=self._fold_of[entry.slide_id].name,
+        )
 
     def _confounds(self, ways: Sequence[Classes]) -> tuple[Confound, ...]:
         """For a number or a risk, of its groups."""

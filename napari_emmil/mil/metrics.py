@@ -41,9 +41,7 @@ def measure(
     labelled, predicted, right = truth @ weights, said @ weights, (truth & said) @ weights
     total, varied = labelled.sum(axis=0), np.count_nonzero(labelled, axis=0) > 1
     ranked = [_ranking(own, scores, weights) for own, scores in zip(truth, probabilities.T, strict=True)]
-    by_class = {
-        "sensitivity": ratio(right, labelled),
-        "specificity": 1 - ratio(predicted - right, total - labelled),
+    by_class = decisions(truth, said, weights) | {
         "auroc": np.stack([auroc for auroc, _ in ranked]),
         "average_precision": np.stack([precision for _, precision in ranked]),
     }
@@ -51,9 +49,9 @@ def measure(
     in_bin, gaps = _bins(probabilities), (likeliest == labels) - probabilities.max(axis=1)
     overall = {
         "accuracy": accuracy,
-        "balanced_accuracy": _mean_of_known(by_class["sensitivity"]),
-        "auroc": _mean_of_known(by_class["auroc"]),
-        "map": _mean_of_known(by_class["average_precision"]),
+        "balanced_accuracy": mean_of_known(by_class["sensitivity"]),
+        "auroc": mean_of_known(by_class["auroc"]),
+        "map": mean_of_known(by_class["average_precision"]),
         "reciprocal_rank": share(1 / _ranks(labels, probabilities), weights),
         "kappa": ratio(accuracy - by_luck, (1 - by_luck) * varied),
         "calibration_error": np.abs((in_bin * gaps) @ weights).sum(axis=0) / total,
@@ -62,6 +60,18 @@ def measure(
         expected = (labelled * (np.square(classes - classes.T) @ predicted)).sum(axis=0) / total**2
         overall["quadratic_kappa"] = 1 - ratio(share(np.square(labels - grades), weights), expected * varied)
     return overall, by_class
+
+
+def decisions(truth: Mask, said: Mask, weights: Floats) -> dict[str, Floats]:
+    """(classes, resamples), from (classes, n) yes or no."""
+    labelled, predicted, right = truth @ weights, said @ weights, (truth & said) @ weights
+    total = weights.sum(axis=0)
+    return {
+        "sensitivity": ratio(right, labelled),
+        "specificity": 1 - ratio(predicted - right, total - labelled),
+        "ppv": ratio(right, predicted),
+        "npv": 1 - ratio(labelled - right, total - predicted),
+    }
 
 
 def share(values: Floats | Mask, weights: Floats) -> Floats:
@@ -119,7 +129,7 @@ def _bins(probabilities: Floats) -> Mask:
     return bins
 
 
-def _mean_of_known(by_class: Floats) -> Floats:
+def mean_of_known(by_class: Floats) -> Floats:
     return ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0))
 
 

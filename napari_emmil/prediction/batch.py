@@ -133,7 +133,7 @@ def predict(
         return _Job(request, entry.slide, entry.slide_id, out, chosen.export, review)
 
     report(Writing(out))
-    with results_folder(out, run.model, pseudonyms) as folder:
+    with results_folder(out, run.model, pseudonyms, chosen.embeddings) as folder:
         entries = folder.enter(list(found), [each.slide.slide_id for each in batch])
         Patients(folder.index, dict(zip(found, entries, strict=True)), table, pseudonyms).assign(report)
         work = [

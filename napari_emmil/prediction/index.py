@@ -16,6 +16,7 @@ from napari_emmil.store.files import file_digest, remove, write_bytes
 
 SLIDES_TABLE, CASES_TABLE = "slides.csv", "cases.csv"
 _VERSION = 2
+EMBEDDINGS_TABLE = "embeddings.csv"
 _INDEX, _FIRST_INDEX = BATCH_INDEXES
 _FIRST_COLUMNS = {"slide", "prediction", "uncertain", "unfamiliar", "role", "note", "patient", "slide_id"}
 _TYPED_OVER = ("prediction", "patient", "note")

@@ -17,6 +17,7 @@ from napari_emmil.model.result import Summary, read_result, read_summary
 from napari_emmil.prediction.cases import case_rows
 from napari_emmil.prediction.index import (
     CASES_TABLE,
+    EMBEDDINGS_TABLE,
     SLIDES_TABLE,
     Awaited,
     Index,
@@ -40,6 +41,8 @@ class ResultsFolder:
     model: Model
     pseudonyms: Pseudonyms
     index: Index
+    embeddings: bool
+    """Whether their table was asked for. One that is there already is kept up to date."""
     _renamed: list[tuple[str, str]] = field(default_factory=list)
     _outdated: list[Path] = field(default_factory=list)
     """No file changes until `save`, so that a call can still be refused."""
@@ -105,6 +108,8 @@ class ResultsFolder:
         tables = {SLIDES_TABLE: table_bytes(rows)}
         if cases := list(case_rows(self.model, self.index, self._summary)):
             tables[CASES_TABLE] = table_bytes(cases)
+        if self.embeddings or (self.out / EMBEDDINGS_TABLE).is_file():
+            tables[EMBEDDINGS_TABLE] = table_bytes(list(self._embeddings()), ["slide", "patient"])
         digests = list(map(bytes_digest, tables.values()))
         self.index.written += digests  # first, so that a crash leaves no table that looks edited
         self.save()
@@ -161,6 +166,14 @@ class ResultsFolder:
                 return slide_row(entry.slide, self.model, read_result(self.result_path(entry)))
         return None
 
+    def _embeddings(self) -> Iterator[Row]:
+        """The mean appearance of each slide's analysed tissue."""
+        for entry in filter(self._summary, self.index.slides):
+            mean = read_result(self.result_path(entry)).descriptors.mean(axis=0, dtype="float32")
+            yield {"slide": entry.slide, "patient": entry.patient} | {
+                f"e{n}": x for n, x in enumerate(mean, 1)
+            }
+
     def _summary(self, entry: Listed) -> Summary | None:
         with suppress(StoreError):
             return read_summary(self.result_path(entry)) if _is_answered(entry) else None
@@ -168,12 +181,14 @@ class ResultsFolder:
 
 
 @contextmanager
-def results_folder(out: Path, model: Model, pseudonyms: Pseudonyms) -> Iterator[ResultsFolder]:
+def results_folder(
+    out: Path, model: Model, pseudonyms: Pseudonyms, embeddings: bool = False
+) -> Iterator[ResultsFolder]:
     """Hold `out` for one call."""
     _usable_index(out, pseudonyms)  # before the lock, whose file would stay in somebody's folder
     with locked(out, RESULTS_FOLDER, "prediction"):
         note_output(out)
-        folder = ResultsFolder(out, model, pseudonyms, _usable_index(out, pseudonyms))
+        folder = ResultsFolder(out, model, pseudonyms, _usable_index(out, pseudonyms), embeddings)
         yield folder
         _require_unedited(out, folder.index)  # again: a batch can take hours
         folder.publish()
@@ -200,7 +215,7 @@ def _usable_index(out: Path, pseudonyms: Pseudonyms) -> Index:
 
 
 def _require_unedited(out: Path, index: Index) -> None:
-    for path in (out / SLIDES_TABLE, out / CASES_TABLE):
+    for path in (out / SLIDES_TABLE, out / CASES_TABLE, out / EMBEDDINGS_TABLE):
         if path.is_file() and path.stat().st_size and file_digest(path) not in index.written:
             raise StoreError(
                 f"Predicting would replace {path}, which is not as predict wrote it. Give that file another "

@@ -31,7 +31,7 @@ def test_one_patient_is_erased_and_their_runs_are_listed(tiny, tmp_path):
     run = napari_emmil.train(study=study)
     slides, out = sorted(tiny.slides.iterdir())[:2], study.folder / "results/run-1"
     gone, stays = map(slide_id, slides)
-    napari_emmil.predict(slides=slides, study=study, export=["geojson"])
+    napari_emmil.predict(slides=slides, study=study, export=["geojson"], embeddings=True)
     napari_emmil.predict(run, slides, tmp_path / "coded", pseudonym_key="a long private phrase")
     remark(study, *slides)
     run_before, other_row = contents(run.folder), rows_of(out / "slides.csv")[1]
@@ -41,6 +41,7 @@ def test_one_patient_is_erased_and_their_runs_are_listed(tiny, tmp_path):
     assert set(done.results) == {out, tmp_path / "coded"}
     assert contents(run.folder) == run_before
     assert rows_of(out / "slides.csv") == [other_row]
+    assert [row["slide"] for row in rows_of(out / "embeddings.csv")] == [other_row["slide"]]
     assert (
         len(rows_of(tmp_path / "coded/slides.csv")) == len(list(tmp_path.glob("coded/*/*.safetensors"))) == 1
     )

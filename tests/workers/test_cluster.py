@@ -23,6 +23,7 @@ from napari_emmil.slides.synthetic.cohort import draw_demo_slide
 from napari_emmil.workers import dask_client
 from napari_emmil.workers.map_slides import map_slides, require_shared
 from tests.cohorts import rows_of
+from tests.outcomes import QUICK, TARGETS
 from tests.outputs import assert_same_tables, assert_same_weights, kept_path
 from tests.workers.dask_processes import running_cluster, wait_until
 
@@ -200,3 +201,14 @@ def test_a_thousand_slides_with_flat_memory_on_the_client(local, tmp_path):
     assert held[1000] <= held[100] < 20
     assert heap < 20_000  # its row of slides.csv and its summary
     assert resident < 50_000
+
+
+def test_survival_is_evaluated_on_workers_as_it_is_here(cluster, outcomes, tmp_path):
+    options = QUICK | TARGETS["survival"] | {"folds": 2, "test_folds": 1}
+    here, there = (
+        napari_emmil.evaluate(outcomes.labels, outcomes.slides, tmp_path / name, scheduler=address, **options)
+        for name, address in (("here", None), ("there", cluster.address))
+    )
+    assert [item.value for item in there.values[0].items] == pytest.approx(
+        [i.value for i in here.values[0].items]
+    )

@@ -22,7 +22,7 @@ _SUFFIXES = {
 FILES = (
     RECORD,
     PAGE,
-    *(f"{name}.csv" for name in ("slides", "cases", "metrics", "confusion", "comparison")),
+    *(f"{name}.csv" for name in ("slides", "cases", "metrics", "confusion", "comparison", "operating-point")),
     *(f"{kind}{suffix}.svg" for kind in PLOTS for suffix in _SUFFIXES.values()),
     *(f"{kind}.svg" for kind in (*VALUE_PLOTS.values(), "scatter-patients")),
 )
@@ -32,7 +32,13 @@ FILES = (
 def write_evaluation(folder: Path, evaluation: Evaluation, answers: Mapping[str, Sequence[Row]]) -> None:
     """`answers` are further tables, by file name. The record comes last, and marks the folder whole."""
     tables = dict(answers)
-    for name, rows in (("metrics", _metrics), ("confusion", _confusion), ("comparison", _comparison)):
+    makers = {
+        "metrics": _metrics,
+        "confusion": _confusion,
+        "comparison": _comparison,
+        "operating-point": _operating,
+    }
+    for name, rows in makers.items():
         if found := [_which(each) | row for each in evaluation.scorings for row in rows(each)]:
             tables[f"{name}.csv"] = found
     plots: dict[str, bytes] = {}
@@ -84,6 +90,14 @@ def _metrics(scoring: Scoring | ValueScoring) -> Iterator[dict[str, object]]:
                 yield which | {"metric": measure, "class": name} | estimate._asdict()
         if not group.figures:
             yield which | dict.fromkeys(("metric", "class", "value", "low", "high"))
+
+
+def _operating(scoring: Scoring) -> Iterator[dict[str, object]]:
+    if point := scoring.operating_point:
+        for name, figures in point.by_class.items():
+            thresholds = " ".join(map(str, point.thresholds[name]))
+            which = {"class": name, "aim": point.sensitivity, "thresholds": thresholds}
+            yield from (which | {"metric": measure} | each._asdict() for measure, each in figures.items())
 
 
 def _confusion(scoring: Scoring) -> Iterator[dict[str, object]]:

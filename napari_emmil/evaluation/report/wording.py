@@ -3,8 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napari_emmil.evaluation.record import Estimate, Evaluation, Group, Scoring, ValueScoring
+from napari_emmil.evaluation.record import (
+    SITES_FOLDER,
+    Comparison,
+    Estimate,
+    Evaluation,
+    Group,
+    Scoring,
+    ValueScoring,
+)
 from napari_emmil.model.record import Confound
+from napari_emmil.text import counted
 
 
 class Measure(NamedTuple):
@@ -47,6 +56,12 @@ MEASURES = {
     "unfamiliar": Measure("Unfamiliar", "The share of slides that are unlike the training slides."),
     "sensitivity": Measure("Sensitivity", "The share of a class that is given that class."),
     "specificity": Measure("Specificity", "The share of the other classes that is not given that class."),
+    "ppv": Measure("PPV", "The share of those given a class that have it, at the tested prevalence."),
+    "npv": Measure("NPV", "The share of those not given a class that lack it, at the tested prevalence."),
+    "auroc_within_folds": Measure(
+        "AUROC within folds",
+        "The mean of the folds' own. Pooling understates it where sites differ in their classes.",
+    ),
     "average_precision": Measure("Average precision", "Area under a class's precision-recall curve."),
     "coverage": Measure(
         "Coverage", "How often a slide's label is among its plausible classes. The aim is 0.90 or more."
@@ -58,7 +73,15 @@ HAZARDS = (
     "From Cox models of the tested patients: 1 is no effect. The image's risk leaves out the covariates' "
     "terms, and a missing covariate counts as the mean."
 )
-BY_CLASS = ("sensitivity", "specificity", "auroc", "average_precision", "coverage")
+PAIRED = (
+    "A difference has its 95% interval, paired on the same resampled patients. One that holds 0 may be luck."
+)
+OPERATING = (
+    "A slide is called for a class wherever its probability reaches the threshold, which was set on training "
+    "patients. With too few of them to promise that sensitivity, it is 0 and every slide is called."
+)
+DECISIONS = ("sensitivity", "specificity", "ppv", "npv")
+BY_CLASS = (*DECISIONS, "auroc", "average_precision", "coverage")
 VARIANTS = {
     "Chance": "always the commonest class",
     "NM-LBP": "no network: nuclear morphology and texture into an SVM",
@@ -90,6 +113,7 @@ def measures_in(evaluation: Evaluation) -> list[Measure]:
     used = {
         name for group in groups for figures in (group.figures, *group.by_class.values()) for name in figures
     }
+    used |= set(evaluation.sites.figures if evaluation.sites else ())
     return [measure for name, measure in MEASURES.items() if name in used]
 
 
@@ -135,7 +159,39 @@ def summary_lines(evaluation: Evaluation) -> list[str]:
         for variant in scoring.variants:
             accuracy, auroc = (value_text(variant.figures.get(name)) for name in ("accuracy", "auroc"))
             lines.append(f"  {variant.name:<33}{accuracy:<10}{auroc}")
+    if sites := evaluation.sites:
+        lines += [*comparison_lines(sites), f"  That evaluation is in the folder {SITES_FOLDER}."]
     return lines + [confounds_text(evaluation.confounds)] * bool(evaluation.confounds) + warnings[first:]
+
+
+def comparison_title(comparison: Comparison) -> str:
+    reference, other = comparison.names
+    shared = counted(comparison.count, comparison.level)
+    return f"From “{reference}” to “{other}”, on the same {shared}. {comparison.note}".strip()
+
+
+def comparison_rows(comparison: Comparison) -> list[tuple[str, str, str, str, str]]:
+    """Each measure's title, its two values, their difference, and the interval of that."""
+    return [
+        (
+            MEASURES[name].title,
+            value_text(comparison.reference.get(name)),
+            value_text(comparison.figures.get(name)),
+            value_text(gap, signed=True),
+            " to ".join(_number(end, 3, signed=True) for end in (gap.low, gap.high)),
+        )
+        for name, gap in comparison.differences.items()
+    ]
+
+
+def comparison_lines(comparison: Comparison) -> list[str]:
+    rows = ("  {:<22}{} to {}   {} (95%: {})".format(*row) for row in comparison_rows(comparison))
+    return [comparison_title(comparison), *rows]
+
+
+def threshold_text(thresholds: Sequence[float]) -> str:
+    """Their range over the folds."""
+    return " to ".join(dict.fromkeys(f"{end(thresholds):.3g}" for end in (min, max)))
 
 
 def confounds_text(confounds: Sequence[Confound]) -> str:

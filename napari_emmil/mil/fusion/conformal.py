@@ -12,7 +12,9 @@ CLOSE_ODDS = 3.0
 """A class within these odds of the winner is always plausible. That only enlarges a set: coverage holds."""
 
 
-def conformal_thresholds(probabilities: Floats, labels: Ints, patients: Sequence[str]) -> tuple[float, ...]:
+def conformal_thresholds(
+    probabilities: Floats, labels: Ints, patients: Sequence[str], miss_rate: float = MISS_RATE
+) -> tuple[float, ...]:
     """The least probability at which each class is plausible, from held-out answers.
 
     A patient counts once, by their hardest slide. Fewer than nine patients can rule a class out nowhere.
@@ -22,7 +24,7 @@ def conformal_thresholds(probabilities: Floats, labels: Ints, patients: Sequence
         hardest: dict[str, float] = {}
         for row in np.flatnonzero(labels == label).tolist():
             hardest[patients[row]] = min(float(column[row]), hardest.get(patients[row], 1))
-        misses = math.floor(MISS_RATE * (len(hardest) + 1) + 1e-9)
+        misses = math.floor(miss_rate * (len(hardest) + 1) + 1e-9)
         thresholds.append(sorted(hardest.values())[misses - 1] if misses else 0.0)
     return tuple(thresholds)
 

@@ -1,10 +1,11 @@
 """Grades, numbers and survival in the window."""
 
-from tests.viewer.gui import click, require_gui, wait_for_result, wait_until, words
+from tests.viewer.gui import choose_file, click, require_gui, wait_for_result, wait_until, words
 
 require_gui()
 
 
+import shutil
 import subprocess
 import sys
 
@@ -51,6 +52,13 @@ def test_an_evaluation_shows_its_plot(panel, outcomes, tmp_path, kind):
     assert shown.isVisible()
     assert len(shown.lines) == (1 if kind == "number" else 2)
     assert values.hazards.isVisible() == (kind == "survival")
+
+    shutil.copytree(tmp_path / "out", tmp_path / "copy")
+    click(tab.compare)
+    choose_file(tab, tmp_path / "copy")
+    wait_until(tab.results.comparison.isVisible)
+    assert "From “out” to “copy”" in words(tab.results)
+    assert tab.results.comparison.table.item(0, 3).text() == "0.000 to 0.000"
 
 
 def test_a_slide_shows_its_number_and_the_terms_that_add_up_to_it(panel, trained, tmp_path):

@@ -33,6 +33,17 @@ class EvaluateForm(Form):
         self.by = combo(
             "Also give the figures for each value of a column, such as the scanner.", lambda _: None
         )
+        self.sites = combo(
+            "Evaluate a second time with whole hospitals held out, to see what to expect at a new one.",
+            lambda _: None,
+        )
+        self.sensitivity = QSpinBox()
+        self.sensitivity.setRange(50, 99)
+        self.sensitivity.setSuffix("%")
+        self.sensitivity.setValue(round(100 * EvaluateOptions().sensitivity))
+        self.sensitivity.setToolTip(
+            tooltip("The aim of each class's operating point, set on training patients.")
+        )
         self.merged = QListWidget()
         self.merged.setToolTip(
             tooltip("Tick two or more classes to score them as one too. Training is unchanged.")
@@ -42,12 +53,23 @@ class EvaluateForm(Form):
         self.compare.setToolTip(
             tooltip("The paper's Table 3, attention MIL and other baselines, on the same folds.")
         )
-        captions = ("Test", "Folds from", "Number of folds", "Figures by", "Score as one", "")
+        captions = (
+            "Test",
+            "Folds from",
+            "Number of folds",
+            "Figures by",
+            "Hold out sites",
+            "Sensitivity",
+            "Score as one",
+            "",
+        )
         self.fields: dict[str, Choice] = {
             "kind": self.kind,
             "fold column": self.fold_column,
             "folds": self.folds,
             "by": self.by,
+            "sites": self.sites,
+            "sensitivity": self.sensitivity,
             "merged": self.merged,
             "compare": self.compare,
         }
@@ -62,7 +84,8 @@ class EvaluateForm(Form):
 
     def offer_choices(self, columns: Sequence[str], classes: Sequence[str]) -> None:
         """What is chosen stays, if it is still on offer. A number or a risk has no `classes`."""
-        for box, items in ((self.fold_column, ["random patients", *columns]), (self.by, ["none", *columns])):
+        for box, first in ((self.fold_column, "random patients"), (self.by, "none"), (self.sites, "no")):
+            items = [first, *columns]
             fill(box, items, items.index(box.currentText()) if box.currentText() in items else 0)
         if classes != self._classes:
             self._classes = classes
@@ -77,11 +100,13 @@ class EvaluateForm(Form):
     def options(self) -> dict[str, Any]:
         """Keywords for `evaluate`."""
         options: dict[str, Any] = {"by": [self.by.currentText()] if self.by.currentIndex() else []}
+        options["sensitivity"] = self.sensitivity.value() / 100
         ticked = choice_of(self.merged)
         if len(ticked) > 1:
             options["score_as"] = {" or ".join(ticked): ticked}
         if self.frozen:
             return options
+        options |= {"site_column": self.sites.currentText()} if self.sites.currentIndex() else {}
         options["compare"] = self.compare.isChecked() and bool(self._classes)
         if self.fold_column.currentIndex():
             return options | {"fold_column": self.fold_column.currentText()}
@@ -90,5 +115,7 @@ class EvaluateForm(Form):
     def _offer(self) -> None:
         self.offer(self.fold_column, not self.frozen)
         self.offer(self.folds, not self.frozen and not self.fold_column.currentIndex())
+        self.offer(self.sites, not self.frozen)
+        self.offer(self.sensitivity, bool(self._classes))
         self.offer(self.merged, len(self._classes) > 2)
         self.compare.setVisible(bool(self._classes) and not self.frozen)

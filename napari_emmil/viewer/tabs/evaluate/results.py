@@ -8,16 +8,20 @@ from qtpy.QtWidgets import QTableWidget, QVBoxLayout, QWidget
 
 from napari_emmil.evaluation.record import Evaluation, Figures, Scoring, TestedSlide, ValueScoring
 from napari_emmil.evaluation.report.wording import (
+    DECISIONS,
     MEASURES,
+    OPERATING,
     VARIANTS,
     confounds_text,
     count_text,
     interval_text,
     main_measures,
+    threshold_text,
     value_text,
 )
 from napari_emmil.export.colours import class_colours
 from napari_emmil.text import counted
+from napari_emmil.viewer.tabs.evaluate.comparison import ComparisonView
 from napari_emmil.viewer.tabs.evaluate.confusion import Confusion
 from napari_emmil.viewer.tabs.evaluate.plots import MainFigures, SquarePlot
 from napari_emmil.viewer.tabs.evaluate.values import Values
@@ -57,16 +61,28 @@ class Results(QWidget):
         self.variant_section = Section(
             "Other methods", "On the same folds. The report has more.", self.variants
         )
+        self.sites, self.comparison = ComparisonView(("Patients", "Sites")), ComparisonView(("This", "Other"))
+        self.predictive, self.operating = figure_table(_HOVER), figure_table(_HOVER)
+        self._aim = label(tip=OPERATING)
+        self.decision_section = Section(
+            "Predictive values",
+            "PPV, NPV and an operating point.",
+            self.predictive,
+            self._aim,
+            self.operating,
+        )
         self.values, self._plots = Values(on_open), row(self.roc, self.reliability)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(6)
         top = (
+            self.comparison,
             self.warning,
             self.warning_section,
             self.protocol,
             self.scoring,
             self.figures,
+            self.sites,
             self.confounds,
             self.confusion,
         )
@@ -75,6 +91,7 @@ class Results(QWidget):
             self.values,
             self._plots,
             self.classes,
+            self.decision_section,
             self.group_section,
             self.variant_section,
         ):
@@ -84,6 +101,8 @@ class Results(QWidget):
     def set_evaluation(self, evaluation: Evaluation) -> None:
         self.evaluation = evaluation
         gravest, *others = evaluation.warnings or [""]
+        self.sites.set_comparison(evaluation.sites)
+        self.comparison.set_comparison(None)
         self.protocol.setText(evaluation.protocol)
         show_text(self.warning, gravest)
         show_text(self.confounds, confounds_text(evaluation.confounds))
@@ -108,7 +127,13 @@ class Results(QWidget):
         _tabulate(self.groups, "Group", _group_lines(scoring), brief)
         self.group_section.setVisible(len(scoring.groups) > 1)
         self.values.setVisible(isinstance(scoring, ValueScoring))
-        for widget in (self.confusion, self._plots, self.classes, self.variant_section):
+        for widget in (
+            self.confusion,
+            self._plots,
+            self.classes,
+            self.decision_section,
+            self.variant_section,
+        ):
             widget.setVisible(isinstance(scoring, Scoring))
         if isinstance(scoring, ValueScoring):
             self.values.set_scoring(self.evaluation, scoring)
@@ -121,6 +146,18 @@ class Results(QWidget):
         _tabulate(self.classes, "Class", by_class, ("sensitivity", "specificity", "auroc"))
         for place, colour in enumerate(colours.values()):
             cell_at(self.classes, place, 0).setData(Qt.ItemDataRole.DecorationRole, QColor(colour))
+        _tabulate(self.predictive, "Class", by_class, DECISIONS[2:])
+        point = scoring.operating_point
+        show_text(
+            self._aim, f"At thresholds set for a sensitivity of {point.sensitivity:g}:" if point else ""
+        )
+        self.operating.setVisible(bool(point))
+        if point:
+            lines = [
+                (name, f"{name}\nThreshold: {threshold_text(point.thresholds[name])}", figures)
+                for name, figures in point.by_class.items()
+            ]
+            _tabulate(self.operating, "Class", lines, DECISIONS)
         variants = [
             (v.name, f"{v.name}\n{VARIANTS.get(v.name, '')}".strip(), v.figures) for v in scoring.variants
         ]

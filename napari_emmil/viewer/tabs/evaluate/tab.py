@@ -9,7 +9,7 @@ from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.evaluation.record import PAGE, Evaluation, TestedSlide, read_evaluation
+from napari_emmil.evaluation.record import PAGE, Comparison, Evaluation, TestedSlide, read_evaluation
 from napari_emmil.progress import Event, Writing
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.viewer.session.jobs import Job
@@ -19,6 +19,12 @@ from napari_emmil.viewer.tabs.evaluate.form import EvaluateForm
 from napari_emmil.viewer.tabs.evaluate.results import Results
 from napari_emmil.viewer.widgets.controls import Section, button, label, row, show_text
 from napari_emmil.viewer.widgets.dialogs import pick_folder
+
+
+def _compared(shown: Path | None, other: Path) -> Comparison | None:
+    from napari_emmil.evaluation.comparison import compare  # scikit-learn is slow to import
+
+    return compare(shown, other)[0] if shown else None
 
 
 class EvaluateTab(Tab):
@@ -52,8 +58,14 @@ class EvaluateTab(Tab):
             lambda: pick_folder(self, "Choose an evaluation's folder", self.load),
         )
         self.report = button("Full report", "Open this evaluation's page in your web browser.", self._browse)
-        self.report.hide()
-        self.add(self.setup, row(self.open, self.report), self.results)
+        self.compare = button(
+            "Compare with…",
+            "Paired differences from this evaluation to another, as of another encoder or after your marks.",
+            lambda: pick_folder(self, "Choose the other evaluation's folder", self._compare_with),
+        )
+        self._actions = row(self.report, self.compare)
+        self._actions.hide()
+        self.add(self.setup, self.open, self._actions, self.results)
         self.body.addStretch()
         self._restore = [self.remember(name, control) for name, control in self.form.fields.items()]
         self.form.kind.currentIndexChanged.connect(lambda: self._show_plan())
@@ -70,7 +82,7 @@ class EvaluateTab(Tab):
             self._reading.cancel()
             self.folder = None
             self.results.hide()
-            self.report.hide()
+            self._actions.hide()
             self.setup.header.setChecked(True)
         elif folder != self.folder:
             self.load(folder)
@@ -135,7 +147,10 @@ class EvaluateTab(Tab):
         self.folder = self.session.evaluation = folder
         self.results.set_evaluation(evaluation)
         self.setup.header.setChecked(False)
-        self.report.show()
+        self._actions.show()
+
+    def _compare_with(self, other: Path) -> None:
+        self._reading.ask(partial(_compared, self.folder, other), self.results.comparison.set_comparison)
 
     def _browse(self) -> None:
         if self.folder and not QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.folder / PAGE))):
