@@ -61,16 +61,18 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
     slides.order.setCurrentText("Most worth my time")
     show_slide(mixed)
     session.pick_class("spindle-cell")
+    why = panel.tab("Prediction").findChild(WhyThisAnswer)
+    why.header.setChecked(True)
     wait()
+    wait(lambda: not panel.tab("Review").browser.gallery.thumbnails.busy)
     yield "viewer", window
 
     window.resize(1366, 768)
     prediction = panel.show_tab("Prediction")
-    why = panel.tab("Prediction").findChild(WhyThisAnswer)
-    why.header.setChecked(True)
     why.draw.click()
     wait()
     prediction.scroller.ensureWidgetVisible(why, 0, 0)
+    wait()
     yield "why", window
     why.header.setChecked(False)
 

@@ -100,6 +100,7 @@ class Panel(QObject):
         tab = self.tab(title)
         tab.parentWidget().show()
         tab.parentWidget().raise_()
+        self._note_tab(title, True)  # in a column of its own it was visible already
         return tab
 
     def spread_out(self, wanted: bool) -> None:
