@@ -86,6 +86,8 @@ class HeatmapLayers:
 
     def draw(self) -> None:
         maps, shown = self._heatmaps.maps, self._heatmaps.shown
+        if self._canvas.layer is None:  # napari has removed the slide, and its result is on the way out
+            maps, shown = {}, None
         self._drawing = True
         try:
             for name in self._drawn.keys() - maps.keys():

@@ -245,3 +245,7 @@ def test_why_this_answer_adds_up_and_leads_to_its_regions(panel, tab):
     settle()
     assert not why.isVisible()
     assert INFLUENCE not in panel.viewer.layers or not panel.viewer.layers[INFLUENCE].visible
+    session.blinded = False
+    click(why.draw)
+    panel.viewer.layers.clear()  # as when the window closes
+    assert session.slide is None
