@@ -21,7 +21,8 @@ class BulkMarking:
         self.offer = button(
             "Look-alikes (L)", "List the training patches most like those that you marked last.", self._list
         )
-        self.accept, self.reject = button("", "", self._accept), button("", "", self._reject)
+        self.accept = button("", "Mark these as you marked the last.", self._accept)
+        self.reject = button("", "Mark the selected ones the other way.", self._reject)
         for each in (self.accept, self.reject):
             each.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self._bar = row(self.reject, self.accept)
