@@ -43,12 +43,14 @@ def run_em(
     background: int | None = None,
     after: Round | None = None,
     lenders: Sequence[Bag] = (),
+    hints: Sequence[Floats] | None = None,
 ) -> Iterator[Round]:
     """Yield the first M step, then up to `rounds` pairs of an E step and an M step.
 
     To go on from an earlier round, pass it as `after`, with the learner as that round left it.
     The first round does not depend on `selection`, so several settings can share it.
     Of the bags in `lenders`, only the instances that are marked as another class are trained on.
+    `hints` score each bag's typical instances, and weigh as much as the map in the first E step.
     """
 
     def maximise(index: int, kept: list[Mask]) -> Round:
@@ -65,6 +67,8 @@ def run_em(
             smooth(probabilities[bag.typical])
             for bag, smooth, probabilities in zip(bags, smoothers, after.probabilities, strict=True)
         ]
+        if hints and after.index == 0:
+            scores = [_standard(score) + _standard(hint) for score, hint in zip(scores, hints, strict=True)]
         kept = expect(bags, scores, selection, background)
         if after.index > 0 and (np.concatenate(kept) != np.concatenate(after.kept)).mean() < SETTLED:
             return
@@ -119,6 +123,11 @@ def lessons(bags: Sequence[Bag], kept: Sequence[Mask]) -> list[Lesson]:
     cuts = np.cumsum(sizes)[:-1]
     parts = zip(taught, instances, np.split(labels, cuts), np.split(weights, cuts), strict=True)
     return [Lesson(bags[i], chosen, label, weight.astype(np.float32)) for i, chosen, label, weight in parts]
+
+
+def _standard(values: Floats) -> Floats:
+    standard: Floats = (values - values.mean()) / (values.std() or 1)
+    return standard
 
 
 def _weigh_marks(weights: Floats, labels: Ints, marked: Mask) -> None:

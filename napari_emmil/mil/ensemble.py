@@ -1,6 +1,6 @@
 """EM on several folds in step, so that every round can be tested on held-out bags."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +10,7 @@ import numpy as np
 from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.mil.bags import Bag, InstanceMark, Learner
 from napari_emmil.mil.em import Round, run_em
+from napari_emmil.mil.outliers import FROM_PERCENTILE, unlike_background
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import Selection
 
@@ -33,8 +34,15 @@ class Ensemble:
     """Member k trains on the bags outside fold k."""
 
     def __init__(
-        self, bags: Sequence[Bag], folds: Ints, new_learner: Callable[[], Learner], background: int | None
+        self,
+        bags: Sequence[Bag],
+        folds: Ints,
+        new_learner: Callable[[], Learner],
+        background: int | None,
+        features: Mapping[str, Floats] | None = None,
     ) -> None:
+        """With a frozen encoder's `features`, a very selective EM is given hints."""
+        self._features = features
         self.bags, self.folds, self.background = bags, folds, background
         self.members = range(folds.max() + 1)
         self.held: list[int] = np.flatnonzero(folds != NEVER).tolist()
@@ -73,6 +81,7 @@ class Ensemble:
                 background=self.background,
                 after=after.rounds[member] if after else None,
                 lenders=self.lenders(member),
+                hints=self._hints(member, selection) if rounds else None,
             )
             for member in self.members
         ]
@@ -92,6 +101,16 @@ class Ensemble:
                 found.update(zip(rows, predicted, strict=True))
             stage.held_out.extend(found[row] for row in self.held)
         return stage.held_out
+
+    def _hints(self, member: int, selection: Selection) -> list[Floats] | None:
+        if (
+            self._features
+            and self.background is not None
+            and selection.sigma
+            and selection.p1 >= FROM_PERCENTILE
+        ):
+            return unlike_background(self.trained_by(member), self._features, self.background)
+        return None
 
     def _learner(self, stage: Stage | None, member: int) -> Learner:
         learner = self._new_learner()

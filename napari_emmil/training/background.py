@@ -9,6 +9,7 @@ import numpy as np
 from napari_emmil.arrays import Floats, Mask
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.fusion.evidence import strongest
+from napari_emmil.mil.outliers import FROM_PERCENTILE
 from napari_emmil.mil.ranking import auroc, by_group, gain, gain_over_chance
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection
@@ -138,6 +139,7 @@ class _FirstStep:
             return 0
         data, (percent, rounds) = self.data.with_background(self.data.target.classes[label]), _SMALL_LESIONS
         data.report(Event())
+        percent = FROM_PERCENTILE if data.has_large_slides else percent
         selection = Selection(percent, percent, data.settings.sigma)
         *_, last = self._stage, *data.ensemble.stages(selection, rounds, self._stage)
         _, (peak, _, _) = self._by_patient(label, _unlike(data, last))

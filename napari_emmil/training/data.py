@@ -148,7 +148,7 @@ class TrainingData:
     @cached_property
     def ensemble(self) -> Ensemble:
         folds = self.method.held_out_by(self.everyone.folds)
-        return Ensemble(self.bags, folds, self.new_learner(self.features), self.target.background_index)
+        return self.ensemble_of(self.bags, folds, self.features)
 
     @cached_property
     def examples(self) -> LabelledBags:
@@ -232,6 +232,16 @@ class TrainingData:
             features[sample.entry.slide_id] = model.features(embeddings.vectors, embeddings.index)
             self.report(Progress(stage, done, 2 * count))
         return replace(self, patch_model=model, features=features)
+
+    def ensemble_of(self, bags: Sequence[Bag], folds: Ints, features: Mapping[str, Floats]) -> Ensemble:
+        frozen = features if self.method.encoder else None
+        return Ensemble(bags, folds, self.new_learner(features), self.target.background_index, frozen)
+
+    @property
+    def has_large_slides(self) -> bool:
+        """In whole slides, a lesion can be far less than a twentieth of the tissue."""
+        sizes = [len(bag.coords) for bag in self.bags if bag.label in self.target.lesions]
+        return bool(sizes and np.median(sizes) > 1.5 * self.settings.locations)
 
     def new_learner(self, features: Mapping[str, Floats]) -> Callable[[], Learner]:
         classes = len(self.patch_model.patch_classes)

@@ -4,6 +4,7 @@ import numpy as np
 
 from napari_emmil.mil.ensemble import Ensemble
 from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, validate
+from napari_emmil.mil.outliers import FROM_PERCENTILE
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.record import Trial
 from napari_emmil.progress import Progress
@@ -29,7 +30,7 @@ def choose_selection(data: TrainingData) -> tuple[Selection, tuple[Trial, ...]]:
                 p2 if settings.p2 is None else settings.p2,
                 settings.sigma,
             )
-            for p1, p2 in CANDIDATES + _for_large_slides(data)
+            for p1, p2 in CANDIDATES + ((FROM_PERCENTILE, FROM_PERCENTILE),) * data.has_large_slides
         )
     )
     if not data.method.searches or settings.rounds == 0 or len(candidates) == 1:
@@ -58,12 +59,6 @@ def choose_selection(data: TrainingData) -> tuple[Selection, tuple[Trial, ...]]:
     return tied[-1], tuple(trials)
 
 
-def _for_large_slides(data: TrainingData) -> tuple[tuple[float, float], ...]:
-    """In whole slides, a lesion can be far less than a twentieth of the tissue."""
-    sizes = [len(bag.coords) for bag in data.bags if bag.label in data.target.lesions]
-    return ((99, 99),) if sizes and np.median(sizes) > 1.5 * data.settings.locations else ()
-
-
 def _thinned(data: TrainingData) -> Ensemble:
     if sum(len(bag.coords) for bag in data.bags) <= MOST_LOCATIONS:
         return data.ensemble
@@ -74,4 +69,4 @@ def _thinned(data: TrainingData) -> Ensemble:
         thinned, rows = bag.thinned(even)
         bags.append(thinned)
         features[bag.key] = data.features[bag.key][:, rows]
-    return Ensemble(bags, data.ensemble.folds, data.new_learner(features), data.target.background_index)
+    return data.ensemble_of(bags, data.ensemble.folds, features)
