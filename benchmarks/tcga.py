@@ -14,7 +14,7 @@ import pandas as pd
 from reference import print_table, run, tools
 
 import napari_emmil
-from napari_emmil.mil import metrics, value_metrics
+from napari_emmil.mil.measures import metrics, value_metrics
 
 SURVIVAL = {"time_column": "days", "event_column": "died"}
 TASKS = {

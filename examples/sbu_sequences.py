@@ -23,7 +23,7 @@ import numpy as np
 
 from napari_emmil.cohort.splits import patient_folds, require_enough_patients
 from napari_emmil.errors import EmmilError
-from napari_emmil.export.plots import figure_bytes, new_figure
+from napari_emmil.export.drawing.plots import figure_bytes, new_figure
 from napari_emmil.mil.bags import Bag
 from napari_emmil.mil.ensemble import Ensemble
 from napari_emmil.mil.fusion.baselines import smi, vote

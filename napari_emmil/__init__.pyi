@@ -16,7 +16,7 @@ from .model.run import Run as Run
 from .prediction.analyse import analyse as analyse
 from .prediction.batch import predict as predict
 from .study.study import Study as Study
-from .training.check import check as check
+from .training.preparation.check import check as check
 from .training.train import retrain as retrain
 from .training.train import train as train
 from .viewer.app import open_viewer as open_viewer

@@ -31,7 +31,7 @@ from napari_emmil.study.ledger import drop_outputs, note_output, noted_outputs
 from napari_emmil.study.setup import SETUP_FILE
 from napari_emmil.study.study import Study
 from napari_emmil.text import listing, text_key
-from napari_emmil.training.check import Slides, checked_cohort
+from napari_emmil.training.preparation.check import Slides, checked_cohort
 
 
 def forget(

@@ -13,7 +13,7 @@ from napari_emmil.study.old_record import adopt, unadopted
 from napari_emmil.study.setup import SETUP_FILE, Setup
 from napari_emmil.study.study import Study
 from napari_emmil.text import listing
-from napari_emmil.training.check import Slides, checked_cohort
+from napari_emmil.training.preparation.check import Slides, checked_cohort
 
 
 def init(

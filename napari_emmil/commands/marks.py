@@ -35,7 +35,7 @@ from napari_emmil.store.files import write_bytes
 from napari_emmil.study.reviews import Kind, Note, SavedNote, SlideReview
 from napari_emmil.study.study import Study
 from napari_emmil.text import listing, text_key, tidy
-from napari_emmil.training.check import Slides
+from napari_emmil.training.preparation.check import Slides
 
 VERDICTS_TABLE = "verdicts.csv"
 _VERDICT_COLUMNS = ("slide", "reviewer", "verdict", "comment", "time", "blinded", "slide_id")

@@ -12,7 +12,7 @@ from napari_emmil.evaluation.record import Comparison, Evaluation, Item, Scoring
 from napari_emmil.evaluation.report.wording import main_measures
 from napari_emmil.evaluation.scoring import figures_of, measure_items
 from napari_emmil.evaluation.value_scoring import measure_values
-from napari_emmil.mil import metrics
+from napari_emmil.mil.measures import metrics
 from napari_emmil.slides.files import distinct_names
 from napari_emmil.text import counted, folded, text_key
 

@@ -43,7 +43,7 @@ from napari_emmil.workers.map_slides import map_slides
 class _HeldOutSlide:
     name: str
     task: SlideTask
-    corrections: Marks
+    marks: Marks
     inputs: Inputs
     predictor: Predictor
     patch_variants: Mapping[str, PatchVariant]
@@ -150,12 +150,12 @@ class CrossValidation:
         predictor: Predictor,
         patch_variants: Mapping[str, PatchVariant],
     ) -> _HeldOutSlide:
-        task, corrections = (
+        task, marks = (
             SlideTask.of(entry, self.settings, network, self.device),
             self.marks[entry.slide_id],
         )
-        inputs = ResultKey.of(predictor.model, entry, corrections, covariates).inputs
-        return _HeldOutSlide(entry.name, task, corrections, inputs, predictor, patch_variants)
+        inputs = ResultKey.of(predictor.model, entry, marks, covariates).inputs
+        return _HeldOutSlide(entry.name, task, marks, inputs, predictor, patch_variants)
 
 
 def _fit(data: TrainingData, output: Output) -> tuple[Fitted, Stage | None]:
@@ -176,7 +176,7 @@ def _predict(test: _HeldOutSlide, report: Reporter) -> tuple[Prediction, dict[st
 
     def embed(network: NetworkRef | None) -> Embeddings:
         whole = embed_slide(replace(test.task, network=network), report)
-        return without_exclusions(whole, test.corrections, test.task.slide.path.name)
+        return without_exclusions(whole, test.marks, test.task.slide.path.name)
 
     own, predictor = embed(test.task.network), test.predictor
     result = predictor.result(

@@ -25,9 +25,9 @@ from napari_emmil.settings import EvaluateOptions, Settings, take_options
 from napari_emmil.store.files import digest
 from napari_emmil.study.study import Study
 from napari_emmil.text import column_key, spellings, text_key
-from napari_emmil.training.check import Slides, checked_cohort
 from napari_emmil.training.confounds import site_cells
-from napari_emmil.training.prepare import begin, cohort_marks, request_digest
+from napari_emmil.training.preparation.check import Slides, checked_cohort
+from napari_emmil.training.preparation.prepare import begin, cohort_marks, request_digest
 
 MOST_GROUPS = 100
 

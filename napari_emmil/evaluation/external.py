@@ -17,7 +17,7 @@ from napari_emmil.progress import Reporter
 from napari_emmil.settings import EvaluateOptions, Settings
 from napari_emmil.study.study import Study
 from napari_emmil.text import listing, text_key
-from napari_emmil.training.prepare import CohortMarks
+from napari_emmil.training.preparation.prepare import CohortMarks
 from napari_emmil.workers.map_slides import map_slides
 
 OVERLAP = "overlap"

@@ -22,7 +22,7 @@ from napari_emmil.prediction.batch import Prediction
 from napari_emmil.settings import EvaluateOptions
 from napari_emmil.store.records import Record
 from napari_emmil.text import listing, text_key
-from napari_emmil.training.check import LEAST_PATIENTS
+from napari_emmil.training.preparation.check import LEAST_PATIENTS
 
 Scores = dict[str, tuple[float, ...]]
 """One slide's probabilities, by the name of the variant that gave them."""

@@ -22,8 +22,8 @@ from napari_emmil.evaluation.record import (
     ValueItem,
     Variant,
 )
-from napari_emmil.mil import metrics
 from napari_emmil.mil.fusion.conformal import conformal_thresholds
+from napari_emmil.mil.measures import metrics
 from napari_emmil.model.answer import Answer
 from napari_emmil.model.result import Summary
 from napari_emmil.model.target import Case

@@ -13,7 +13,7 @@ from napari_emmil.cohort.covariates import Covariate
 from napari_emmil.evaluation.folds import FoldResult
 from napari_emmil.evaluation.record import Curve, Figures, Group, ValueItem, ValueScoring
 from napari_emmil.evaluation.scoring import figures_of, split_items
-from napari_emmil.mil import metrics, value_metrics
+from napari_emmil.mil.measures import metrics, value_metrics
 from napari_emmil.model.answer import Answer
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import Summary

@@ -14,12 +14,12 @@ from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from napari_emmil.arrays import Floats
-from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, Tint, tinted_map
-from napari_emmil.export.colours import MARK_COLOURS, OUTLINE_OUTSIDE
+from napari_emmil.export.drawing.cell_maps import GREY, CellMap, Ramp, Swatches, Tint, tinted_map
+from napari_emmil.export.drawing.colours import MARK_COLOURS, OUTLINE_OUTSIDE
+from napari_emmil.export.drawing.outlines import outlines, two_sided
+from napari_emmil.export.drawing.pictures import Picture, colour_bar, scale_bar, tissue_box
+from napari_emmil.export.drawing.plots import DPI, figure_bytes, new_figure, plain
 from napari_emmil.export.maps import class_of_interest
-from napari_emmil.export.outlines import outlines, two_sided
-from napari_emmil.export.pictures import Picture, colour_bar, scale_bar, tissue_box
-from napari_emmil.export.plots import DPI, figure_bytes, new_figure, plain
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.export.areas import has_scale
-from napari_emmil.export.colours import MARK_COLOURS, class_colours, rgb
+from napari_emmil.export.drawing.colours import MARK_COLOURS, class_colours, rgb
 from napari_emmil.export.foci import focus_name
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.regions import merge_cells

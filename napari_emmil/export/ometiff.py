@@ -11,9 +11,9 @@ import tifffile
 from PIL import Image
 
 from napari_emmil.arrays import Floats, Mask
-from napari_emmil.export.cell_maps import paint
+from napari_emmil.export.drawing.cell_maps import paint
+from napari_emmil.export.drawing.placement import as_drawn
 from napari_emmil.export.maps import Maps
-from napari_emmil.export.placement import as_drawn
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
 from napari_emmil.slides.geometry import Grid

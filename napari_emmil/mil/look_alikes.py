@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.mil.heads import fit_softmax
-from napari_emmil.mil.ranking import auroc
+from napari_emmil.mil.measures.ranking import auroc
 
 LEAST_MARKS = 5
 """Instances. Fewer could be a slip of the hand."""

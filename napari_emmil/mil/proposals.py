@@ -1,4 +1,4 @@
-"""Which instances a person should rule on first.
+"""Which instances a person should mark first.
 
 Asking only where the model is least sure does not help a model that EM has already fitted well: those
 instances are mostly ambiguous, and leaning on them blurs the boundary. Four kinds of doubt take turns.

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from napari_emmil.mil.metrics import interval, measure, resample_patients
+from napari_emmil.mil.measures.metrics import interval, measure, resample_patients
 from napari_emmil.text import text_key
 
 LABEL, MODEL = "the label", "the model"

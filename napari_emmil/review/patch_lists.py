@@ -65,10 +65,10 @@ class PatchList:
         marks: dict[int, Note] = {}
         for index in np.unique(self.rows[:, 0]):
             source, places = self.sources[index], np.flatnonzero(self.rows[:, 0] == index)
-            corrections = study.marks(source.slide_id)
-            latest = corrections.latest(source.grid, self.rows[places, 1:3])
+            of_slide = study.marks(source.slide_id)
+            latest = of_slide.latest(source.grid, self.rows[places, 1:3])
             marked = zip(places[latest >= 0].tolist(), latest[latest >= 0].tolist(), strict=True)
-            marks |= {place: corrections.marks[mark] for place, mark in marked}
+            marks |= {place: of_slide.marks[mark] for place, mark in marked}
         return marks
 
 

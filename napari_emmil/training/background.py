@@ -9,8 +9,8 @@ import numpy as np
 from napari_emmil.arrays import Floats, Mask
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.fusion.evidence import strongest
+from napari_emmil.mil.measures.ranking import auroc, by_group, gain, gain_over_chance
 from napari_emmil.mil.outliers import FROM_PERCENTILE
-from napari_emmil.mil.ranking import auroc, by_group, gain, gain_over_chance
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.record import Origin

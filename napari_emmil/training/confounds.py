@@ -10,7 +10,7 @@ from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.cohort.splits import patient_folds, patients_per_class
 from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, LabelledBags, validate
-from napari_emmil.mil.ranking import auroc, by_group, gain, gain_over_chance
+from napari_emmil.mil.measures.ranking import auroc, by_group, gain, gain_over_chance
 from napari_emmil.model.record import Confound
 from napari_emmil.text import column_key, text_key
 

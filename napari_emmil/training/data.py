@@ -27,9 +27,9 @@ from napari_emmil.model.target import Target, target_of, with_patch_classes
 from napari_emmil.nets.device import Device
 from napari_emmil.progress import Event, Progress, Reporter
 from napari_emmil.settings import Settings
-from napari_emmil.training.check import LEAST_PATIENTS
 from napari_emmil.training.fold_rules import FoldRules
 from napari_emmil.training.method import Method, method_for
+from napari_emmil.training.preparation.check import LEAST_PATIENTS
 from napari_emmil.training.rules import MarkedSlide, statements
 from napari_emmil.training.samples import Sample, whole_slides
 

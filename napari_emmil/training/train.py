@@ -25,11 +25,11 @@ from napari_emmil.store.files import digest, write_bytes
 from napari_emmil.study.ledger import note_output
 from napari_emmil.study.setup import Setup
 from napari_emmil.study.study import Study
-from napari_emmil.training.check import Slides, checked_cohort
 from napari_emmil.training.checkpoints import load_history, save_history
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import fit
-from napari_emmil.training.prepare import begin, cohort_marks, request_digest
+from napari_emmil.training.preparation.check import Slides, checked_cohort
+from napari_emmil.training.preparation.prepare import begin, cohort_marks, request_digest
 from napari_emmil.training.record import slide_rounds, training_slides
 from napari_emmil.training.samples import sample_slides
 

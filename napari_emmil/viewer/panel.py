@@ -16,8 +16,8 @@ from napari_emmil.viewer.canvas.heatmap_layers import HeatmapLayers
 from napari_emmil.viewer.canvas.outline_layer import OutlineLayer
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
 from napari_emmil.viewer.canvas.toolbar import Toolbar
-from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.jobs import Jobs
+from napari_emmil.viewer.session.overlays.heatmaps import Heatmaps
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.studies import Studies
 from napari_emmil.viewer.widgets import docks

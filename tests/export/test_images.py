@@ -10,11 +10,11 @@ from matplotlib.text import Text
 from PIL import Image
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.export.cell_maps import CellMap, Ramp, Swatches, paint
+from napari_emmil.export.drawing.cell_maps import CellMap, Ramp, Swatches, paint
+from napari_emmil.export.drawing.pictures import Picture
 from napari_emmil.export.figure import draw_figure, write_figure
 from napari_emmil.export.formats import export_slide
 from napari_emmil.export.maps import class_of_interest
-from napari_emmil.export.pictures import Picture
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import open_slide
 from tests.export.planted import AWKWARD, SPACING, plant

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from matplotlib.colors import rgb_to_hsv
 from scipy.ndimage import binary_dilation, binary_erosion
 
-from napari_emmil.export.cell_maps import CellMap, Tint, finest_map, tinted_map, with_tint
-from napari_emmil.export.colours import MARK_COLOURS, TINTS, rgb
+from napari_emmil.export.drawing.cell_maps import CellMap, Tint, finest_map, tinted_map, with_tint
+from napari_emmil.export.drawing.colours import MARK_COLOURS, TINTS, rgb
+from napari_emmil.export.drawing.outlines import outlines, two_sided
+from napari_emmil.export.drawing.pictures import Picture
 from napari_emmil.export.figure import draw_figure
-from napari_emmil.export.outlines import outlines, two_sided
-from napari_emmil.export.pictures import Picture
 from napari_emmil.slides.geometry import Box, Grid, Spacing
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import Kind, Note

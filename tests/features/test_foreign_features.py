@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import napari_emmil
 from napari_emmil.errors import EmmilError, SlideError
-from napari_emmil.export.placement import as_drawn
+from napari_emmil.export.drawing.placement import as_drawn
 from napari_emmil.features.foreign_files import read_layout, read_vectors
 from napari_emmil.features.imported import complete
 from napari_emmil.model.result import read_result

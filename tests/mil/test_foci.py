@@ -6,8 +6,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from napari_emmil.mil import ranking
 from napari_emmil.mil.fusion import evidence, foci
+from napari_emmil.mil.measures import ranking
 from napari_emmil.mil.thresholds import percentile
 
 

@@ -7,8 +7,8 @@ from scipy.stats import pearsonr
 from sklearn import metrics as sk
 from statsmodels.duration.hazard_regression import PHReg
 
-from napari_emmil.mil import metrics, value_metrics
 from napari_emmil.mil.fusion.score_fit import Outcomes, fit_line, validate_score
+from napari_emmil.mil.measures import metrics, value_metrics
 from napari_emmil.mil.survival import FollowUp
 
 COUNT = 80

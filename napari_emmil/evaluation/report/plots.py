@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from napari_emmil.evaluation.record import Scoring
-from napari_emmil.export.colours import class_colours
-from napari_emmil.export.plots import figure_bytes, new_figure, plain
+from napari_emmil.export.drawing.colours import class_colours
+from napari_emmil.export.drawing.plots import figure_bytes, new_figure, plain
 
 _INCHES = 3.6
 _BLUE = "#0072b2"

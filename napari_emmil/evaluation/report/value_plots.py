@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from napari_emmil.evaluation.record import ValueScoring
-from napari_emmil.export.colours import class_colours
-from napari_emmil.export.plots import figure_bytes, new_figure, plain
+from napari_emmil.export.drawing.colours import class_colours
+from napari_emmil.export.drawing.plots import figure_bytes, new_figure, plain
 
 VALUE_PLOTS = {"number": "scatter", "survival": "kaplan-meier"}
 

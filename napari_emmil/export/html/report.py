@@ -13,12 +13,12 @@ from napari_emmil.arrays import Floats, Ints, Pixels
 from napari_emmil.export import foci
 from napari_emmil.export.answers import headline, meaning
 from napari_emmil.export.areas import analysed_mm2, class_mm2, left_out_mm2
-from napari_emmil.export.cell_maps import CellMap, Tint, class_map, tinted_map
-from napari_emmil.export.colours import class_colours
+from napari_emmil.export.drawing.cell_maps import CellMap, Tint, class_map, tinted_map
+from napari_emmil.export.drawing.colours import class_colours
+from napari_emmil.export.drawing.pictures import Picture, scale_bar, tissue_box
 from napari_emmil.export.html.facts import model_facts
 from napari_emmil.export.html.pages import data_uri, write_page
 from napari_emmil.export.maps import class_of_interest
-from napari_emmil.export.pictures import Picture, scale_bar, tissue_box
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult, Summary
 from napari_emmil.model.target import Case

@@ -9,12 +9,12 @@ import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
 from numpy.typing import NDArray
 
-from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, Tint
-from napari_emmil.export.placement import as_drawn
+from napari_emmil.export.drawing.cell_maps import GREY, CellMap, Ramp, Swatches, Tint
+from napari_emmil.export.drawing.placement import as_drawn
 from napari_emmil.slides.geometry import Grid
 from napari_emmil.viewer import host
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas, assign
-from napari_emmil.viewer.session.heatmaps import Heatmaps
+from napari_emmil.viewer.session.overlays.heatmaps import Heatmaps
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
 

@@ -4,7 +4,7 @@ import numpy as np
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QLinearGradient, QPainter
 
-from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Tint
+from napari_emmil.export.drawing.cell_maps import GREY, CellMap, Ramp, Tint
 from napari_emmil.slides.geometry import Box
 from napari_emmil.viewer.canvas.heatmap_layers import colormap
 from napari_emmil.viewer.widgets.plots import RIGHT, Plot

@@ -11,7 +11,7 @@ from napari.layers import Vectors
 from shapely.geometry.base import BaseGeometry
 
 from napari_emmil.arrays import Floats
-from napari_emmil.export.colours import MARK_COLOURS, rgb
+from napari_emmil.export.drawing.colours import MARK_COLOURS, rgb
 from napari_emmil.review.annotation_files import valid_area
 from napari_emmil.study.reviews import Kind, Note
 from napari_emmil.viewer import host

@@ -5,15 +5,15 @@ from functools import partial
 import numpy as np
 
 from napari_emmil.arrays import Floats
-from napari_emmil.export.cell_maps import CellMap, Tint
-from napari_emmil.export.colours import OUTLINE_OUTSIDE, rgb
-from napari_emmil.export.outlines import outlines, two_sided
+from napari_emmil.export.drawing.cell_maps import CellMap, Tint
+from napari_emmil.export.drawing.colours import OUTLINE_OUTSIDE, rgb
+from napari_emmil.export.drawing.outlines import outlines, two_sided
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box
 from napari_emmil.viewer.canvas.mark_layers import Lines, prepare_vectors
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
-from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.overlays.heatmaps import Heatmaps
 from napari_emmil.viewer.widgets.timers import single_shot
 
 OUTLINES = "Outlines"

@@ -15,8 +15,8 @@ from napari_emmil.viewer.canvas.legend import Legend
 from napari_emmil.viewer.canvas.minimap import SIDE, Minimap
 from napari_emmil.viewer.canvas.ruler import Ruler
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
-from napari_emmil.viewer.session.heatmaps import Heatmaps
 from napari_emmil.viewer.session.latest import Latest
+from napari_emmil.viewer.session.overlays.heatmaps import Heatmaps
 from napari_emmil.viewer.session.state import OpenSlide
 from napari_emmil.viewer.widgets.controls import button, label
 from napari_emmil.viewer.widgets.keys import ARROWS, Keys

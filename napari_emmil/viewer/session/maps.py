@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from napari_emmil.export.cell_maps import CUTOFF, Tint
-from napari_emmil.export.colours import TintName
+from napari_emmil.export.drawing.cell_maps import CUTOFF, Tint
+from napari_emmil.export.drawing.colours import TintName
 from napari_emmil.store.records import Record
 
 RESEMBLANCE = "Resemblance"

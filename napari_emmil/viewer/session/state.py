@@ -13,7 +13,7 @@ from psygnal import Signal, SignalGroupDescriptor
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import EmmilError, StoppedError
-from napari_emmil.export.cell_maps import CellMap
+from napari_emmil.export.drawing.cell_maps import CellMap
 from napari_emmil.export.pseudonyms import Pseudonyms
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.detail import Detail

@@ -17,8 +17,8 @@ from napari_emmil.progress import Reporter
 from napari_emmil.slides.patches import too_coarse
 from napari_emmil.study.setup import Setup
 from napari_emmil.study.study import Study
-from napari_emmil.training.check import checked_cohort
-from napari_emmil.training.cost import Estimate, estimate
+from napari_emmil.training.preparation.check import checked_cohort
+from napari_emmil.training.preparation.cost import Estimate, estimate
 
 _FILES = replace(SLIDE_FILES, find=lambda folder: list(map(slide_path, find_files(folder))))
 Stamps = dict[Path, tuple[int, int] | None]

@@ -2,7 +2,7 @@
 
 from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 
-from napari_emmil.export.colours import MARK_COLOURS
+from napari_emmil.export.drawing.colours import MARK_COLOURS
 from napari_emmil.study.reviews import Kind
 
 

@@ -12,7 +12,7 @@ from scipy.ndimage import binary_erosion
 
 from napari_emmil.cohort.cohort import Cohort, Entry
 from napari_emmil.errors import NoDiagnosisError
-from napari_emmil.export.colours import TINTS, rgb
+from napari_emmil.export.drawing.colours import TINTS, rgb
 from napari_emmil.features.events import CellsScored, TissueFound
 from napari_emmil.mil.thresholds import Selection
 from napari_emmil.model.foci import measure_foci

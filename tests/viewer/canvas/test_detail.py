@@ -5,7 +5,8 @@ import tifffile
 
 from napari_emmil.slides.geometry import Box
 from napari_emmil.store.cache import Cache
-from napari_emmil.viewer.session import details, maps
+from napari_emmil.viewer.session import maps
+from napari_emmil.viewer.session.overlays import details
 from tests.viewer.gui import choose_file, require_gui, wait_for_result, wait_until, words
 
 require_gui()

@@ -10,8 +10,8 @@ from napari_emmil.features.cohorts import settings_for
 from napari_emmil.settings import Settings, take_options
 from napari_emmil.study.setup import Setup
 from napari_emmil.study.study import NO_STUDY
-from napari_emmil.training.check import check
-from napari_emmil.training.cost import estimate
+from napari_emmil.training.preparation.check import check
+from napari_emmil.training.preparation.cost import estimate
 from napari_emmil.viewer.tabs.train.command_line import training_command
 from tests.features.test_foreign_features import ALIGNED, write_cohort
 from tests.slide_files import texture, write_slide

@@ -19,7 +19,7 @@ from napari_emmil.evaluation.report.wording import (
     threshold_text,
     value_text,
 )
-from napari_emmil.export.colours import class_colours
+from napari_emmil.export.drawing.colours import class_colours
 from napari_emmil.text import counted
 from napari_emmil.viewer.tabs.evaluate.comparison import ComparisonView
 from napari_emmil.viewer.tabs.evaluate.confusion import Confusion

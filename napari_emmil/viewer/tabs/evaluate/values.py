@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QListWidget, QVBoxLayout, QWidget
 
 from napari_emmil.evaluation.record import Evaluation, TestedSlide, ValueScoring
 from napari_emmil.evaluation.report.wording import HAZARDS, ratio_texts
-from napari_emmil.export.colours import class_colours
+from napari_emmil.export.drawing.colours import class_colours
 from napari_emmil.text import counted, rounded
 from napari_emmil.viewer.tabs.evaluate.plots import SquarePlot
 from napari_emmil.viewer.widgets.controls import Section, label, show_text, slot, tooltip

@@ -3,7 +3,7 @@
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_emmil.export.answers import headline, meaning
-from napari_emmil.export.colours import class_colours
+from napari_emmil.export.drawing.colours import class_colours
 from napari_emmil.export.html.facts import prevalence_text
 from napari_emmil.model.answer import Answer
 from napari_emmil.text import percent

@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
 
 from napari_emmil.arrays import Pixels
 from napari_emmil.export.answers import headline
-from napari_emmil.export.cell_maps import CellMap, Ramp, paint
-from napari_emmil.export.colours import class_colours
+from napari_emmil.export.drawing.cell_maps import CellMap, Ramp, paint
+from napari_emmil.export.drawing.colours import class_colours
 from napari_emmil.model.explanation import (
     Explanation,
     Region,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.features.parts import Parts
-from napari_emmil.viewer.session.details import gather_parts
 from napari_emmil.viewer.session.maps import RESEMBLANCE
+from napari_emmil.viewer.session.overlays.details import gather_parts
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.prediction.export_snapshot import Snapshot
 from napari_emmil.viewer.widgets.dialogs import pick_target

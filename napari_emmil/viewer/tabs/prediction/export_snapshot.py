@@ -7,7 +7,7 @@ from typing import Self
 
 from napari_emmil.arrays import Ints
 from napari_emmil.errors import SlideError
-from napari_emmil.export.cell_maps import CellMap, Tint, finest_map, with_tint
+from napari_emmil.export.drawing.cell_maps import CellMap, Tint, finest_map, with_tint
 from napari_emmil.export.maps import Maps
 from napari_emmil.export.pseudonyms import pseudonym
 from napari_emmil.export.tables import write_patches
@@ -24,8 +24,8 @@ from napari_emmil.slides.slide import Slide, open_slide
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.reviews import SlideReview
 from napari_emmil.text import text_key
-from napari_emmil.viewer.session.details import request_for
 from napari_emmil.viewer.session.maps import RESEMBLANCE
+from napari_emmil.viewer.session.overlays.details import request_for
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.items import Item
 from napari_emmil.viewer.session.worklist.loading import KeptResults

@@ -4,8 +4,8 @@ from typing import get_args
 
 from qtpy.QtWidgets import QSizePolicy
 
-from napari_emmil.export.cell_maps import Tint
-from napari_emmil.export.colours import TINTS
+from napari_emmil.export.drawing.cell_maps import Tint
+from napari_emmil.export.drawing.colours import TINTS
 from napari_emmil.viewer.session import maps
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.widgets.controls import Form, combo, fill, row, slider

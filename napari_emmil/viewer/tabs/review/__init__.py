@@ -1,1 +1,1 @@
-"""The Review tab: the gallery, corrections, the record, and why the model answers as it does."""
+"""The Review tab: the gallery, marks, the record, and why the model answers as it does."""

@@ -9,8 +9,8 @@ from qtpy.QtWidgets import QListWidget
 
 from napari_emmil.cohort.cohort import Entry
 from napari_emmil.export.answers import headline
-from napari_emmil.export.cell_maps import CellMap, Swatches, paint
-from napari_emmil.export.colours import class_colours
+from napari_emmil.export.drawing.cell_maps import CellMap, Swatches, paint
+from napari_emmil.export.drawing.colours import class_colours
 from napari_emmil.model.result import SlideResult, read_result
 from napari_emmil.review.compare_runs import Comparison, changed_cells, compare_runs
 from napari_emmil.slides.ref import SlideRef

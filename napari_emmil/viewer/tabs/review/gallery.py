@@ -17,7 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.export.colours import MARK_COLOURS
+from napari_emmil.export.drawing.colours import MARK_COLOURS
 from napari_emmil.review.patch_lists import NO_PATCHES, Patch, PatchList
 from napari_emmil.slides.patches import patch_box
 from napari_emmil.study.reviews import Note

@@ -20,7 +20,7 @@ from napari_emmil.study.marks import patch_shape
 from napari_emmil.study.reviews import Note, SlideReview
 from napari_emmil.study.study import Study
 from napari_emmil.viewer.session.latest import Latest
-from napari_emmil.viewer.session.previewing import Previewing
+from napari_emmil.viewer.session.overlays.previewing import Previewing
 from napari_emmil.viewer.session.state import Blinding
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.gallery import Gallery

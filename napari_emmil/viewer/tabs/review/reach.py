@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QCheckBox, QPlainTextEdit, QVBoxLayout, QWidget
 from napari_emmil.export.answers import headline
 from napari_emmil.training.rules import Effect
 from napari_emmil.viewer.session import maps
-from napari_emmil.viewer.session.previewing import Previewing
+from napari_emmil.viewer.session.overlays.previewing import Previewing
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.patch_browser import RULED_OUT, PatchBrowser
 from napari_emmil.viewer.widgets.controls import button, row, tooltip

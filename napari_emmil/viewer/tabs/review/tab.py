@@ -7,7 +7,7 @@ from qtpy.QtCore import QTimer
 
 from napari_emmil.viewer.canvas.mark_layers import MarkLayer
 from napari_emmil.viewer.session.latest import Latest
-from napari_emmil.viewer.session.previewing import Previewing
+from napari_emmil.viewer.session.overlays.previewing import Previewing
 from napari_emmil.viewer.session.retraining import News, news_for
 from napari_emmil.viewer.session.reviewing import Reviewing
 from napari_emmil.viewer.tabs.base import Tab

@@ -8,7 +8,7 @@ from qtpy.QtGui import QColor, QFont, QImage, QPainter
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, QTableView
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.export.colours import rgb
+from napari_emmil.export.drawing.colours import rgb
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.catalogue import Catalogue

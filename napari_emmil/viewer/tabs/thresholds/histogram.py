@@ -4,8 +4,8 @@ import numpy as np
 from qtpy.QtCore import QLineF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPen
 
-from napari_emmil.viewer.session.heatmaps import CLASS_COLOUR, SLIDE_COLOUR
-from napari_emmil.viewer.session.scores import BINS, Cut
+from napari_emmil.viewer.session.overlays.heatmaps import CLASS_COLOUR, SLIDE_COLOUR
+from napari_emmil.viewer.session.overlays.scores import BINS, Cut
 from napari_emmil.viewer.widgets.controls import ink
 from napari_emmil.viewer.widgets.plots import LEFT, RIGHT, Plot
 

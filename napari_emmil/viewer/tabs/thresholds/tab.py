@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QTableWidget
 
 from napari_emmil.mil.thresholds import SIGMAS
 from napari_emmil.viewer.session.maps import REGION, SMOOTHED
-from napari_emmil.viewer.session.scores import Cut, Scores
+from napari_emmil.viewer.session.overlays.scores import Cut, Scores
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.thresholds.histogram import ScoreHistogram
 from napari_emmil.viewer.widgets.controls import (

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QPlainTextEdit, QVBoxLayout, QWidget
 from napari_emmil.cohort.cohort import Cohort, Problem
 from napari_emmil.cohort.splits import patients_per_class
 from napari_emmil.errors import EmmilError
-from napari_emmil.export.colours import class_colours
+from napari_emmil.export.drawing.colours import class_colours
 from napari_emmil.text import counted
 from napari_emmil.viewer.widgets.controls import Section, label, show_text, tooltip
 from napari_emmil.viewer.widgets.plots import Bar, Bars

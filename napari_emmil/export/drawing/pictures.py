@@ -10,9 +10,9 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from PIL import Image
 
 from napari_emmil.arrays import Floats, Pixels
-from napari_emmil.export.cell_maps import GREY, CellMap, Ramp, Swatches, Tint
-from napari_emmil.export.colours import rgb
-from napari_emmil.export.placement import as_drawn
+from napari_emmil.export.drawing.cell_maps import GREY, CellMap, Ramp, Swatches, Tint
+from napari_emmil.export.drawing.colours import rgb
+from napari_emmil.export.drawing.placement import as_drawn
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.slides.slide import Slide

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
-from napari_emmil.export.colours import PROBABILITY_COLORMAP, TINTS, TintName, class_colours
+from napari_emmil.export.drawing.colours import PROBABILITY_COLORMAP, TINTS, TintName, class_colours
 from napari_emmil.model.detail import merged
 from napari_emmil.model.record import Model
 from napari_emmil.model.result import SlideResult

@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints, Mask
-from napari_emmil.mil.metrics import ratio, share
+from napari_emmil.mil.measures.metrics import ratio, share
 from napari_emmil.mil.survival import FollowUp
 
 _PENALTY = 1e-3  # keeps a hazard ratio finite where a group has no event

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
-from napari_emmil.export.cell_maps import paint
+from napari_emmil.export.drawing.cell_maps import paint
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.thresholds import Selection, Thresholds
 from napari_emmil.model.result import SlideResult, thresholds_for

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from napari_emmil.export.cell_maps import CellMap, Swatches, Tint, paint, with_tint
-from napari_emmil.export.colours import MARK_COLOURS
+from napari_emmil.export.drawing.cell_maps import CellMap, Swatches, Tint, paint, with_tint
+from napari_emmil.export.drawing.colours import MARK_COLOURS
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
 from napari_emmil.review.preview import Preview

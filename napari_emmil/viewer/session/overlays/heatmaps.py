@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from psygnal import Signal
 
 from napari_emmil.export.areas import LEFT_OUT
-from napari_emmil.export.cell_maps import (
+from napari_emmil.export.drawing.cell_maps import (
     CellMap,
     Ramp,
     Swatches,
@@ -21,15 +21,15 @@ from napari_emmil.export.cell_maps import (
     resemblance_map,
     with_tint,
 )
-from napari_emmil.export.colours import DISCRIMINATIVE_COLORMAP, PROBABILITY_COLORMAP, class_colours
+from napari_emmil.export.drawing.colours import DISCRIMINATIVE_COLORMAP, PROBABILITY_COLORMAP, class_colours
 from napari_emmil.model.detail import Detail
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run, SlideRounds
 from napari_emmil.slides.geometry import Box, Grid
 from napari_emmil.viewer.session import maps
-from napari_emmil.viewer.session.details import Details
-from napari_emmil.viewer.session.rule_maps import preview_map, ruled_out_map
-from napari_emmil.viewer.session.scores import Cut, Scores, Smoothed
+from napari_emmil.viewer.session.overlays.details import Details
+from napari_emmil.viewer.session.overlays.rule_maps import preview_map, ruled_out_map
+from napari_emmil.viewer.session.overlays.scores import Cut, Scores, Smoothed
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.state import Unfinished
 

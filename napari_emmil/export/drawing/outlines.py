@@ -6,8 +6,8 @@ import numpy as np
 from contourpy import LineType, contour_generator
 
 from napari_emmil.arrays import Floats
-from napari_emmil.export.cell_maps import CellMap
-from napari_emmil.export.placement import as_drawn
+from napari_emmil.export.drawing.cell_maps import CellMap
+from napari_emmil.export.drawing.placement import as_drawn
 from napari_emmil.model.result import SlideResult
 from napari_emmil.slides.geometry import Box
 

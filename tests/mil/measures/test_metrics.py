@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
-from napari_emmil.mil import metrics
 from napari_emmil.mil.fusion.baselines import smi, vote
+from napari_emmil.mil.measures import metrics
 
 
 def answers(seed, classes, count, levels=4):

@@ -1,0 +1,1 @@
+"""Maps as pictures, alike in the window, figures and reports."""

@@ -1,0 +1,1 @@
+"""What is settled before a training reads any slide."""

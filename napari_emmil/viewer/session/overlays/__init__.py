@@ -1,0 +1,1 @@
+"""The maps that the session's state amounts to."""
