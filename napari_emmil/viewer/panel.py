@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import napari
 from napari.utils.notifications import show_info
 from npe2 import PluginManager
+from qtpy.compat import isalive
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabWidget, QWidget
 
@@ -229,7 +230,8 @@ class Panel(QObject):
 
     def _free_keys(self) -> None:
         """Qt lets a tab behind another hold the focus, and a text box there would swallow the keys."""
-        if self._closed:
+        # A script may end without closing the window.
+        if self._closed or not isalive(self.window):  # type: ignore[no-untyped-call]
             return
         focused = self.window.focusWidget()
         self.keys.follow_focus(any(tab.isAncestorOf(focused) for tab in self.tabs.values()), focused)
