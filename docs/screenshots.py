@@ -58,7 +58,7 @@ def scenes(panel: Panel) -> Iterator[tuple[str, QWidget]]:
     wait(lambda: session.result and session.cohort and not slides.catalogue.busy)
     slides.analyse.click()
     wait(lambda: all(item.kept for item in slides.catalogue.items.values()))
-    slides.order.setCurrentText("Most worth my time")
+    slides.order.setCurrentText("Worth my time")
     show_slide(mixed)
     session.pick_class("spindle-cell")
     why = panel.tab("Prediction").findChild(WhyThisAnswer)

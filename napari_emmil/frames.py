@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from pydantic import BeforeValidator
 
-from napari_emmil.arrays import PathLike
 from napari_emmil.text import guard_cell
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from napari_emmil.arrays import PathLike
 
 TableLike: TypeAlias = "PathLike | DataFrame"
 

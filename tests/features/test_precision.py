@@ -53,16 +53,16 @@ def test_a_worker_computes_in_the_clients_precision(pretrained_run, tiny, monkey
     assert computed == ["float32"]
 
 
-@pytest.mark.parametrize(("made", "asked", "shown"), [("float32", "auto", True), ("auto", "float32", False)])
-def test_opened_results_are_shown_unless_float32_is_asked_of_them(
-    pretrained_run, tiny, tmp_path, monkeypatch, computed, made, asked, shown
+@pytest.mark.parametrize(("made", "asked"), [("float32", "auto"), ("auto", "float32")])
+def test_opened_results_are_shown_in_any_precision_but_the_cache_is_not(
+    pretrained_run, tiny, tmp_path, monkeypatch, computed, made, asked
 ):
     monkeypatch.setenv("EMMIL_PRECISION", made)
     napari_emmil.predict(pretrained_run, tiny.unseen[0], tmp_path / "out", device="cpu")
     monkeypatch.setenv("EMMIL_PRECISION", asked)
     slide, folders = PIXELS.ref(tiny.unseen[0]), [tmp_path / "out/results"]
     assert find_result(pretrained_run, slide, NO_STUDY)[1] is None
-    assert bool(find_result(pretrained_run, slide, NO_STUDY, folders=folders)[1]) == shown
+    assert find_result(pretrained_run, slide, NO_STUDY, folders=folders)[1].parent == folders[0]
 
 
 def test_a_kept_result_is_found_without_torch(pretrained_run, tiny, monkeypatch, computed):

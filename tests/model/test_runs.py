@@ -31,8 +31,8 @@ def forge_model(folder, change):
 
 
 def test_a_newer_format_is_refused_by_name(copy):
-    (copy / "run.json").write_text('{"format": "napari-emmil run", "version": 2, "parts": []}')
-    with pytest.raises(StoreError, match=r"copy has format 2.*Upgrade"):
+    (copy / "run.json").write_text('{"format": "napari-emmil run", "version": 3, "parts": []}')
+    with pytest.raises(StoreError, match=r"copy has format 3.*Upgrade"):
         Run(copy)
 
 

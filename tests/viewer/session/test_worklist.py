@@ -24,7 +24,7 @@ from tests.export.planted import make_run
 from tests.slide_files import texture, write_slide
 from tests.viewer.made_up import keep, made_up_result, make_up
 
-WORTH = "Most worth my time"
+WORTH = "Worth my time"
 
 
 class IdleLink:
@@ -128,7 +128,11 @@ def test_a_case_that_lacks_a_slide_of_its_table_is_no_sure_negative(made_up):
 def test_sorting_filtering_and_searching(bench):
     assert bench.listed(WORTH) == "s5 s3 s4 s1 s10 s2"
     assert bench.listed("Least confident first").startswith("s3 s10 s5")
-    assert [bench.listed(filter=name) for name in ("Uncertain", "Unusual", "Disputed")] == ["s3", "s5", "s5"]
+    assert [bench.listed(filter=name) for name in ("Uncertain", "Unfamiliar", "Disputed")] == [
+        "s3",
+        "s5",
+        "s5",
+    ]
     assert bench.listed(search="AMES tum") == "s4"
     bench.judge("s2", "tumour", "a colleague")
     assert bench.listed(filter="Disputed") == "s2 s5"

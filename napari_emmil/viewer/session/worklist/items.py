@@ -95,7 +95,7 @@ class Item:
         if finding := self.kept:
             if not (finding.score and finding.score.is_value):  # a value's groups meet at its median
                 opinions.add(finding.prediction)
-            flags += ["uncertain"] * finding.uncertain + ["unusual"] * finding.unfamiliar
+            flags += ["uncertain"] * finding.uncertain + ["unfamiliar"] * finding.unfamiliar
         opinions.discard("")
         if len(opinions) > 1 and len(set(map(text_key, opinions))) > 1:
             flags.append("disputed")

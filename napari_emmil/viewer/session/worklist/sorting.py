@@ -38,7 +38,7 @@ def _text(text: str) -> Rank:
 
 ORDERS: dict[str, Callable[[Item, Context], Rank]] = {
     "By name": lambda item, _: (),
-    "Most worth my time": _worth,
+    "Worth my time": _worth,
     "By patient": lambda item, _: _text(item.patient),
     "By label": lambda item, _: _text(item.label),
     "By prediction": lambda item, _: _text(item.finding.prediction if item.finding else ""),
@@ -50,7 +50,7 @@ FILTERS: dict[str, Callable[[Item, Context], bool]] = {
     "Not reviewed": lambda item, _: item.status != "reviewed",
     "Reviewed": lambda item, _: item.status == "reviewed",
     "Uncertain": lambda item, _: "uncertain" in item.flags,
-    "Unusual": lambda item, _: "unusual" in item.flags,
+    "Unfamiliar": lambda item, _: "unfamiliar" in item.flags,
     "Disputed": lambda item, _: "disputed" in item.flags,
     "Slides disagree": lambda item, context: context.disagrees(item),
     "Not labelled": lambda item, _: not item.label,

@@ -165,7 +165,7 @@ class SlidesTab(Tab):
 
     def _build_list(self) -> QWidget:
         self.order = combo(
-            "The order. “Most worth my time” puts uncertain, unusual and disputed slides first, and those "
+            "The order. “Worth my time” puts uncertain, unfamiliar and disputed slides first, and those "
             "that you have judged last. A patient's slides stay together.",
             lambda _: self._choose(),
             list(ORDERS),

@@ -8,7 +8,7 @@ from napari_emmil.viewer.session.worklist.items import Item
 
 _FLAG_MEANINGS = {
     "uncertain": "Uncertain: the model cannot settle on one class.",
-    "unusual": "Unusual: the tissue is unlike the training slides.",
+    "unfamiliar": "Unfamiliar: the tissue is unlike the training slides.",
     "disputed": "Disputed: the model, the label and the reviewers do not all agree.",
     "disagree": "Disagree: this patient's slides have different predictions.",
 }
@@ -51,6 +51,8 @@ def case_wording(catalogue: Catalogue, patient: str) -> Wording:
     count, answer, flags, note = f"{len(items)} slides", "No case label yet", [], ""
     if case := catalogue.case(patient):
         answer = f"Case: {headline(case)}"
-        flags = ["uncertain"] * case.uncertain + ["unusual"] * case.unfamiliar + ["disagree"] * case.disagree
+        flags = (
+            ["uncertain"] * case.uncertain + ["unfamiliar"] * case.unfamiliar + ["disagree"] * case.disagree
+        )
         note = case.note
     return Wording(f"Patient {items[0].patient}", count, answer, flags, note)
