@@ -28,7 +28,10 @@ def make_run(folder, classes=CLASSES, *, labels=None, sigma=0.0, **settings):
     zeros = (0.0,) * len(classes)
     model = Model(
         id="abcdef012345",
-        settings=Settings(**{"patch_size": 64, "mpp": (0.5,)} | settings),
+        settings=Settings(
+            background_class="normal" if "normal" in classes else "auto",
+            **{"patch_size": 64, "mpp": (0.5,)} | settings,
+        ),
         classes=classes,
         patch_classes=classes,
         background="normal" if "normal" in classes else None,

@@ -43,12 +43,17 @@ def trained(tmp_path_factory, private_folders):
 def window(private_folders):
     """One napari window for all tests, because each costs seconds."""
     require_gui()
+    from qtpy.QtWidgets import QDialog
+
     from napari_emmil.viewer.app import open_viewer
     from napari_emmil.viewer.panel import panel_of
 
     viewer = open_viewer()
     viewer.window.resize(1366, 768)
-    yield panel_of(viewer)
+    panel = panel_of(viewer)
+    settle()
+    panel.dialogs_at_start = [each for each in panel.window.findChildren(QDialog) if each.isVisible()]
+    yield panel
     viewer.close()
 
 

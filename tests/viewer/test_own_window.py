@@ -8,7 +8,7 @@ from tests.viewer.made_up import make_up
 require_gui()
 
 from qtpy.QtCore import QUrl
-from qtpy.QtWidgets import QDialog, QTabBar
+from qtpy.QtWidgets import QTabBar
 
 from napari_emmil.viewer.panel import TABS
 from napari_emmil.viewer.start_page import StartPage
@@ -19,7 +19,7 @@ def test_the_start_page_gives_way_to_a_slide_and_comes_back(panel, tmp_path):
     page = panel.window.findChild(StartPage)
     assert page.isVisible()
     assert not page.demo.isVisible()  # it would put its table in the open study
-    assert [each for each in panel.window.findChildren(QDialog) if each.isVisible()] == []
+    assert panel.dialogs_at_start == []
     panel.session.open_slides([make_up(tmp_path).slides / "s1.tif"])
     assert not page.isVisible()
     panel.session.close_slide()

@@ -274,7 +274,9 @@ def test_foci_are_listed_and_a_click_goes_to_one(panel, submitted, tmp_path):
     lesion = result.probabilities[:, 1]
     numbers = np.where(lesion > 0.5, 0, -1)
     foci = measure_foci("tumour", result.grid, result.cells, numbers, 4.6 * np.ones(len(numbers)), lesion)
-    result = replace(result, summary=result.summary.model_copy(update={"foci": foci}), focus_numbers=numbers)
+    result = replace(
+        result, summary=result.summary.model_copy(update={"foci": tuple(foci)}), focus_numbers=numbers
+    )
     show(panel, planted.run, planted.path, result)
     table = tab.foci.table
     assert [table.item(0, column).text() for column in range(4)] == ["A", "0.0072 mm²", "0.14 mm", "1 in 100"]

@@ -85,10 +85,9 @@ def test_a_slide_shows_its_number_and_the_terms_that_add_up_to_it(panel, trained
     session.open_slide(trained.unseen[0])
     answer = wait_for_result(session).answer
     why = tab.findChild(WhyThisAnswer)
-    click(why.header)
+    why.header.setChecked(True)
     assert " to " in headline(answer)
     assert headline(answer) in words(tab.answer)
     assert "What raises (+) and lowers (−) the “value”" in words(why)
     assert why.explanation.log_odds == pytest.approx(answer.score.value)
     assert session.shown_class == "high"
-    click(why.header)
