@@ -7,7 +7,7 @@ import re
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from napari_emmil.arrays import PathLike
 
-TableLike: TypeAlias = "PathLike | DataFrame"
+type TableLike = "PathLike | DataFrame"
 
 
 def table_file(table: Any) -> Any:

@@ -1,7 +1,7 @@
 """The options of training and prediction, with each default written once."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
@@ -154,11 +154,7 @@ class EvaluateOptions(BaseModel):
     compare: bool = Field(default=False, description="also test the paper's variants and other baselines")
 
 
-Options = TypeVar("Options", bound=BaseModel)
-Other = TypeVar("Other", bound=BaseModel)
-
-
-def split_options(
+def split_options[Options: BaseModel, Other: BaseModel](
     options: dict[str, Any], first: type[Options], second: type[Other]
 ) -> tuple[Options, Other]:
     """Share flat keyword options between two models. One that belongs to neither is refused."""
@@ -169,7 +165,7 @@ def split_options(
     return both
 
 
-def take_options(model: type[Options], options: dict[str, Any]) -> Options:
+def take_options[Options: BaseModel](model: type[Options], options: dict[str, Any]) -> Options:
     """Remove the model's fields from `options` and validate them, failing with one readable message.
 
     A list may be given as on the command line: one value, or several with commas between them.

@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from itertools import islice
-from typing import TypeVar
 
-_T = TypeVar("_T")
 _LISTED = 8
 _FORMULA = re.compile(r"(?!-[0-9]+\Z)'*[=+\-@\t\r]")  # the label -1 is only a number
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]00?")  # 7.000 may be seven thousand
@@ -73,7 +71,7 @@ def rounded(number: float, digits: int = 3) -> str:
     return f"{Decimal(f'{number:z.{digits}g}'):f}".replace("-", "−")
 
 
-def listing(things: Collection[_T], show: Callable[[_T], object] = str, most: int = _LISTED) -> str:
+def listing[T](things: Collection[T], show: Callable[[T], object] = str, most: int = _LISTED) -> str:
     """The first few of them, for a message."""
     more = f" and {len(things) - most:,} more" if len(things) > most else ""
     return ", ".join(str(show(thing)) for thing in islice(things, most)) + more

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from sklearn.metrics import roc_curve
@@ -30,7 +30,6 @@ from napari_emmil.model.target import Case
 
 CHANCE = "Chance"
 SEVERAL = "(several)"
-_Item = TypeVar("_Item", Item, ValueItem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,9 +195,9 @@ def measure_items(answered: Sequence[Item], weights: Floats) -> tuple[dict[str, 
     return metrics.measure(labels, probabilities, weights, grades)
 
 
-def split_items(
-    items: Sequence[_Item], columns: Mapping[str, Sequence[str]]
-) -> Iterator[tuple[str, str, Sequence[_Item]]]:
+def split_items[Tested: (Item, ValueItem)](
+    items: Sequence[Tested], columns: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, str, Sequence[Tested]]]:
     """The items of each value of each column."""
     for column, cells in columns.items():
         by_value = defaultdict(list)

@@ -12,7 +12,8 @@ from napari_emmil.cohort.names import SlideNames
 from napari_emmil.errors import SlideError
 from napari_emmil.features.sources.choose import PIXELS
 from napari_emmil.features.sources.imported import placed_layout
-from napari_emmil.study.study import Ref, Study
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.study.study import Study
 
 
 def slides_of(features: Sequence[Path], slides: Sequence[Path]) -> dict[Path, Sequence[Path]]:
@@ -25,7 +26,9 @@ def slides_of(features: Sequence[Path], slides: Sequence[Path]) -> dict[Path, Se
     return {path: by_file[path] for path in features}
 
 
-def paired(features: Ref, images: Sequence[Path], study: Study, fallback: float | None = None) -> Ref:
+def paired[Ref: SlideRef](
+    features: Ref, images: Sequence[Path], study: Study, fallback: float | None = None
+) -> Ref:
     """The features take the id and the scale of their slide, so that marks and results find them."""
     if len(images) > 1:
         raise SlideError(

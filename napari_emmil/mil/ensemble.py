@@ -60,7 +60,7 @@ class Ensemble:
         marked = (
             np.unique(bag.given_marks) for bag in self.trained_by(member) if bag.given_marks is not None
         )
-        seen = list({bag.label for bag in self.bags}.union(*marked))
+        seen = np.concatenate([[bag.label for bag in self.bags], *marked])
         held = (self.bags[row] for row in np.flatnonzero(self.folds == member).tolist())
         unseen = ((bag, (bag.marks >= 0) & ~np.isin(bag.marks, seen)) for bag in held)
         return [

@@ -36,4 +36,4 @@ def project(projection: Floats, rows: Floats) -> Floats:
 
 
 def _second_moment(rows: Floats) -> Floats:
-    return (rows.T @ rows).astype(np.float64) / max(1, len(rows))
+    return np.asarray(rows.T @ rows, np.float64) / max(1, len(rows))

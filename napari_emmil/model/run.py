@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -29,8 +29,6 @@ RUN_FILES = (_MODEL, _WEIGHTS, _TRAINING, _ROUNDS)
 CNN = "cnn/"
 CLASS_SCORES = "class_scores"
 """In the weights: held-out smoothed scores as (classes, SIGMAS, PERCENTILES)."""
-
-Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
 class _Version(BaseModel):
@@ -60,7 +58,8 @@ class SlideRounds:
 
     @classmethod
     def of(cls, arrays: Arrays) -> "SlideRounds":
-        return cls(**{"typical": np.ones(len(arrays["cells"]), bool)} | arrays)
+        usual: Arrays = {"typical": np.ones(len(arrays["cells"]), bool)}
+        return cls(**usual | arrays)
 
 
 class Run:
@@ -151,7 +150,7 @@ class Run:
             raise self._damaged(name, "is missing or cannot be read")
         return path
 
-    def _parse(self, kind: type[Parsed], name: str) -> Parsed:
+    def _parse[Parsed: BaseModel](self, kind: type[Parsed], name: str) -> Parsed:
         try:
             return kind.model_validate_json(self._own_file(name).read_bytes())
         except ValidationError as error:

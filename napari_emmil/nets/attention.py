@@ -47,7 +47,7 @@ def fit_attention(bags: Sequence[Floats], labels: Ints, shares: Floats, rng: np.
     size = int(np.clip(np.median([len(bag) for bag in bags]) / 2, 16, 256))
     steps = max(_LEAST_STEPS, _EPOCHS * len(bags) // _BAGS_PER_STEP)
     for step, drawn in enumerate(rng.choice(len(bags), (steps, _BAGS_PER_STEP), p=shares)):
-        batch = np.stack([bags[i][np.resize(rng.permutation(len(bags[i])), size)] for i in drawn])
+        batch = np.stack([bags[i][np.resize(rng.permutation(len(bags[i])), size)] for i in drawn.tolist()])
         batch *= rng.integers(256, size=batch.shape, dtype=np.uint8) >= 256 * _DROPOUT
         attention, logits = _forward(weights, torch.from_numpy(batch) / (1 - _DROPOUT))
         loss = functional.cross_entropy((attention * logits).sum(-2), torch.tensor(labels[drawn]).long())

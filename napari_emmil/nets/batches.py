@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,8 +14,6 @@ from napari_emmil.arrays import Pixels
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.device import Device
 from napari_emmil.nets.streams import stop_if_abandoned
-
-R = TypeVar("R")
 
 PatchNetwork = Callable[[Pixels], NDArray[np.float32]]
 """(n, S, S, 3) patches to (n, width) outputs. Thread-safe; each row depends on its own patch only."""
@@ -67,7 +64,7 @@ class BatchLimit:
         self.patches = max(1, (_CPU_BATCH_PIXELS if device.is_cpu else on_gpu) // patch_size**2)
         self._device = device
 
-    def attempt(self, work: Callable[[int], R], patches: int) -> R:
+    def attempt[R](self, work: Callable[[int], R], patches: int) -> R:
         """Call `work(batch size)` on that many patches, again with smaller batches until it fits."""
         while True:
             size = min(self.patches, patches)

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from torch import Tensor
@@ -18,18 +18,15 @@ from napari_emmil.nets.batches import BatchedNetwork, PatchNetwork, upload
 from napari_emmil.nets.device import Device
 from napari_emmil.nets.streams import WAIT_SECONDS, run_streams, stream_pool
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-Read = tuple[R, Sequence[Pixels]]
+type Read[R] = tuple[R, Sequence[Pixels]]
 """Anything that the caller needs later, and a block's patches for each network."""
-Scored = tuple[R, Sequence[Floats]]
+type Scored[R] = tuple[R, Sequence[Floats]]
 
 _FIRST_BATCH = 1 / 8  # of the largest, so that the card starts early. Each is then twice the last.
 _BATCHES_UNDER_WAY = 2  # one is computed while the next is copied
 
 
-def run_networks(
+def run_networks[T, R](
     read: Callable[[T], Read[R]],
     items: Iterable[T],
     networks: Sequence[PatchNetwork],
@@ -48,7 +45,7 @@ def run_networks(
     return run_streams(score, items, device, meanwhile)
 
 
-def _feed(
+def _feed[R](
     blocks: Generator[Read[R], None, None],
     networks: list[BatchedNetwork],
     device: Device,
@@ -90,7 +87,7 @@ def _feed(
         yield from finished(0)
 
 
-def _copy(
+def _copy[R](
     batch: list[Read[R]], networks: list[BatchedNetwork], device: Device
 ) -> dict[BatchedNetwork, Tensor]:
     """Scales that share a network share its batch."""
@@ -101,7 +98,7 @@ def _copy(
     return {network: upload(patches, device) for network, patches in parts.items()}
 
 
-def _compute(
+def _compute[R](
     copied: Future[dict[BatchedNetwork, Tensor]],
     sizes: list[tuple[R, list[int]]],
     networks: list[BatchedNetwork],

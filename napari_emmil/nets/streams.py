@@ -5,15 +5,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
 
 import torch
 
 from napari_emmil.errors import StoppedError
 from napari_emmil.nets.device import Device
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _MOST_STREAMS = 32  # beyond this the threads mostly wait for Python's lock, and memory grows
 WAIT_SECONDS = 0.25
@@ -55,7 +51,7 @@ def one_core() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def run_streams(
+def run_streams[T, R](
     work: Callable[[T], R],
     items: Iterable[T],
     device: Device,

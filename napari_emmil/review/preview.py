@@ -60,6 +60,6 @@ def _moved(probabilities: Floats, statement: Statement, classes: tuple[str, ...]
     named = np.array([name == statement.name for name in classes])
     goal = np.broadcast_to(named, probabilities.shape).astype(np.float32)
     if statement.kind is Kind.NOT_DISCRIMINATIVE:
-        goal = (probabilities + 1e-9) * ~named
+        goal: Floats = (probabilities + 1e-9) * ~named
         goal /= goal.sum(axis=1, keepdims=True)
     return np.asarray(probabilities + how_far[:, None] * (goal - probabilities))

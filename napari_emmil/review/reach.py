@@ -179,7 +179,7 @@ class MarkedCohort:
             tissue[name] = float(matches[sample.pool.labels == label].mean())
             if name != model.background and rule.effect is not Effect.TEACHES:
                 weights = sample.evidence(label)
-                evidence[name] = float(weights[matches].sum() / max(weights.sum(), 1e-9))
+                evidence[name] = float(weights[matches].sum() / max(float(weights.sum()), 1e-9))
         evidence = {name: share for name, share in evidence.items() if share >= 0.005}
         return Reach(wording, rule.effect, tissue, evidence, rule.warning)
 

@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.color import hed_from_rgb, rgb2gray
 from skimage.feature import local_binary_pattern
@@ -18,7 +19,7 @@ _LEAST_HAEMATOXYLIN = 0.2  # optical density; without a floor, Otsu's threshold 
 _DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 
 
-def describe(patches: Pixels, nuclei_at: float | None = None) -> Floats:
+def describe(patches: Pixels, nuclei_at: float | None = None) -> NDArray[np.float32]:
     """(n, features): each patch's texture, and its nuclei if its µm/px is given."""
     rows = [
         np.r_[texture(each), nuclear_morphology(each, nuclei_at) if nuclei_at else []] for each in patches

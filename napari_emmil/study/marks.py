@@ -112,7 +112,8 @@ class Marks:
         marked = marked[np.argsort(latest[marked], kind="stable")]
         sizes = np.unique(latest[marked], return_counts=True)[1]
         turns = np.concatenate([[], *(np.random.default_rng(0).permutation(size) for size in sizes)])
-        return np.sort(marked[np.argsort(turns, kind="stable")[:most]])
+        first: Ints = marked[np.argsort(turns, kind="stable")[:most]]
+        return np.sort(first)
 
     @cached_property
     def _limits(self) -> tuple[Note, ...]:

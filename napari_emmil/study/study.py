@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.errors import SlideError, StoreError
@@ -19,7 +19,6 @@ from napari_emmil.study.reviews import REVIEWS_FILE, Reviews
 from napari_emmil.study.setup import SETUP_FILE, Setup, earlier_place, read_setup, settle, write_setup
 from napari_emmil.study.slides import TypedSlides
 
-Ref = TypeVar("Ref", bound=SlideRef)
 BOOKMARK_FILE = "window.json"
 """Where the user left off in the viewer. It names the last slide."""
 Output = Literal["run", "evaluation"]
@@ -112,7 +111,7 @@ class Study:
         saved = [each for each in self.reviews.entries(slide_id) if each.note.shape is not None]
         return Marks(tuple(each.note for each in saved), tuple(each.action for each in saved))
 
-    def resolve(self, slide: Ref, recorded: float | None = None) -> Ref:
+    def resolve[Ref: SlideRef](self, slide: Ref, recorded: float | None = None) -> Ref:
         """The slide with the scale and the plane at which it is read. A scale is never guessed.
 
         The first of these wins: the one that it came with, from a table or an argument; the one typed for it;

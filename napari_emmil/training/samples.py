@@ -124,7 +124,7 @@ def _select(task: SlideTask, marks: Marks, report: Reporter) -> tuple[Embeddings
     tissue, artefacts = quality == Quality.TISSUE, quality == Quality.ARTEFACT
     missed = len(marks.taught(grid, np.argwhere(tissue & ~sampled), 1))
     is_thin = (tissue & ~sampled).any() and (tissue & sampled).sum() < task.sample / 2
-    if missed or is_thin or (artefacts & sampled).sum() < min(artefacts.sum(), _ENOUGH_ARTEFACTS):
+    if missed or is_thin or (artefacts & sampled).sum() < min(int(artefacts.sum()), _ENOUGH_ARTEFACTS):
         source = replace(embed_slide(replace(task, whole=True), report), stain_shifts=usual.stain_shifts)
     quality = without_exclusions(source, marks, task.slide.path.name).quality
     cells = source.cells

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import distributed
@@ -17,8 +17,6 @@ from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.progress import Event, Notice, Reporter
 from napari_emmil.workers.dask_worker import VERSION, perform
 
-Outcome = TypeVar("Outcome")
-
 _CONNECT_SECONDS = 10
 _WORKER_WAIT_SECONDS = 30
 _PULSE_SECONDS = 0.25
@@ -26,7 +24,7 @@ _IN_FLIGHT_PER_THREAD = 2
 _RESUME = "Finished slides are kept: repeat the command to go on."
 
 
-def run_remotely(
+def run_remotely[Outcome](
     jobs: Sequence[Callable[[Reporter], Outcome]], address: str, report: Reporter
 ) -> Generator[tuple[int, Outcome | SlideError], None, None]:
     """Yield each job's index and outcome. Few are out at a time, so memory stays flat on both sides.

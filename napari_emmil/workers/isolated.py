@@ -8,17 +8,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock
-from typing import TypeVar
 
 from napari_emmil.errors import EmmilError
-
-Result = TypeVar("Result")
 
 _turn = Lock()
 _helpers: list["subprocess.Popen[bytes]"] = []  # one at most, kept for the next call
 
 
-def call_apart(call: Callable[[], Result], seconds: float, failure: EmmilError) -> Result:
+def call_apart[Result](call: Callable[[], Result], seconds: float, failure: EmmilError) -> Result:
     """What a picklable call returns or raises. Raises `failure` if it crashes, or takes longer than that."""
     with _turn:
         if not _helpers or _helpers[0].poll() is not None:

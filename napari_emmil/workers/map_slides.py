@@ -3,16 +3,12 @@
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from napari_emmil.errors import EmmilError, SlideError
 from napari_emmil.progress import READING_PATCHES, Event, Progress, Reporter
 
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
 
-
-def map_slides(
+def map_slides[Task, Outcome](
     work: Callable[[Task, Reporter], Outcome],
     tasks: Sequence[Task],
     stage: str,
@@ -49,7 +45,9 @@ def require_shared(folder: Path) -> None:
         raise EmmilError(f"The folder {folder} is not there.")
 
 
-def _attempt(work: Callable[[Task, Reporter], Outcome], task: Task, report: Reporter) -> Outcome | SlideError:
+def _attempt[Task, Outcome](
+    work: Callable[[Task, Reporter], Outcome], task: Task, report: Reporter
+) -> Outcome | SlideError:
     try:
         return work(task, report)
     except SlideError as error:

@@ -8,12 +8,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from napari_emmil.errors import EmmilError, SlideError
-
-Part = TypeVar("Part")
-Content = TypeVar("Content")
 
 _PIPE_BYTES = 2**20  # the most that Linux allows a user; each pipeful takes Python's lock once
 
@@ -52,7 +49,7 @@ class _Reader:
 
 
 @contextmanager
-def read_apart(
+def read_apart[Part, Content](
     opened: Callable[[], AbstractContextManager[Callable[[Part], Content]]],
 ) -> Iterator[Callable[[Part], Content]]:
     """Like `opened()`, which must be picklable, but each calling thread reads in a process of its own."""

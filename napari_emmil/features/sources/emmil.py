@@ -22,7 +22,7 @@ from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.study.study import Ref, Study
+from napari_emmil.study.study import Study
 
 
 class EmmilSource(FeatureSource):
@@ -36,7 +36,7 @@ class EmmilSource(FeatureSource):
         origin = read_origin(path)
         return Probe(origin.slide_id, origin.spacing, origin.scanner)
 
-    def resolve(
+    def resolve[Ref: SlideRef](
         self, slide: Ref, study: Study, *, recorded: float | None = None, fallback: float | None = None
     ) -> Ref:
         """Its scale was fixed when it was embedded, so another one is refused."""

@@ -17,7 +17,7 @@ from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
 from napari_emmil.slides.ref import SlideRef
-from napari_emmil.study.study import Ref, Study
+from napari_emmil.study.study import Study
 
 
 class ImportedSource(FeatureSource):
@@ -27,7 +27,7 @@ class ImportedSource(FeatureSource):
         program = _with_patches(path).program
         return Probe(self.slide_id(path), None, program)
 
-    def resolve(
+    def resolve[Ref: SlideRef](
         self, slide: Ref, study: Study, *, recorded: float | None = None, fallback: float | None = None
     ) -> Ref:
         return study.resolve(slide, recorded or fallback)

@@ -25,7 +25,7 @@ from napari_emmil.slides.tissue.find import TISSUE_VERSION, find_tissue
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.store.cache import Cache
 from napari_emmil.store.files import bytes_digest, digest, read_arrays, write_arrays
-from napari_emmil.study.study import Ref, Study
+from napari_emmil.study.study import Study
 
 MOST_UNREADABLE = 0.1
 """A slide with a larger share of its tissue unreadable gets no answer."""
@@ -38,7 +38,7 @@ class PixelSource(FeatureSource):
     def probe(self, path: Path) -> Probe:
         return SLIDE_FILES.probe(path)
 
-    def resolve(
+    def resolve[Ref: SlideRef](
         self, slide: Ref, study: Study, *, recorded: float | None = None, fallback: float | None = None
     ) -> Ref:
         """A scale given for a file that has none is remembered."""

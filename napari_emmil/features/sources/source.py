@@ -15,7 +15,7 @@ from napari_emmil.settings import Settings
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.ref import SlideRef
-from napari_emmil.study.study import Ref, Study
+from napari_emmil.study.study import Study
 
 SAME_SCALE = 1e-3
 """The relative difference up to which two scales are one."""
@@ -42,7 +42,7 @@ class FeatureSource(ABC):
     def probe(self, path: Path) -> Probe: ...
 
     @abstractmethod
-    def resolve(
+    def resolve[Ref: SlideRef](
         self, slide: Ref, study: Study, *, recorded: float | None = None, fallback: float | None = None
     ) -> Ref:
         """`Study.resolve`, for a slide that is about to be read.

@@ -61,7 +61,7 @@ def fit_svm(features: Floats, examples: LabelledBags) -> Classifier:
     for setting in _SVM_SETTINGS:
         held_out = np.empty((len(features), len(set(examples.labels))))
         for fold in np.unique(examples.folds):
-            (trained, rest), held = examples.without(fold), examples.folds == fold
+            (trained, rest), held = examples.without(int(fold)), examples.folds == fold
             held_out[held] = _fit_margins(features[trained], rest, *setting)(features[held])
         tried.append((validate(held_out, examples, [USUAL_INVERSE_PENALTY]), held_out, setting))
     validation, held_out, setting = min(tried, key=lambda each: each[0].log_loss)

@@ -32,7 +32,7 @@ class Floor:
         wanted = self.slope * (value - self.even_at)
         wanted = np.minimum(wanted, self.ceiling * np.tanh(wanted / self.ceiling))
         lead = logits[..., self.label] - logsumexp(logits[..., list(self.rivals)], axis=-1)
-        return np.where(value > 0, np.maximum(wanted - lead, 0), 0)
+        return np.asarray(np.where(value > 0, np.maximum(wanted - lead, 0), 0))
 
 
 @dataclass(frozen=True)

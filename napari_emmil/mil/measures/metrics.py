@@ -58,7 +58,9 @@ def measure(
     }
     if grades is not None:
         expected = (labelled * (np.square(classes - classes.T) @ predicted)).sum(axis=0) / total**2
-        overall["quadratic_kappa"] = 1 - ratio(share(np.square(labels - grades), weights), expected * varied)
+        overall["quadratic_kappa"] = 1 - ratio(
+            share(np.square(labels - grades, dtype=float), weights), expected * varied
+        )
     return overall, by_class
 
 
@@ -130,7 +132,7 @@ def _bins(probabilities: Floats) -> Mask:
 
 
 def mean_of_known(by_class: Floats) -> Floats:
-    return ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0))
+    return ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0, dtype=float))
 
 
 def ratio(part: Floats, whole: Floats) -> Floats:

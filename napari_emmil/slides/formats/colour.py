@@ -66,7 +66,7 @@ def blend_channels(shares: Floats) -> Floats:
     """(..., channels) as RGB: one channel is grey, and several add up in blue, green, red and so on."""
     count = shares.shape[-1]
     colours = np.ones((1, 3), np.float32) if count == 1 else np.resize(_STAIN_COLOURS, (count, 3))
-    return shares @ colours
+    return np.asarray(shares @ colours)
 
 
 @lru_cache(maxsize=4)  # a scanner puts the same profile, of up to many megabytes, in every slide

@@ -45,7 +45,9 @@ class Likeness:
         um = max(2.0 ** math.ceil(math.log2(max(*self._extent, *other._extent) / _OUTLINE_SIDE)), _CELL_UM)
         shares = (np.arange(_SPOTS_PER_SIDE) + 0.5) / _SPOTS_PER_SIDE
         if not (self._has_outline() and other._has_outline()):
-            spots = [(x * self._extent[0], y * self._extent[1]) for x, y in product(shares, shares)]
+            spots = [
+                (float(x) * self._extent[0], float(y) * self._extent[1]) for x, y in product(shares, shares)
+            ]
             return self._extent == other._extent and self._cells_agree(other, spots, (0, 0), 8 * _CELL_UM)
 
         own, theirs = self._outline(um), other._outline(um)

@@ -141,9 +141,8 @@ class ZarrSource:
         }
         index = tuple(cuts.get(axis, self._plane if axis == "z" else 0) for axis in self._axes)
         kept = [axis for axis in self._axes if axis in cuts]
-        return np.atleast_3d(
-            self._arrays[level][index].transpose([kept.index(a) for a in "yxc" if a in kept])
-        )
+        samples = np.asarray(self._arrays[level][index])
+        return np.atleast_3d(samples.transpose([kept.index(a) for a in "yxc" if a in kept]))
 
     @cached_property
     def _white(self) -> Floats:

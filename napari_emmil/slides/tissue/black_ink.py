@@ -74,7 +74,9 @@ def bold_black(overview: Overview, x: slice, y: slice) -> NDArray[np.intp]:
     _, labels, extents, _ = cv2.connectedComponentsWithStats(core)
     is_long = extents[:, 2:4].max(axis=1) * um + _NARROWEST_UM >= _SHORTEST_UM * 0.75
     is_long[0] = False
-    return np.asarray(np.argwhere(is_long[labels]) + np.array([y.start, x.start]) * side)
+    return np.asarray(
+        np.argwhere(is_long[np.asarray(labels, np.int32)]) + np.array([y.start, x.start]) * side
+    )
 
 
 def _disc(diameter: float) -> cv2.typing.MatLike:

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from psygnal import Signal
 
@@ -20,7 +20,6 @@ from napari_emmil.workers.process import Link, unexpected
 
 Post = Callable[[Callable[[], None]], None]
 """Takes a function from any thread, and calls it later on the main one."""
-Value = TypeVar("Value")
 
 STOP_SECONDS = 1.2
 """How long a worker has to obey Stop before it is killed."""
@@ -124,7 +123,7 @@ class Jobs:
                 self.stop(job)
         self.changed.emit()
 
-    def in_thread(
+    def in_thread[Value](
         self,
         work: Callable[[], Value],
         on_done: Callable[[Value], object],

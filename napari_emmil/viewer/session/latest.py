@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.progress import Event, Reporter
 from napari_emmil.viewer.session.jobs import Jobs
-
-Value = TypeVar("Value")
 
 
 class Latest:
@@ -23,7 +21,7 @@ class Latest:
     def pending(self) -> bool:
         return self._future is not None
 
-    def ask(
+    def ask[Value](
         self,
         work: Callable[[], Value],
         show: Callable[[Value], object],
@@ -31,7 +29,7 @@ class Latest:
     ) -> None:
         self.ask_at_length(lambda _: work(), show, fail)
 
-    def ask_at_length(
+    def ask_at_length[Value](
         self,
         work: Callable[[Reporter], Value],
         show: Callable[[Value], object],

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 from qtpy.QtGui import QImage
@@ -11,12 +10,10 @@ from napari_emmil.arrays import Pixels
 from napari_emmil.errors import EmmilError
 from napari_emmil.viewer.session.jobs import Jobs
 
-Key = TypeVar("Key", bound=Hashable)
-Picture = TypeVar("Picture")
 _KEPT = 400
 
 
-class Thumbnails(Generic[Key, Picture]):
+class Thumbnails[Key: Hashable, Picture]:
     """Reads one at a time, which leaves threads free for other work."""
 
     def __init__(self, jobs: Jobs, read: Callable[[Key], Picture], on_ready: Callable[[Key], object]) -> None:

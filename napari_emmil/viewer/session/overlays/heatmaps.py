@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,6 @@ from napari_emmil.viewer.session.overlays.scores import Cut, Scores, Smoothed
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.state import Unfinished
 
-Built = TypeVar("Built")
 CLASS_COLOUR, SLIDE_COLOUR = "#009e73", "#f0e442"
 """Of what passes the class threshold, and of what only the slide threshold keeps."""
 _FOLLOWED = (
@@ -120,7 +119,7 @@ class Heatmaps:
             session.extra_map,
         ]
 
-    def _once(self, build: Callable[..., Built], *inputs: object) -> Built:
+    def _once[Built](self, build: Callable[..., Built], *inputs: object) -> Built:
         known = self._earlier.get(build)
         self._built[build] = known if known and known[0] == inputs else (inputs, build(*inputs))
         built: Built = self._built[build][1]

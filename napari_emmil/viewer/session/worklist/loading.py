@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from napari_emmil.cohort.cohort import Entry
 from napari_emmil.errors import EmmilError, StoreError
@@ -19,8 +19,6 @@ from napari_emmil.study.study import Study
 from napari_emmil.viewer.session.state import State
 from napari_emmil.viewer.session.worklist.items import Finding, Item
 
-_Task = TypeVar("_Task")
-_Found = TypeVar("_Found")
 _TURN_SECONDS = 0.04
 
 
@@ -79,7 +77,7 @@ class KeptResults:
             return None
 
 
-def take_turn(work: Callable[[_Task], _Found], tasks: Iterable[_Task]) -> list[tuple[_Task, _Found]]:
+def take_turn[Task, Found](work: Callable[[Task], Found], tasks: Iterable[Task]) -> list[tuple[Task, Found]]:
     """Do the first tasks, for a moment only, so that thumbnails and exports also get the thread."""
     done, end = [], time.monotonic() + _TURN_SECONDS
     for task in tasks:
