@@ -36,4 +36,5 @@ def project(projection: Floats, rows: Floats) -> Floats:
 
 
 def _second_moment(rows: Floats) -> Floats:
-    return np.asarray(rows.T @ rows, np.float64) / max(1, len(rows))
+    moments: Floats = (rows.T @ rows).astype(np.float64) / max(1, len(rows))
+    return moments

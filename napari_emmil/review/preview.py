@@ -58,8 +58,8 @@ def preview_of(cohort: MarkedCohort, learnt: Learnt, source: Source, result: Sli
 def _moved(probabilities: Floats, statement: Statement, classes: tuple[str, ...], how_far: Floats) -> Floats:
     """Part of the way to what the statement says."""
     named = np.array([name == statement.name for name in classes])
-    goal = np.broadcast_to(named, probabilities.shape).astype(np.float32)
+    goal: Floats = np.broadcast_to(named, probabilities.shape).astype(np.float32)
     if statement.kind is Kind.NOT_DISCRIMINATIVE:
-        goal: Floats = (probabilities + 1e-9) * ~named
+        goal = (probabilities + 1e-9) * ~named
         goal /= goal.sum(axis=1, keepdims=True)
     return np.asarray(probabilities + how_far[:, None] * (goal - probabilities))

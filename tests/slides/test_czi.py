@@ -6,35 +6,25 @@ import imagecodecs
 import numpy as np
 import pytest
 
-from napari_emmil.errors import SlideError
-from napari_emmil.slides.formats import choose
+from napari_emmil.slides.formats.czi_source import CziSource
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import open_slide
-from tests.slides.vendor_files import difference, reduced, section, whole
+from tests.slides.czi.write import FOLDER, LARGE, SMALL, thinned
+from tests.slides.vendor_files import difference, whole
 
-czi = pytest.importorskip("pylibCZIrw.czi")
-PIXELS, OTHER = section(600, 720), section(300, 200, 1)
 JPEG_XR = 4
 
 
-def write(path, blocks, compression=None):
-    with czi.create_czi(str(path), compression_options=compression) as file:
-        for pixels, options in blocks:
-            file.write(np.ascontiguousarray(pixels[..., ::-1]), **options)
-        file.write_metadata(scale_x=0.25e-6, scale_y=0.25e-6)
-    return path
-
-
-def patch(path, blocks, steps):
+def patch(source, path, blocks, steps):
     """Swap each uncompressed subblock for JPEG XR in place, and let it span `step` times its pixels."""
-    data = bytearray(path.read_bytes())
+    data = bytearray(source.read_bytes())
     directory = data.index(b"ZISRAWDIRECTORY") + 32 + 128
     length = 32 + 20 * struct.unpack_from("<i", data, directory + 28)[0]
     for listed in range(directory, directory + length * len(blocks), length):
         segment = struct.unpack_from("<q", data, listed + 6)[0] + 32
         metadata, _, size = struct.unpack_from("<iiq", data, segment)
         start = segment + max(256, 16 + length) + metadata
-        pixels, step = next((p, s) for (p, _), s in zip(blocks, steps, strict=True) if p.size == size)
+        pixels, step = next((p, s) for p, s in zip(blocks, steps, strict=True) if p.size == size)
         stream = imagecodecs.jpegxr_encode(pixels, level=0.95)
         stream = stream.replace(b"\x76\x8d\xc9\x0d", b"\x76\x8d\xc9\x0c")  # marked BGR, as Zeiss has it
         data[start : start + len(stream)] = stream
@@ -48,42 +38,58 @@ def patch(path, blocks, steps):
     return path
 
 
-@pytest.mark.parametrize("compression", [None, "zstd1:"])
-def test_scenes_keep_their_places_on_the_glass(tmp_path, compression):
-    blocks = [(PIXELS, {"location": (-500, 40)}), (OTHER, {"location": (700, 140), "scene": 1})]
-    with open_slide(write(tmp_path / "a.czi", blocks, compression)) as slide:
-        assert slide.scene_boxes == (Box(0, 0, 720, 600), Box(1200, 100, 200, 300))
+def on_glass(x, y):
+    pixels = np.full((max(96, y + 60), x + 42, 3), 255, np.uint8)
+    pixels[:96, :120], pixels[y : y + 60, x:] = LARGE[:, : x + 42], SMALL
+    return pixels
+
+
+def read_whole(source):
+    """As this reader gives it, even where OpenSlide would take the file."""
+    level = source.header.levels[0]
+    rows, columns = (range(-(-side // 512)) for side in (level.height, level.width))
+    tiles = np.vstack(
+        [np.hstack([source.read_tile(0, row, column, 1) for column in columns]) for row in rows]
+    )
+    source.close()
+    return tiles[: level.height, : level.width]
+
+
+def test_scenes_keep_their_places_on_the_glass():
+    with open_slide(FOLDER / "scenes.czi") as slide:
+        assert slide.scene_boxes == (Box(0, 0, 120, 96), Box(500, 480, 42, 60))
         assert (slide.spacing, slide.fluorescence) == (pytest.approx((0.25, 0.25)), False)
-        expected = np.full((600, 1400, 3), 255)
-        expected[:, :720], expected[100:400, 1200:] = PIXELS, OTHER
-        assert np.array_equal(whole(slide), expected)
+        assert np.array_equal(whole(slide), on_glass(500, 480))
+    assert np.array_equal(read_whole(CziSource(FOLDER / "scenes.czi", 0)), on_glass(500, 480))
+
+
+def test_a_later_field_lies_on_top():
+    assert np.array_equal(read_whole(CziSource(FOLDER / "mosaic.czi", 0)), on_glass(100, 10))
 
 
 @pytest.mark.parametrize("step", [2, 3])
-def test_jpeg_xr_with_a_pyramid(tmp_path, step):
-    blocks = [(PIXELS, {}), (reduced(PIXELS, step), {})]
-    with open_slide(patch(write(tmp_path / "a.czi", blocks), blocks, (1, step))) as slide:
+def test_jpeg_xr_with_a_pyramid_that_one_scene_lacks(tmp_path, step):
+    blocks = [LARGE, thinned(LARGE, step), SMALL]
+    path = patch(FOLDER / f"layers-{step}.czi", tmp_path / "a.czi", blocks, (1, step, 1))
+    with open_slide(path) as slide:
         assert [level.downsample for level in slide.levels] == [1, step]
-        assert 0 < difference(whole(slide), PIXELS) < 2
-        assert difference(slide.read(slide.bounds, (720 // step, 600 // step)), reduced(PIXELS, step)) < 2
+        assert 0 < difference(whole(slide)[:96], LARGE) < 2
+        assert difference(slide.read(Box(0, 0, 120, 96), (120 // step, 96 // step)), blocks[1]) < 2
+        assert (
+            difference(slide.read(Box(0, 522, 42, 54), (42 // step, 54 // step)), thinned(SMALL[2:56], step))
+            < 4
+        )
 
 
-def test_planes_of_deep_colour(tmp_path):
-    planes = [OTHER, OTHER[::-1]]
-    blocks = [((each * (4095 / 255)).astype(np.uint16), {"plane": {"Z": z}}) for z, each in enumerate(planes)]
-    with open_slide(write(tmp_path / "a.czi", blocks), plane=1) as slide:
+def test_planes_of_deep_colour():
+    expected = SMALL[::-1].copy()
+    expected[:20, :20] = 255
+    with open_slide(FOLDER / "planes.czi", plane=1) as slide:
         assert slide.planes == 2
-        assert np.array_equal(whole(slide), planes[1])
+        assert np.array_equal(whole(slide), expected)
 
 
-def test_grey_channels_are_fluorescence(tmp_path):
-    blocks = [(OTHER[..., :1], {"plane": {"C": channel}}) for channel in range(2)]
-    with open_slide(write(tmp_path / "a.czi", blocks)) as slide:
+def test_grey_channels_are_fluorescence():
+    with open_slide(FOLDER / "channels.czi") as slide:
         assert slide.fluorescence
         assert slide.read_with_gaps(slide.bounds, (20, 30))[1] is None
-
-
-def test_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(choose, "find_spec", lambda _: None)
-    with pytest.raises(SlideError, match=r"Zeiss CZI.*`czi` extra"):
-        open_slide(write(tmp_path / "a.czi", [(OTHER, {})]))

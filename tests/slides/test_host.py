@@ -25,7 +25,7 @@ before = state()
 from napari_emmil.slides.slide import open_slide
 open_slide(sys.argv[1]).thumbnail(32)
 assert state() == before
-assert not {"openslide", "pydicom", "zarr", "pylibCZIrw"} & set(sys.modules), "an SVS waits for none of these"
+assert not {"openslide", "pydicom", "zarr", "czifile"} & set(sys.modules), "an SVS waits for none of these"
 """
 
 

@@ -5,7 +5,6 @@ Each library is imported only for a file that needs it, so that an SVS waits for
 
 import os
 from contextlib import ExitStack, suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from napari_emmil.slides.formats.dicom import series_in
@@ -126,10 +125,6 @@ def _open_tiff(path: Path, plane: int, *, only_aperio: bool = False) -> list[Sou
 
 
 def _open_czi(path: Path, plane: int) -> Source:
-    if not find_spec("pylibCZIrw"):
-        raise UnsupportedError(
-            "it is a Zeiss CZI that needs Zeiss's reader. Install napari-emmil with its `czi` extra"
-        )
     from napari_emmil.slides.formats.czi_source import CziSource
 
     return CziSource(path, plane)
