@@ -162,7 +162,8 @@ def _array(path: Path) -> Any:
 
         if not (tensors := load_tensors(path)):
             raise _Fault(
-                "it is not a plain tensor, and other objects are never loaded. Save the tensor alone"
+                "it is not a plain tensor, or predates PyTorch 1.6, and loading such files could run code. "
+                "Save the tensor alone, with a newer PyTorch"
             )
         array = tensors[_features_among(tensors)]
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu":

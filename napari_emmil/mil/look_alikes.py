@@ -57,7 +57,7 @@ class Pool:
 
     def around(self, values: Floats | Mask) -> Floats:
         """The mean over each instance's neighbours; 0 if it has none."""
-        padded = np.append(values, 0).astype(np.float32)
+        padded = np.pad(values.astype(np.float32), (0, 1))
         return np.asarray(padded[self.neighbours] @ np.ones(8, np.float32) / np.maximum(self._counts, 1))
 
     def looks(self, detector: Floats) -> Floats:

@@ -14,10 +14,11 @@ from tests.cohorts import PAPER, PRETRAINED, contents
 
 # Counts Python calls inside the package, so that the moments cover the work and not the imports before it.
 DIE_AT_CALL = """
-import os, sys
+import os, signal, sys
 from napari_emmil.cli.main import main
 import napari_emmil.training.train, napari_emmil.nets.encoders.load
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 moment, how, calls = int(sys.argv[1]), int(sys.argv[2]), 0
 
 def count(frame, event, argument):
@@ -44,7 +45,7 @@ def interrupted(arguments, moment, how):
 @pytest.mark.parametrize(
     ("options", "kills"),
     [
-        pytest.param(PAPER, 1, id="paper"),
+        pytest.param(PRETRAINED, 1, id="pretrained"),
         pytest.param(PAPER, 10, id="paper-10", marks=pytest.mark.slow),
         pytest.param(PRETRAINED, 10, id="pretrained-10", marks=pytest.mark.slow),
     ],

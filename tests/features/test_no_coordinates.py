@@ -100,18 +100,24 @@ def test_a_twin_gives_its_coordinates_once_the_patches_are_described(tmp_path):
     assert napari_emmil.predict(run, placed / "s1.h5", tmp_path / "new")[0].row["prediction"] == "tumour"
 
 
+def test_a_tensor_in_the_old_format_is_named_as_such(tmp_path):
+    torch.save(torch.ones(6, 4), tmp_path / "a.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(SlideError, match=r"predates PyTorch 1\.6"):
+        read_vectors(tmp_path / "a.pt", np.array([1]))
+
+
 @pytest.mark.parametrize(
-    ("form", "options"),
+    "form",
     [
-        (lambda x: x.bfloat16(), {}),
-        (lambda x: x.half()[None], {}),
-        (lambda x: x.T.contiguous().T.double().requires_grad_(), {"_use_new_zipfile_serialization": False}),
-        (lambda x: {"coords": x[:, :2], "features": x, "slide": "a"}, {}),
+        lambda x: x.bfloat16(),
+        lambda x: x.half()[None],
+        lambda x: x.T.contiguous().T.double().requires_grad_(),
+        lambda x: {"coords": x[:, :2], "features": x, "slide": "a"},
     ],
 )
-def test_tensors_as_people_save_them(tmp_path, form, options):
+def test_tensors_as_people_save_them(tmp_path, form):
     values = torch.arange(24.0).reshape(6, 4)
-    torch.save(form(values), tmp_path / "a.pt", **options)
+    torch.save(form(values), tmp_path / "a.pt")
     np.testing.assert_array_equal(read_vectors(tmp_path / "a.pt", np.array([1, 4])), values[[1, 4]])
 
 

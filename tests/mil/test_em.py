@@ -91,7 +91,7 @@ def test_the_head_is_scikit_learns_logistic_regression():
     rows = (rng.normal(size=(300, 5)) * [5, 2, 1, 1, 0.2] + np.eye(5)[labels]).astype(np.float32)
     weights /= weights.sum()
     head, _ = fit_softmax(rows, labels, weights, 0.05, np.zeros((6, 3)), 100)
-    expected = LogisticRegression(C=1 / 0.05, tol=1e-8).fit(rows, labels, weights).predict_proba(rows)
+    expected = LogisticRegression(alpha=0.05, tol=1e-8).fit(rows, labels, weights).predict_proba(rows)
     np.testing.assert_allclose(apply_heads(head, rows), expected, atol=3e-3)
 
 

@@ -39,7 +39,7 @@ def test_the_stored_regression_is_scikit_learns_once_the_prevalence_is_put_in(cl
     rng = np.random.default_rng(0)
     labels = np.minimum(rng.integers(classes + 3, size=90), classes - 1)
     features = rng.normal(size=(90, 3)) * [1, 30, 0.01] + labels[:, None] * [1, 0, 0.01]
-    expected = make_pipeline(StandardScaler(), LogisticRegression(C=0.3, tol=1e-8))
+    expected = make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / 0.3, tol=1e-8))
     logits = fit_regression(features, examples_of(labels), 0.3).logits(features) + np.log(np.bincount(labels))
     np.testing.assert_allclose(
         softmax(logits, 1), expected.fit(features, labels).predict_proba(features), 1e-3

@@ -54,6 +54,7 @@ def hub(tmp_path, monkeypatch):
         "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_CACHE": str(tmp_path / "hub"),
         "HF_HUB_OFFLINE": False,
+        "HF_HUB_ETAG_TIMEOUT": 10**10,
         "HF_HUB_DISABLE_TELEMETRY": False,
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }.items():

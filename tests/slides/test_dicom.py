@@ -145,7 +145,13 @@ def test_z_stack_written_by_wsidicom(tmp_path, codec, layout):
         write_level(tmp_path / f"{step}.dcm", PLANES[:2], step)
     with wsidicom.WsiDicom.open(tmp_path) as drawn:
         settings = getattr(wsidicom.codec, codec)()
-        drawn.save(tmp_path / "out", transcoding=settings, force_transcoding=True, workers=1, **options)
+        drawn.save(
+            tmp_path / "out",
+            transcoding=settings,
+            transcoding_mode=wsidicom.options.TranscodingMode.ALWAYS,
+            workers=1,
+            **options,
+        )
     with wsidicom.WsiDicom.open(tmp_path / "out") as theirs:
         for plane, z in enumerate(sorted(theirs.levels[0].focal_planes)):
             with open_slide(tmp_path / "out", plane=plane) as slide:

@@ -20,6 +20,7 @@ from napari_emmil.nets.encoders.known import CONFIG, HUB_NAME
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _PREPROCESSOR = "preprocessor_config.json"
 _ANSWER_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 86_400  # a huge number that is set for "no limit" overflows the client's timer
 _FOLDER_REMEDY = f"or name a folder that holds its {CONFIG} and {_WEIGHT_FILES[0]}"
 
 
@@ -41,8 +42,8 @@ class EncoderFiles:
             return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
         except pickle.UnpicklingError as error:
             raise EmmilError(
-                f"{self.weights} is damaged or holds more than weights, and loading it could run code. "
-                "Use the model's safetensors file."
+                f"{self.weights} is damaged, predates PyTorch 1.6 or holds more than weights, and loading "
+                "it could run code. Use the model's safetensors file."
             ) from error
 
     def release(self) -> None:
@@ -133,7 +134,9 @@ def _fetch(name: str, repository: str, revision: str | None, *choices: str, down
             return Path(cached)
     if not download:
         raise EmmilError(f"The encoder {name} is not on this computer.")
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    settings = huggingface_hub.constants
+    settings.HF_HUB_DISABLE_TELEMETRY = True
+    settings.HF_HUB_ETAG_TIMEOUT = min(settings.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
     for file in choices:
         try:
             # The download itself would retry for a long time; this one request fails at once.

@@ -53,7 +53,7 @@ def test_calibration_and_reciprocal_rank_agree_with_scikit_learn():
     labels, probabilities = rng.integers(3, size=200), rng.dirichlet(np.ones(3), 200)
     overall, _ = metrics.measure(labels, probabilities, np.ones((200, 1)))
     accuracy, confidence = calibration_curve(
-        probabilities.argmax(1) == labels, probabilities.max(1), n_bins=10
+        probabilities.argmax(1) == labels, probabilities.max(1), n_bins=10, strategy="uniform"
     )
     counts = np.histogram(probabilities.max(1), 10, (0, 1))[0]
     counts = counts[counts > 0]
