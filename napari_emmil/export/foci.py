@@ -24,9 +24,7 @@ def focus_rows(model: Model, result: SlideResult) -> list[tuple[str, str, str]]:
     rows = []
     for focus in result.summary.foci:
         chance = (
-            f"1 in {round(1 / focus.chance, -1 if focus.chance > 0.01 else -2):,.0f}"
-            if focus.chance > 0.001
-            else "under 1 in 1,000"
+            f"1 in {float(f'{1 / focus.chance:.1g}'):,.0f}" if focus.chance > 0.001 else "under 1 in 1,000"
         )
         if has_scale(model, result):
             rows.append((f"{_size(focus.area_mm2)} mm²", f"{_size(focus.diameter_mm)} mm", chance))

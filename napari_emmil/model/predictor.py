@@ -179,10 +179,14 @@ class Predictor:
         elif len(members) == 1 and is_atypical(even[winner], model.plausible_from[winner]):
             yield f"Nine in ten held-out {name} slides were clearer than this one."
         if maps.surprises is not None:
-            level = foci.SUSPICIOUS if target.lesions else foci.SURE
             for label, peak in zip(target.searched, maps.surprises.max(axis=2).mean(axis=0), strict=True):
+                level = self._suspicious_from(label, maps) if target.lesions else foci.SURE
                 if winner in target.rivals(label) and peak >= level:
                     yield f"A focus resembles {model.classes[label]} more than is usual in this much tissue."
+
+    def _suspicious_from(self, label: int, maps: SlideMaps) -> float:
+        nulls = [self.weights[f"{member}/{NULLS}"][label] for member in range(self.model.members)]
+        return foci.suspicious_from(np.array(nulls), maps.by_scale.shape[1])
 
     def _overpowering(self, terms: Floats) -> Iterator[str]:
         """Runs of format 1 do not know their covariates' ranges, so a wild value shows only in its weight."""
@@ -204,8 +208,9 @@ class Predictor:
         winner = model.classes.index(answer.prediction)
         row = lesions.index(winner) if winner in lesions else int(peaks.argmax())
         own = foci.ClassMap(embeddings.cells, maps.by_scale[0, :, lesions[row]], whole=True)
+        suspicious = surprises[row] >= self._suspicious_from(lesions[row], maps)
         numbers = foci.outline(
-            self.weights[f"0/{NULLS}"][lesions[row]], own, surprises[row], model.selection.sigma
+            self.weights[f"0/{NULLS}"][lesions[row]], own, suspicious, model.selection.sigma
         )
         numbers[numbers >= MOST_FOCI] = -1
         name, grid = model.classes[lesions[row]], embeddings.header.grid

@@ -25,8 +25,18 @@ def test_false_alarms_stay_rare_at_any_size_even_where_they_cluster(side, cluste
     (null,) = foci.fit_nulls([tissue(rng, 20, clustering) for _ in range(40)], [np.ones(40, bool)], 1, 1)
     for offset in (0, 0.8):  # as a darker stain might give
         peaks = [foci.surprise(null, tissue(rng, side, clustering, offset), 1).max() for _ in range(100)]
-        assert np.mean(np.array(peaks) >= foci.SUSPICIOUS) <= 0.1
+        assert np.mean(np.array(peaks) >= 3) <= 0.1
         assert np.median(peaks) > -2
+
+
+def test_a_slide_far_larger_than_the_training_slides_is_doubted_sooner():
+    """Gaussian noise, for which the bar of one slide in 20 is found by drawing slides."""
+    rng = np.random.default_rng(0)
+    nulls = foci.fit_nulls([tissue(rng, 11, 0) for _ in range(300)], [np.ones(300, bool)], 1, 1)
+    peaks = [foci.surprise(nulls[0], tissue(rng, 40, 0), 1).max() for _ in range(300)]
+    one_in_5, one_in_20 = np.quantile(peaks, [0.8, 0.95])
+    assert one_in_5 < foci.suspicious_from(nulls, 40**2) <= one_in_20 < 3
+    assert foci.suspicious_from(nulls, 11**2) > 2.5
 
 
 def test_a_null_from_sampled_blocks_does_not_make_whole_slides_alarming():
@@ -35,10 +45,7 @@ def test_a_null_from_sampled_blocks_does_not_make_whole_slides_alarming():
         sampled = (whole.coords % 12 < 4).all(axis=1)
         maps.append(foci.ClassMap(whole.coords[sampled], whole.probabilities[sampled], False))
     (null,) = foci.fit_nulls(maps, [np.ones(20, bool)], 1, 1)
-    assert (
-        np.mean([foci.surprise(null, tissue(rng, 48, 1.5), 1).max() >= foci.SUSPICIOUS for _ in range(60)])
-        <= 0.1
-    )
+    assert np.mean([foci.surprise(null, tissue(rng, 48, 1.5), 1).max() >= 3 for _ in range(60)]) <= 0.1
 
 
 def test_the_strongest_of_some_draws_is_their_mean_maximum_whatever_the_size():

@@ -17,10 +17,9 @@ from scipy.special import logit
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.mil.smoothing import Smoother
 
-SUSPICIOUS = 3.0
-"""The surprise from which a focus is listed, and casts doubt on another answer: one slide in 20."""
 SURE = 4.0
 """The surprise from which a focus decides: one slide in 55."""
+_SUSPICIOUS, _LEAST_SUSPICIOUS = 3.0, 1.5  # one slide in 20, and one in 5
 _WIDTHS = (1.0, 2.0)
 _LEAST_PEAKS = 10
 _PEAKS_OF_A_SLIDE = 5  # so that a few mislabelled slides cannot fill the tail
@@ -86,11 +85,24 @@ def surprise(null: Floats, own: ClassMap, sigma: float) -> Floats:
     return np.asarray(np.max(by_width, axis=0) - np.log(len(own.coords)))
 
 
-def outline(null: Floats, own: ClassMap, surprises: Floats, sigma: float) -> Ints:
+def suspicious_from(nulls: Floats, size: int) -> float:
+    """The surprise from which a focus among so many instances is listed, and casts doubt on another answer.
+
+    A few dozen peaks do not tell a tail's shape, and the larger the slide, the further it is extrapolated.
+    "Nothing there" must stand under a Gaussian tail through the same peaks too.
+    `nulls` are (members, widths, 5).
+    """
+    start, decay, log_rate = nulls.mean(axis=0).T[2:]
+    first, fall = np.maximum(start / decay, 0), np.maximum(_SUSPICIOUS + log_rate + np.log(size), 0)
+    sooner = fall + first - np.sqrt(first**2 + 2 * (first + 1) * fall)  # in decays
+    return float(np.clip(_SUSPICIOUS - sooner.max(), _LEAST_SUSPICIOUS, _SUSPICIOUS))
+
+
+def outline(null: Floats, own: ClassMap, suspicious: Mask, sigma: float) -> Ints:
     """(n,) each cell's focus, the largest being 0, or -1. A focus ends where it falls to half its height."""
     places = tuple(own.coords.T)
     seeds = np.zeros(own.coords.max(axis=0) + 1, bool)
-    seeds[places] = surprises >= SUSPICIOUS
+    seeds[places] = suspicious
     around, count = ndimage.label(ndimage.binary_dilation(seeds, _TOUCHING, iterations=2), _TOUCHING)
     if not count:
         return np.full(len(own.coords), -1, np.int32)
