@@ -1,8 +1,9 @@
 """`emmil view`: a napari window of our own. Only here do we change its keys and settings, until it closes."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,8 @@ def open_viewer(
     window.setFocus()  # not in a text box, where the keys would not work
     with session.reporting():
         session.open_slides(paths)
+    if session.slide is None:
+        session.jobs.in_thread(_prepare_for_slides, lambda finish: finish())
     return viewer
 
 
@@ -92,6 +95,12 @@ def view(*arguments: Any, **options: Any) -> None:
     warnings.filterwarnings("ignore", "System theme detection")  # napari's, on Qt 5
     _viewer = open_viewer(*arguments, **options)  # napari closes a viewer that nothing refers to
     napari.run()
+
+
+def _prepare_for_slides() -> Callable[[], None]:
+    """While the start page shows: what the first slide would otherwise load with the window frozen."""
+    import_module("napari_emmil.slides.pyramid")
+    return host.load_units()
 
 
 def _name_window(panel: Panel) -> None:

@@ -72,6 +72,19 @@ def show_as_ours(viewer: Any) -> None:
         module["SHOW_QT_WARNING"] = notice
 
 
+def load_units() -> Callable[[], None]:
+    """Parse the units, as napari's first layer would. The result, called on the main thread, adopts them."""
+    import pint
+
+    shared, units = pint.get_application_registry(), pint.UnitRegistry()
+
+    def adopt() -> None:
+        if type(shared.get()) is pint.LazyRegistry:  # or a layer came first, and units of two cannot mix
+            shared.set(units)
+
+    return adopt
+
+
 def check_before_saving(check: Callable[[Path], None]) -> None:
     """Have napari call `check`, which may raise, before it writes a file. It offers no hook for this."""
     for module, class_name, name in _WRITERS:

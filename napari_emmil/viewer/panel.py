@@ -175,6 +175,7 @@ class Panel(QObject):
         self.session.jobs.close()
         self.heatmap_layers.close()
         self.outlines.close()
+        self.canvas.close()
         self.on_close.close()
         for tab in self.tabs.values():
             tab.release()

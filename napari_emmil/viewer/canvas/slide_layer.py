@@ -1,5 +1,6 @@
 """The open slide in the canvas: its layer, its coordinates and the camera."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from napari_emmil.viewer.reader import SLIDE_KEY, placement, show_scale_bar, sli
 from napari_emmil.viewer.session.maps import UM_AT_1X
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.state import OpenSlide
+from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
 
 
 class SlideCanvas:
@@ -30,11 +32,16 @@ class SlideCanvas:
         self.layer: Any = None
         self._offered: Any = None
         self._fitted: tuple[float, ...] | None = None
+        # After the slide is drawn: the first bar takes as long as the first slide.
+        self._scale_bar = single_shot(3 * FRAME_MILLISECONDS, partial(show_scale_bar, viewer))
         session.events.slide.connect(self._show_slide, priority=2)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.canvas.events.size.connect(self._on_resized)
         self.camera.events.center.connect(self._on_moved)
         self.camera.events.zoom.connect(self._on_moved)
+
+    def close(self) -> None:
+        self._scale_bar.stop()
 
     def placement(self) -> dict[str, Any]:
         """`scale`, `translate` and `units` for a layer whose data coordinates are level-0 (y, x) points."""
@@ -134,7 +141,7 @@ class SlideCanvas:
             layers.move(layers.index(self.layer), 0)
         if self.layer.ndim == 3:
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3, slide.plane)
-        show_scale_bar(self.viewer)
+        self._scale_bar.start()
         self.fit()
         self._on_moved()
 
