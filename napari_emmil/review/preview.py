@@ -27,7 +27,9 @@ class Preview:
 
 
 def preview_of(cohort: MarkedCohort, learnt: Learnt, source: Source, result: SlideResult) -> Preview | None:
-    """None if no mark bears on the slide."""
+    """None if no new mark bears on the slide."""
+    if cohort.is_as_trained(source.slide_id):
+        return None
     classes, tissue = cohort.run.model.patch_classes, Tissue.of(result)
     slide = cohort.marked(source, tissue, cohort.marks(source))
     probabilities, ruled = tissue.probabilities.copy(), np.zeros(len(tissue.cells), bool)

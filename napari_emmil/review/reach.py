@@ -115,6 +115,17 @@ class MarkedCohort:
             slides.append(self.marked(source, Tissue.of(result), self.marks(source)).thinned(share))
         return learn_rules(slides, model.target)
 
+    def is_as_trained(self, slide_id: str) -> bool:
+        """Whether the run has used every mark that bears on that slide, and no other."""
+        if (training := self.run.training) is None:
+            return False
+        marked = self.study.reviews.marked_slides()
+        return not (slide_id in marked and self.run.training_slide(slide_id) is None) and all(
+            training.as_trained(self.study.marks(each.slide_id), each).digest == each.marks
+            for each in training.slides
+            if each.marks or each.slide_id in marked
+        )
+
     def marks(self, source: Source) -> Marks:
         marks, trained = self.study.marks(source.slide_id), self.run.training_slide(source.slide_id)
         return self.run.training.as_trained(marks, trained) if self.run.training and trained else marks

@@ -81,10 +81,24 @@ def test_a_mark_changes_the_map_beyond_itself_and_undo_restores_it(panel, tab, k
     assert panel.heatmaps.shown.name == maps.RESEMBLANCE
 
 
+@pytest.mark.slow
+def test_marks_that_the_run_has_used_get_no_preview(panel, strips, tab):
+    session = panel.session
+    strips.mark(session.study)
+    session.retrain()
+    wait_until(lambda: session.previous_run and session.result, 120)
+    assert "answer here" not in at_rest(tab).reach.text.toPlainText()
+    assert maps.PREVIEW not in panel.heatmaps.maps
+    assert np.nanmax(panel.heatmaps.maps[maps.RULED_OUT].image) == 0  # all by this model
+    session.selected_cell = (2, 3)
+    press(panel, "X")
+    assert at_rest(tab).session.preview
+
+
 def test_a_blinded_reader_gets_no_preview(panel, strips, tab):
     strips.mark(panel.session.study)
     panel.session.study_changed.emit()
-    assert "answer here stays tumour" in at_rest(tab).reach.text.toPlainText()
+    assert "answer here as it is: tumour" in at_rest(tab).reach.text.toPlainText()
     panel.session.blinded = True
     assert "answer here" not in at_rest(tab).reach.text.toPlainText()
     assert not {maps.PREVIEW, maps.RULED_OUT} & set(panel.heatmaps.maps)

@@ -15,7 +15,7 @@ from napari_emmil.viewer.session import maps
 _STATES = (
     ("By this model", "#0072b2"),
     ("Once you retrain", MARK_COLOURS[Kind.NOT_DISCRIMINATIVE]),
-    ("Until you retrain", MARK_COLOURS[Kind.ARTEFACT]),
+    ("No longer, once you retrain", MARK_COLOURS[Kind.ARTEFACT]),
 )
 
 

@@ -57,7 +57,7 @@ class ReachView(QWidget):
         has_preview = bool(session.preview and not session.hidden)
         if has_preview and (result := session.result):
             answer = headline(result.answer)
-            lines.append(f"Until you retrain, the model's answer here stays {answer}.")
+            lines.append(f"The preview leaves the model's answer here as it is: {answer}.")
         if (text := "\n".join(lines)) != self.text.toPlainText():
             self.text.setPlainText(text)
         self.setVisible(bool(lines) or (not self.isHidden() and session.run is not None))
