@@ -113,7 +113,7 @@ def test_model_card_holds_no_path(tmp_path, encoder):
     write_model_card(tmp_path / "card.html", run.model)
     text = Page((tmp_path / "card.html").read_text(encoding="utf-8")).text
     assert "smith" not in text
-    assert all(part in text for part in (*AWKWARD, "c" * 64, "P1 (slide-level percentile) 80"))
+    assert all(part in text for part in (*AWKWARD, "c" * 64, "percentile 80 of its slide"))
 
 
 @pytest.mark.parametrize("encoder", ["/home/smith/uni", r"C:\Users\smith\uni"])

@@ -3,6 +3,7 @@
 import re
 
 from napari_emmil.features.recipe import has_map
+from napari_emmil.model.explanation import BLOCK_TITLES
 from napari_emmil.model.record import Model, background_text
 from napari_emmil.model.target import Ordered, Target
 
@@ -25,12 +26,12 @@ def model_facts(model: Model) -> dict[str, str]:
         "Ruled out: tissue like the marks": "; ".join(model.rules),
         "Network": _network(model),
         "Patches": f"{settings.patch_size} px at {scales} µm/px" if has_map(settings) else "no coordinates",
-        "Discriminative patches": (
-            f"P1 (slide-level percentile) {selection.p1:g}, P2 (class-level percentile) {selection.p2:g}, "
-            f"smoothing σ {selection.sigma:g}"
+        "Tissue kept for training": (
+            f"above percentile {selection.p1:g} of its slide or {selection.p2:g} of its class, "
+            f"with smoothing of width {selection.sigma:g}"
         ),
-        "EM rounds": str(max(len(model.history) - 1, 0)),
-        "Slide answer from": ", ".join(model.evidence),
+        "Training rounds": str(max(len(model.history) - 1, 0)),
+        "Slide answer from": "; ".join(BLOCK_TITLES[block].lower() for block in model.evidence),
         "Covariates": ", ".join(covariate.name for covariate in model.covariates),
         "Quality filters": ", ".join(settings.filters) or "none",
     }
@@ -67,6 +68,6 @@ def _target_text(model: Model) -> str:
 
 def _network(model: Model) -> str:
     if model.settings.preset == "paper":
-        return "a CNN for each scale, trained from scratch"
+        return "a network for each scale, trained from scratch"
     encoder = model.settings.encoder
-    return f"frozen encoder {encoder if _PUBLIC_ENCODER.fullmatch(encoder) else 'from a local folder'}"
+    return f"pretrained encoder {encoder if _PUBLIC_ENCODER.fullmatch(encoder) else 'from a local folder'}"

@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
 
 from napari_emmil.arrays import Pixels
 from napari_emmil.export.answers import headline
-from napari_emmil.export.drawing.cell_maps import CellMap, Ramp, paint
-from napari_emmil.export.drawing.colours import class_colours
+from napari_emmil.export.drawing.cell_maps import CellMap, Swatches, paint
+from napari_emmil.export.drawing.colours import AGAINST_COLOURS, FOR_COLOURS, class_colours
 from napari_emmil.model.explanation import (
     Explanation,
     Region,
@@ -31,6 +31,7 @@ INFLUENCE = "For and against"
 _REGIONS = 3
 _MOST_PARTS = 8
 _SIDE = 92
+_SOME, _MUCH = 0.15, 0.5  # of what the weightiest patches add
 
 
 class WhyThisAnswer(Section):
@@ -146,10 +147,15 @@ class WhyThisAnswer(Section):
         if session.run and (result := session.visible_result) and why:
             values = cell_log_odds(result, why)
             reach = float(np.percentile(np.abs(values), 99.5)) or 1.0
-            ends = session.run.model.classes[why.runner_up], session.run.model.classes[why.winner]
-            image = paint(result.grid, result.cells, np.clip(values / reach, -1, 1))
+            model = session.run.model
+            pro, contra = (f"for {model.classes[label]}" for label in (why.winner, why.runner_up))
+            pro, contra = ("raises it", "lowers it") if model.scale else (pro, contra)
+            meanings = f"Much: {pro}", f"A little: {pro}", f"A little: {contra}", f"Much: {contra}"
+            legend = Swatches(tuple(zip(meanings, (*FOR_COLOURS, *AGAINST_COLOURS[::-1]), strict=True)))
+            steps = np.digitize(values / reach, (-_MUCH, -_SOME, _SOME, _MUCH))
+            image = paint(result.grid, result.cells, np.array([3, 2, np.nan, 1, 0])[steps])
             session.extra_map = CellMap(
-                INFLUENCE, "Counts for", result.grid, image, Ramp("coolwarm", (-1, 1), ends)
+                INFLUENCE, "What each patch adds to the answer", result.grid, image, legend
             )
             session.shown_map, session.overlays = INFLUENCE, True
 
