@@ -81,6 +81,7 @@ def panel(window, tmp_path, monkeypatch):
     session.error = ""
     session.blinded, session.overlays, session.shown_map, session.opacity = False, True, RESEMBLANCE, opacity
     session.look = Look()
+    session.disclosed.clear()
     settle()
     errors, raised[:] = list(raised), []
     if errors:

@@ -130,7 +130,7 @@ class Reviewing:
 
         session, first = self.session, notes[0].slide_id
         blinded, reviewer, run_id = (
-            session.hides(first),
+            session.hides(first) and not session.was_disclosed(first),
             session.reviewer,
             session.run.model.id if session.run else "",
         )

@@ -133,6 +133,8 @@ class State:
     """What the tabs' own controls are set to, by name. It is replaced when a study is opened."""
     error: str = ""
     _entries: dict[str, Entry] = field(default_factory=dict, init=False)
+    disclosed: set[tuple[str, str]] = field(default_factory=set, init=False)
+    """(reader, slide id)"""
 
     def __post_init__(self) -> None:
         self.events.cohort.connect(self._index_cohort, priority=2)
@@ -144,6 +146,8 @@ class State:
             self.study_changed,
         ):
             signal.connect(self._update_hidden, priority=3)
+        for name in ("result", "unfinished", "hidden", "reviewer"):
+            self.events[name].connect(self._disclose_open_slide, max_args=0)
 
     def entry(self, of_slide: str) -> Entry | None:
         """The cohort's row for a slide id."""
@@ -155,6 +159,14 @@ class State:
 
     def hides(self, of_slide: str) -> bool:
         return self.blinded and self.blinding.hides(self.study.reviews.of_slide(of_slide))
+
+    def disclose(self, of_slide: str) -> None:
+        """The reader has that slide's answer or label before their eyes."""
+        self.disclosed.add((self.reviewer, of_slide))
+
+    def was_disclosed(self, of_slide: str) -> bool:
+        """To this reader, since the window opened. Hiding it afterwards blinds nobody."""
+        return (self.reviewer, of_slide) in self.disclosed
 
     def locate(self, slide: SlideRef) -> Path:
         """Where a slide that a run or an evaluation names is now."""
@@ -206,6 +218,10 @@ class State:
 
     def _update_hidden(self) -> None:
         self.hidden = self.hides(self.slide.slide_id) if self.slide else False
+
+    def _disclose_open_slide(self) -> None:
+        if self.slide and not self.hidden and (self.result or self.unfinished):
+            self.disclose(self.slide.slide_id)
 
     def _index_cohort(self) -> None:
         self._entries = {entry.slide_id: entry for entry in self.cohort.entries} if self.cohort else {}

@@ -167,6 +167,21 @@ def test_blinded_reading_shows_nothing_until_the_verdict(panel, trained):
         assert len(at_rest(tab).browser.gallery.patches) == 0
 
 
+@pytest.mark.parametrize("reader", ["the same", "another"])
+def test_a_verdict_is_not_blinded_for_a_reader_who_was_shown_the_answer(panel, tab, reader):
+    session, first = panel.session, panel.session.reviewer
+    tab.verdict.header.setChecked(True)
+    click(tab.verdict.blinded)
+    if reader == "another":
+        tab.reviewing.set_reviewer(reader, blinded=True)
+    assert ("will not count as blinded" in words(tab)) == (reader == "the same")
+    QTest.keyClicks(tab.verdict.diagnosis.lineEdit(), "mixed")
+    click(tab.verdict.save)
+    counted = session.study.reviews.blinded_verdicts()
+    session.reviewer = first
+    assert counted == ({session.slide.slide_id: {reader: "mixed"}} if reader == "another" else {})
+
+
 def test_typed_text_stays_text_and_a_comment_stays_with_its_slide(panel, trained, tab):
     first = panel.session.slide.slide_id
     click_tile(tab, 0)

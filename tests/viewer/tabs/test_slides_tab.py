@@ -73,6 +73,7 @@ def test_reading_through_the_cohort(tab, made_up):
     assert session.slide.name == "s4.tif"
     press(tab.panel, "P")
     assert session.slide.name == "s3.tif"
+    assert all(session.was_disclosed(item.slide_id) for item in tab.worklist.slides)  # opened or not
     session.blinded = True
     assert not any(word in line for line in said(tab) for word in ("tumour", "normal", "%", "Un", "Dis"))
     assert tab.table.lines[1].name == "s1.tif"

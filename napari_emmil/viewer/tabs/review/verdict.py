@@ -20,6 +20,7 @@ from napari_emmil.viewer.widgets.controls import (
 )
 
 _SHOWN_COMMENTS = 5
+_DISCLOSED = "You were shown this slide's answer or label, so your verdict on it will not count as blinded."
 
 
 class Verdict(Section):
@@ -43,6 +44,7 @@ class Verdict(Section):
         self.comment.editingFinished.connect(lambda: self._save_comment())
         self.comment.returnPressed.connect(lambda: self.header.setFocus())  # so that keys are commands again
         self.subject, self.said = label(), label()
+        self.disclosed = label(style="warning")
         self.blinded = QCheckBox("Blinded reading")
         self.blinded.setToolTip(
             tooltip("Hide each slide's label and the model's answer until you give a verdict.")
@@ -58,6 +60,7 @@ class Verdict(Section):
             "",
             "Your own diagnosis and comments, and blinded reading.",
             self.subject,
+            self.disclosed,
             *self._about_slide,
             self.said,
             who,
@@ -88,6 +91,8 @@ class Verdict(Section):
         answer = session.visible_result.answer if session.visible_result else None
         model_says = f". Model: {headline(answer)}" if answer else ""
         show_text(self.subject, session.slide.name + model_says if session.slide else "")
+        is_spoilt = bool(session.slide and session.hidden and session.was_disclosed(session.slide.slide_id))
+        show_text(self.disclosed, _DISCLOSED * is_spoilt)
         others = [f"Verdict of {reviewer}: {verdict}" for reviewer, verdict in verdicts.items()]
         show_text(self.said, "\n".join(others + comments[-_SHOWN_COMMENTS:]))
         for widget in self._about_slide:

@@ -25,8 +25,8 @@ SPREADSHEET, REPORTS, AGREEMENT = (
 )
 _KAPPA = (
     "Cohen's κ is 1 for full agreement and 0 for chance. It needs two diagnoses among the slides, and its "
-    "interval is from resampling patients. Only verdicts given while blinded count, not later changes. "
-    "The program cannot know what a reader had seen before ticking “Blinded reading”."
+    "interval is from resampling patients. Only a first verdict counts, given blinded, on a slide whose "
+    "answer and label that window had not shown. The program cannot know what a reader saw on another day."
 )
 _NO_READERS = "No listed slide has a blinded verdict. Tick “Blinded reading” in the Review tab first."
 

@@ -85,6 +85,8 @@ class SlideTable(QTableView):
         if isinstance(line, Item):
             self._draw_thumbnail(painter, QRect(area.topLeft(), QSize(area.height(), area.height())), line)
             area.setLeft(area.left() + area.height() + 2 * _GAP)
+            if line.finding or line.label:
+                self._session.disclose(line.slide_id)
         self._draw_words(painter, area, self.wording(line))
 
     def keyPressEvent(self, event: Any) -> None:
