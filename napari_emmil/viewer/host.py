@@ -74,12 +74,14 @@ def show_as_ours(viewer: Any) -> None:
 
 def load_units() -> Callable[[], None]:
     """Parse the units, as napari's first layer would. The result, called on the main thread, adopts them."""
-    import pint
+    from pint import application_registry
+    from pint.registry import LazyRegistry, UnitRegistry
 
-    shared, units = pint.get_application_registry(), pint.UnitRegistry()
+    shared: Any = application_registry
+    units: Any = UnitRegistry()
 
     def adopt() -> None:
-        if type(shared.get()) is pint.LazyRegistry:  # or a layer came first, and units of two cannot mix
+        if type(shared.get()) is LazyRegistry:  # or a layer came first, and units of two cannot mix
             shared.set(units)
 
     return adopt
