@@ -21,6 +21,12 @@ def as_folders(slides: Folders) -> list[Path]:
     return [slides] if isinstance(slides, Path) else list(dict.fromkeys(slides))
 
 
+def require_folders(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        if not folder.is_dir():
+            raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
+
+
 @dataclass(frozen=True)
 class Probe:
     slide_id: str
@@ -41,10 +47,9 @@ class Source:
 
     def list_files(self, folders: Sequence[Path]) -> Sequence[Path]:
         """Each file once, even if one folder lies in another."""
+        require_folders(folders)
         files: dict[str, Path] = {}
         for folder in folders:
-            if not folder.is_dir():
-                raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
             real = folder.resolve()
             for path in self.find(folder):
                 files.setdefault(str(real / os.path.relpath(path, folder)), path)

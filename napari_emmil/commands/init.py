@@ -5,6 +5,7 @@ from typing import Any
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.labelling import read_label_table
+from napari_emmil.cohort.probe import require_folders
 from napari_emmil.cohort.tables.labels import unknown_labels
 from napari_emmil.errors import CohortError, EmmilError
 from napari_emmil.frames import TableLike
@@ -36,9 +37,7 @@ def init(
     setup = stored.updated(labels, slides, **options)
     if setup.labels is None or not setup.slides:
         raise EmmilError("A study needs a label table and a folder of slides: give --labels and --slides.")
-    for path in setup.slides:
-        if not path.is_dir():
-            raise CohortError(f"{path} is not a folder. Choose the folder that holds the slides.")
+    require_folders(setup.slides)
     unknown = set(unknown_labels(read_label_table(setup.labels, setup.table)))
     if slips := unknown - stored.table.named_labels:
         raise CohortError(f"No row has the label {listing(sorted(slips), repr)}. Check its spelling.")

@@ -6,6 +6,7 @@ import imagecodecs
 import numpy as np
 import pytest
 
+from napari_emmil.errors import SlideError
 from napari_emmil.slides.formats.czi_source import CziSource
 from napari_emmil.slides.geometry import Box
 from napari_emmil.slides.slide import open_slide
@@ -79,6 +80,14 @@ def test_jpeg_xr_with_a_pyramid_that_one_scene_lacks(tmp_path, step):
             difference(slide.read(Box(0, 522, 42, 54), (42 // step, 54 // step)), thinned(SMALL[2:56], step))
             < 4
         )
+
+
+def test_tissue_in_another_file_does_not_pass_for_glass(tmp_path):
+    data = bytearray((FOLDER / "planes.czi").read_bytes())
+    struct.pack_into("<i", data, data.index(b"ZISRAWDIRECTORY") + 32 + 128 + 14, 1)
+    (tmp_path / "a.czi").write_bytes(data)
+    with pytest.raises(SlideError, match="spread over several files"):
+        open_slide(tmp_path / "a.czi")
 
 
 def test_planes_of_deep_colour():

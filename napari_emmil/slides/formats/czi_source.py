@@ -12,13 +12,13 @@ from typing import Any, Self
 import cv2
 import numpy as np
 from cachetools import LRUCache, cached
-from czifile import CziFile
+from czifile import CziFile, CziSegment
 from numpy.typing import NDArray
 
 from napari_emmil.arrays import Floats, Ints, Mask, Pixels
 from napari_emmil.slides.formats.colour import GLASS, blend_channels, find_white, to_bytes
 from napari_emmil.slides.formats.levels import spread_tiles
-from napari_emmil.slides.formats.source import Header, Level, require_size, unlogged
+from napari_emmil.slides.formats.source import Header, Level, require_size, unlogged, unreadable_variant
 from napari_emmil.slides.geometry import Box, Spacing
 
 _TILE = 512
@@ -68,8 +68,11 @@ class CziSource:
         self._file.close()
 
     def _read_directory(self, plane: int) -> None:
-        entries = sorted(self._file.subblock_directory, key=lambda entry: entry.mosaic_index)  # later on top
-        blocks = [_Subblock.of(entry) for entry in entries if not entry.file_part]
+        listed: Any = CziSegment(self._file, self._file.header.directory_position).data()
+        if any(entry.file_part for entry in listed.entries):  # the other files' tissue would pass for glass
+            raise unreadable_variant("a CZI that is spread over several files")
+        entries = sorted(listed.entries, key=lambda entry: entry.mosaic_index)  # the later lies on top
+        blocks = list(map(_Subblock.of, entries))
         planes = sorted({block.plane for block in blocks})
         finest = [block for block in blocks if block.step == 1]
         left, top, width, height = self._area = _bounds(finest)

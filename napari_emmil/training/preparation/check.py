@@ -14,7 +14,7 @@ from napari_emmil.cohort.cohort import Cohort, Problem
 from napari_emmil.cohort.labelling import read_label_table
 from napari_emmil.cohort.names import SlideNames
 from napari_emmil.cohort.options import TableOptions
-from napari_emmil.cohort.probe import Source
+from napari_emmil.cohort.probe import Source, require_folders
 from napari_emmil.cohort.tables.labels import unknown_labels
 from napari_emmil.errors import CohortError, EmmilError, SlideError
 from napari_emmil.features.cohorts import with_recipes_checked
@@ -143,9 +143,7 @@ def _check(
 
 def _listed_files(folders: Sequence[Path]) -> tuple[dict[Path, Path], list[Path]]:
     """Each file, by the path that a table knows it by; and the slides that come with imported features."""
-    for folder in folders:
-        if not folder.is_dir():
-            raise CohortError(f"{folder} is not a folder. Choose the folder that holds the slides.")
+    require_folders(folders)
     files = {slide_path(path): path for folder in folders for path in find_files(folder)}
     sources = set(map(source_of, files.values()))
     if sources == {IMPORTED_FILES, PIXELS}:
