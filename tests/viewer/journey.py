@@ -22,6 +22,11 @@ def from_menu(viewer, title):
     return viewer.window.dock_widgets[f"{title} (napari-emmil)"]
 
 
+def workers():
+    """Python's own resource tracker stays until the process ends."""
+    return [each for each in psutil.Process().children() if "resource_tracker" not in str(each.cmdline())]
+
+
 def main(labels, slides, encoder, slide, out):
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
@@ -69,9 +74,9 @@ def main(labels, slides, encoder, slide, out):
     assert in_view == session.selected_cell
     wait_until(lambda: "Chosen patch" in viewer.layers and viewer.layers["Chosen patch"].visible, 30)
 
-    assert psutil.Process().children()
+    assert workers()
     viewer.close()
-    assert not psutil.Process().children()
+    assert not workers()
     assert "torch" not in sys.modules
     (out / "widget.json").write_text(json.dumps(result.answer.probabilities))
 
