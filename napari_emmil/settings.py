@@ -28,7 +28,9 @@ class Settings(BaseModel):
         description="pretrained: small heads on a frozen encoder; paper: two CNNs trained from scratch",
     )
     encoder: str = Field(
-        "resnet18.a1_in1k", description="the frozen encoder: a timm name, an hf-hub: name or a local folder"
+        "resnet18.a1_in1k:3",
+        description="the frozen encoder: a timm name, an hf-hub: name or a local folder; "
+        ":3 cuts a ResNet after its third stage",
     )
     patch_size: int = Field(
         400, ge=32, le=2048, description="side of a patch, in pixels; a known foundation model has its own"

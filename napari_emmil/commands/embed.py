@@ -12,7 +12,7 @@ from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.slide_rows import read_slide_rows
 from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.features.emmil_files import SUFFIX, Origin, read_embedded, read_origin, write_embedded
-from napari_emmil.features.encoders import ENCODER_FOLDER, EncoderRef, copy_encoder
+from napari_emmil.features.encoders import ENCODER_FOLDER, LOCAL_ENCODER, EncoderRef, copy_encoder
 from napari_emmil.features.extract import embed_slide
 from napari_emmil.features.pinning import pin_encoder
 from napari_emmil.features.recipe import Recipe
@@ -87,6 +87,8 @@ def embed(
     ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
 
     earlier = _recipe_in(out)
+    if earlier and earlier.encoder != LOCAL_ENCODER and "encoder" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"encoder": earlier.encoder})  # the default may have changed
     if earlier and model_of(settings):  # a folder keeps its recipe, whatever the model's defaults are now
         settings = with_default_geometry(settings, earlier.patch_size, earlier.mpp)
     if note := encoder_note(settings):

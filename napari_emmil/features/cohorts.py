@@ -1,5 +1,6 @@
 """A cohort of stored features: whether all were made alike, and which settings follow from that."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -96,7 +97,7 @@ def recipe_of(cohort: Cohort, settings: Settings) -> Recipe:
 def _checksum_of(settings: Settings, made: Recipe) -> str:
     """Of the encoder that the user named, found without a download; empty for any other than `made`'s."""
     name = settings.encoder.replace("hf_hub:", "hf-hub:")
-    if name in (made.encoder, made.encoder.partition(".")[0]):
+    if name in (made.encoder, re.sub(r"\.[^:]*", "", made.encoder)):  # or without timm's tag
         return made.checksum
     if made.encoder.startswith(IMPORTED) or not Path(name).expanduser().is_dir():
         return ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -14,6 +14,7 @@ import numpy as np
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import EmmilError
+from napari_emmil.nets.precision import int8_is_allowed
 from napari_emmil.nets.preprocessing import Preprocessing
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.files import replacing
@@ -36,6 +37,8 @@ class EncoderRef:
     """Where its files are, for one that is not downloaded by name."""
     preprocessing: Preprocessing | None = None
     """None where only the checksum was stored, which then tells it."""
+    int8: bool = field(default_factory=int8_is_allowed)
+    """Whether a device may run it in int8."""
 
     dtype = np.float16
 
@@ -65,6 +68,7 @@ class CnnRef:
     weights: Arrays = field(compare=False, repr=False)
     classes: int
     checksum: str
+    int8: bool = field(default_factory=int8_is_allowed)
 
     dtype = np.float32  # its first columns are probabilities, which float16 would round to 1
 
@@ -83,6 +87,7 @@ class MorphologyRef:
     """The hand-made features of the baseline NM-LBP. Nuclei are measured at the fine scale alone."""
 
     checksum = "nm-lbp-1"  # a new number whenever slides/morphology.py would give other values
+    int8 = False
     dtype = np.float32
 
     def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
@@ -100,6 +105,7 @@ _loading = Lock()
 
 def load_networks(network: NetworkRef, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
     """One for each scale."""
+    device = device if network.int8 else replace(device, int8=False)
     key = (network.checksum, geometry, device)
     with _loading:
         if key not in _loaded:

@@ -100,6 +100,8 @@ class Model(Record):
     encoder_checksum: str | None
     preprocessing: Preprocessing | None = None
     """The encoder's. Without it, the checksum tells which it was."""
+    int8: bool = False
+    """Whether a CPU may run its networks in int8."""
     members: int = Field(ge=1)
     """How many fold models the weights hold."""
     scale_weights: tuple[float, ...]

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -164,7 +164,7 @@ def network_of(run: Run, encoder_folder: Path | None = None) -> NetworkRef:
     """The run's own CNNs, or its encoder. `encoder_folder` supplies one that cannot be downloaded."""
     model = run.model
     if model.encoder_checksum is None:
-        return CnnRef.of(run.weights(CNN), len(model.patch_classes))
+        return replace(CnnRef.of(run.weights(CNN), len(model.patch_classes)), int8=model.int8)
     folder = encoder_folder or run.encoder_folder
     if folder is None and model.settings.encoder == LOCAL_ENCODER:
         raise EmmilError(
@@ -172,7 +172,7 @@ def network_of(run: Run, encoder_folder: Path | None = None) -> NetworkRef:
             f"{model.encoder_checksum}). Get its folder from whoever made the run, and give it as --encoder "
             f"or copy it to {run.folder / ENCODER_FOLDER}."
         )
-    return EncoderRef(model.settings.encoder, model.encoder_checksum, folder, model.preprocessing)
+    return EncoderRef(model.settings.encoder, model.encoder_checksum, folder, model.preprocessing, model.int8)
 
 
 def write_run(

@@ -12,8 +12,8 @@ STAIN_DEVIATION = 0.15
 
 # Optical densities of haematoxylin and eosin in red, green and blue (Ruifrok and Johnston, 2001).
 _HAEMATOXYLIN_EOSIN = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
-_RGB_FROM_STAINS = np.vstack([_HAEMATOXYLIN_EOSIN, np.cross(*_HAEMATOXYLIN_EOSIN)])
-_STAINS_FROM_RGB = np.linalg.inv(_RGB_FROM_STAINS)
+RGB_FROM_STAINS = np.vstack([_HAEMATOXYLIN_EOSIN, np.cross(*_HAEMATOXYLIN_EOSIN)])
+_STAINS_FROM_RGB = np.linalg.inv(RGB_FROM_STAINS)
 
 
 def vary(patches: Tensor, size: int, rng: np.random.Generator) -> Tensor:
@@ -44,7 +44,7 @@ def scale_stains(pixels: Pixels, factors: Floats) -> Pixels:
 def _scale_stains(planes: Tensor, factors: Floats) -> Tensor:
     """Deconvolving, scaling and mixing again is one 3×3 matrix on the log of (n, 3, h, w) planes."""
     gains = np.column_stack([factors, np.ones(len(factors))])
-    mixing = ((_STAINS_FROM_RGB * gains[:, None, :]) @ _RGB_FROM_STAINS).astype(np.float32)
+    mixing = ((_STAINS_FROM_RGB * gains[:, None, :]) @ RGB_FROM_STAINS).astype(np.float32)
     logs = planes.flatten(2).float().clamp_(min=1).div_(255).log_()
     mixed = to_device(mixing, planes.device).mT @ logs
     return mixed.clamp_(max=0).exp_().mul_(255).view(planes.shape)

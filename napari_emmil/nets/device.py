@@ -12,7 +12,7 @@ from torch import dtype as TorchType
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.gpus import claimed_index
 from napari_emmil.nets.precision import Precision, asked_precision
-from napari_emmil.nets.private_torch import cpu_has_bfloat16
+from napari_emmil.nets.private_torch import cpu_has_bfloat16, cpu_has_int8
 
 # Read once: single-thread streams change torch's count later. It honours OMP_NUM_THREADS,
 # and joblib honours a container's quota.
@@ -22,12 +22,16 @@ _AMPERE = 8  # the first CUDA generation with bfloat16 arithmetic
 
 @dataclass(frozen=True)
 class Device:
-    """`dtype` is the type of convolutions and matrix products; `cores` counts usable CPU cores."""
+    """`dtype` is the type of convolutions and matrix products; `cores` counts usable CPU cores.
+
+    With `int8`, frozen networks that have such a form run in it instead.
+    """
 
     torch: TorchDevice
     dtype: TorchType
     description: str
     cores: int = _CORES
+    int8: bool = False
 
     @property
     def is_cpu(self) -> bool:
@@ -68,7 +72,9 @@ def choose_device(name: str = "auto", precision: Precision = "auto") -> Device:
         passed_over += f". {gpu}"
     dtype = torch.bfloat16 if asked == {"auto"} and cpu_has_bfloat16() else torch.float32
     title = f"CPU, {_CORES} {'core' if _CORES == 1 else 'cores'}"
-    return Device(torch.device("cpu"), dtype, _described(title, dtype) + passed_over)
+    int8 = dtype == torch.float32 and "float32" not in asked and cpu_has_int8()
+    description = _described(title, dtype) + " and int8" * int8 + passed_over
+    return Device(torch.device("cpu"), dtype, description, int8=int8)
 
 
 def mixed_precision(device: Device) -> torch.autocast:

@@ -14,7 +14,7 @@ LRN_SIZE, LRN_ALPHA, LRN_BETA = 5, 1e-4 * 64**2, 0.75
 """AlexNet's constants, which the paper's network follows, for pixel values that are divided by 64."""
 
 # Floats that are not negative sort like their bit patterns, and CPUs compare integers much faster.
-_BITS = {torch.bfloat16: torch.int16, torch.float32: torch.int32}
+_BITS = {torch.bfloat16: torch.int16, torch.float32: torch.int32, torch.uint8: torch.uint8}
 
 
 class StridedConv(nn.Conv2d):

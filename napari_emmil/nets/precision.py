@@ -6,8 +6,8 @@ from typing import Literal
 
 from napari_emmil.errors import EmmilError
 
-Precision = Literal["auto", "float32", "cpu-float32"]
-"""`auto` leaves it to the device. `cpu-float32` leaves it only to a GPU."""
+Precision = Literal["auto", "float32", "no-cpu-bfloat16"]
+"""`auto` leaves it to the device. So does `no-cpu-bfloat16`, with that one exception."""
 
 _ISA_WITH_BF16 = re.compile(r"ALL|DEFAULT|AVX512_CORE_(BF16|FP16|AMX.*)|AVX10.*")
 
@@ -20,4 +20,9 @@ def asked_precision() -> Precision:
     if typed == "float32":
         return "float32"
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
-    return "auto" if _ISA_WITH_BF16.fullmatch(cap.upper()) else "cpu-float32"
+    return "auto" if _ISA_WITH_BF16.fullmatch(cap.upper()) else "no-cpu-bfloat16"
+
+
+def int8_is_allowed() -> bool:
+    """For what is trained or embedded now. A run remembers it, so one made in float32 alone stays so."""
+    return asked_precision() != "float32"

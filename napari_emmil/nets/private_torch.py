@@ -45,6 +45,41 @@ def convolve_and_add(shortcut: Tensor, maps: Tensor, arguments: Sequence[Any]) -
     )
 
 
+@cache
+def cpu_has_int8() -> bool:
+    """Whether it has AVX2, and the next three calls exist and still give the right answer."""
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    ones, geometry = torch.ones(1, 1, 1, 1, dtype=torch.uint8), ((1, 1), (0, 0), (1, 1), 1)
+    steps = torch.ones(1)
+    try:
+        packed = pack_int8_weight(2 * ones.to(torch.int8), steps, geometry, ones.shape)
+        arguments = packed, steps, torch.zeros(1, dtype=torch.int64), steps, *geometry
+        return bool(
+            convolve_int8_and_add(convolve_int8(ones, arguments, ones.dtype), 2, ones, arguments) == 9
+        )
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def pack_int8_weight(weight: Tensor, steps: Tensor, geometry: Sequence[Any], shape: Sequence[int]) -> Any:
+    """`steps` are what 1 means in each filter. `geometry` is the stride, padding, dilation and groups."""
+    return torch.ops.onednn.qconv_prepack(weight.contiguous(), steps, 1.0, 0, *geometry, shape)
+
+
+def convolve_int8(maps: Tensor, arguments: Sequence[Any], dtype: torch.dtype) -> Any:
+    """With ReLU. `arguments` are the packed weight, its steps and zero points, the bias and the geometry."""
+    return torch.ops.onednn.qconv2d_pointwise(maps, 1.0, 0, *arguments, 1.0, 0, dtype, "relu", [], "")
+
+
+def convolve_int8_and_add(shortcut: Tensor, factor: float, maps: Tensor, arguments: Sequence[Any]) -> Any:
+    """ReLU of the sum with `factor` times `shortcut`, written over that."""
+    weight, rest = arguments[:3], arguments[3:]
+    return torch.ops.onednn.qconv2d_pointwise.binary(
+        maps, 1.0, 0, *weight, shortcut, *rest, 1.0, 0, None, factor, 0, "sum", 1.0, "relu", [], ""
+    )
+
+
 def unpool(values: Tensor, maps: Tensor, places: Tensor, window: int, stride: int) -> Any:
     """Add each value at the place of its maximum, after max-pooling that rounds sizes up.
 

@@ -19,10 +19,13 @@ from napari_emmil.slides.geometry import PARTS
 _listener: ContextVar[Callable[[Tensor], None] | None] = ContextVar("listener", default=None)
 
 
-def averaged(maps: Tensor) -> None:
-    """A model calls this with all (n, channels, h, w) maps whose means it joins, in their order."""
+def averaged(maps: Tensor, units: Tensor | None = None) -> None:
+    """A model calls this with all (n, channels, h, w) maps whose means it joins, in their order.
+
+    Maps of whole numbers come with each channel's unit.
+    """
     if listener := _listener.get():
-        listener(maps)
+        listener(maps if units is None else maps.float().mul_(units.view(-1, 1, 1)))
 
 
 class EncoderNetwork(BatchedNetwork):

@@ -138,6 +138,7 @@ def finish(
         history=history.summaries,
         encoder_checksum=encoder.checksum if encoder else None,
         preprocessing=encoder.preprocessing if encoder else None,
+        int8=network.int8,
         members=len(last.states),
         scale_weights=scale_weights,
         evidence=slide_model.evidence,

@@ -11,6 +11,7 @@ import napari_emmil
 from napari_emmil.cli.main import main
 from napari_emmil.errors import EmmilError
 from napari_emmil.features import from_pixels as inference
+from napari_emmil.features.emmil_files import read_embedded
 from napari_emmil.nets.encoders import load as encoders
 from napari_emmil.store.cache import Cache
 from tests.cohorts import rows_of
@@ -195,3 +196,14 @@ def test_evaluation_gives_what_the_slides_give(moved, local, tmp_path):
 def test_a_bad_shard(shard, tmp_path, capsys):
     assert main(["embed", str(tmp_path), "--out", str(tmp_path / "out"), "--shard", shard]) == 1
     assert "Write I/N" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_folder_keeps_its_encoder_when_the_default_is_another(local, tmp_path):
+    first, second = sorted(local.cohort.slides.iterdir())[:2]
+    geometry = {"patch_size": 64, "mpp": (1, 4)}
+    napari_emmil.embed(first, tmp_path / "old", encoder="resnet18", **geometry)
+    (kept,), (new,) = (napari_emmil.embed(second, tmp_path / name, **geometry) for name in ("old", "new"))
+    whole, cut = (read_embedded(each.path).vectors[0] for each in (kept, new))
+    assert (whole.shape[1], cut.shape[1]) == (1024, 512)
+    np.testing.assert_array_equal(whole[:, :512], cut)

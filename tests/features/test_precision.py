@@ -3,16 +3,23 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import napari_emmil
-from napari_emmil.features import from_pixels
+from napari_emmil.features import encoders, from_pixels
+from napari_emmil.features.encoders import CnnRef, EncoderRef
 from napari_emmil.features.sources.choose import PIXELS
+from napari_emmil.features.sources.pixels import cache_path
+from napari_emmil.features.task import SlideTask
+from napari_emmil.model.run import Run, network_of
 from napari_emmil.prediction.analyse import Request, serve
 from napari_emmil.prediction.kept_results import find_result
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.study import NO_STUDY
+from tests.cohorts import PRETRAINED
+from tests.nets.plain import INT8
 
 
 @pytest.fixture
@@ -41,7 +48,7 @@ def test_each_precision_is_computed_once(pretrained_run, tiny, tmp_path, monkeyp
         monkeypatch.setenv(variable, value)
         work()
         work()
-    assert computed == ["auto", "cpu-float32", "float32"]
+    assert computed == ["auto", "no-cpu-bfloat16", "float32"]
 
 
 def test_a_worker_computes_in_the_clients_precision(pretrained_run, tiny, monkeypatch, computed):
@@ -70,3 +77,21 @@ def test_a_kept_result_is_found_without_torch(pretrained_run, tiny, monkeypatch,
     napari_emmil.analyse(pretrained_run, tiny.unseen[0], device="cpu")
     script = "import sys, napari_emmil; napari_emmil.analyse(*sys.argv[1:]); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, pretrained_run.folder, tiny.unseen[0]], check=True)
+
+
+def test_int8_is_only_for_runs_that_were_trained_where_it_was_allowed(
+    pretrained_run, tiny, tmp_path, monkeypatch, fresh_folders
+):
+    with monkeypatch.context() as training:
+        training.setenv("EMMIL_PRECISION", "float32")
+        exact = tiny.train(tmp_path / "exact", **PRETRAINED | {"rounds": 0})
+    released = Path(__file__).parents[1] / "released/version-1"
+    runs = [pretrained_run, exact, Run(released / "pretrained"), Run(released / "paper")]
+    for kind in (EncoderRef, CnnRef):
+        monkeypatch.setattr(kind, "build", lambda self, geometry, device: [device.int8])
+    monkeypatch.setattr(encoders, "_loaded", {})
+    used = [encoders.load_networks(network_of(run), run.model.geometry, INT8) for run in runs]
+    assert used == [[True], [False], [False], [False]]
+    slide = PIXELS.ref(tiny.unseen[0])
+    tasks = (SlideTask.of(slide, run.model.settings, network_of(run), "cpu") for run in runs[:2])
+    assert len(set(map(cache_path, tasks))) == 2

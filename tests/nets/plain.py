@@ -11,6 +11,7 @@ from napari_emmil.nets.layers import LRN_ALPHA
 from tests.slide_files import texture
 
 FLOAT32 = Device(torch.device("cpu"), torch.float32, "CPU", cores=2)
+INT8 = replace(FLOAT32, int8=True)
 BFLOAT16 = replace(FLOAT32, dtype=torch.bfloat16)
 
 

@@ -13,6 +13,7 @@ from napari_emmil.nets import device as devices
 from napari_emmil.nets import gpus
 from napari_emmil.nets.batches import BatchedNetwork
 from napari_emmil.nets.device import choose_device
+from napari_emmil.nets.private_torch import cpu_has_int8
 from napari_emmil.nets.streams import run_streams
 from tests.nets.plain import FLOAT32
 
@@ -61,7 +62,8 @@ def test_cpu_precision_follows_the_environment(hardware, variable, value, dtype)
     hardware.setenv(variable, value)
     device = choose_device("auto")
     assert device.dtype == getattr(torch, dtype)
-    assert device.description.endswith(f", {dtype}")
+    assert device.int8 == (dtype == "float32" != value and cpu_has_int8())
+    assert device.description.endswith(f", {dtype}" + " and int8" * device.int8)
 
 
 def test_a_cpu_without_bfloat16_uses_float32(hardware):

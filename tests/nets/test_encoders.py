@@ -12,7 +12,6 @@ from timm.layers import SwiGLUPacked
 from torch import nn
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.backends.onednn import can_fuse_on
 from napari_emmil.nets.encoders.load import load_encoder
 from tests.nets.plain import FLOAT32, patches, relative_error
 from tests.tiny_encoder import TINY_WIDTH, write_tiny_encoder
@@ -70,29 +69,6 @@ def test_a_resnet_gives_the_mean_of_every_stage(tmp_path, cpu, architecture):
     assert (found.dtype, found.shape) == (np.float32, (3, encoder.width))
     assert relative_error(found, torch.cat(means, 1)) < TOLERANCE[cpu.dtype]
     assert relative_error(encoder(pixels[1:2]), found[1:2]) < TOLERANCE[cpu.dtype] / 10
-
-
-@pytest.mark.parametrize(
-    ("architecture", "declared"),
-    [
-        ("resnet18", {}),
-        ("resnet26", {}),
-        pytest.param(
-            "resnet18",
-            {"channels": [64, 32, 48, 32], "output_stride": 8, "down_kernel_size": 3},
-            id="3x3 shortcut of stride 1",
-        ),
-    ],
-)
-def test_a_resnet_gives_the_same_with_and_without_winograd(tmp_path, monkeypatch, architecture, declared):
-    if not can_fuse_on(FLOAT32):
-        pytest.skip("oneDNN has no kernels for this CPU")
-    write_timm(tmp_path, architecture, {"channels": [64, 32, 32, 32], **declared})
-    found = []
-    for capability in ("AVX2", "AVX512"):
-        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
-        found.append(load_encoder(str(tmp_path), 100, FLOAT32).network(patches(3, 100)))
-    assert 0 < relative_error(*found) < 1e-5
 
 
 SWIGLU = {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}

@@ -124,6 +124,7 @@ def test_an_unknown_name_is_explained_without_a_request(hub, name):
 def test_full_names_do_not_depend_on_defaults_or_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert full_name("resnet18") == "resnet18.a1_in1k"
+    assert full_name("resnet18:3") == "resnet18.a1_in1k:3"
     assert full_name("hf_hub:lab/tiny@v2") == "hf-hub:lab/tiny@v2"
     assert full_name("./resnet18") == str(tmp_path / "resnet18")
 

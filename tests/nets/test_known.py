@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import huggingface_hub
 import pytest
 import timm
 import torch
@@ -11,7 +12,8 @@ from safetensors.torch import load_file
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.backends.backend import Backend
-from napari_emmil.nets.encoders.known import known_model, with_encoder_defaults
+from napari_emmil.nets.encoders.arithmetic import seconds_per_patch
+from napari_emmil.nets.encoders.known import KNOWN_MODELS, known_model, with_encoder_defaults
 from napari_emmil.nets.encoders.load import load_encoder
 from napari_emmil.settings import Settings
 from tests.nets.plain import FLOAT32, PRETEND, patches, relative_error
@@ -122,3 +124,18 @@ def test_a_transformer_loads_in_the_memory_of_its_weights(tmp_path):
     torch.save(network.state_dict(), folder / "pytorch_model.bin")
     growth = int(subprocess.check_output([sys.executable, "-c", PEAK, *folders]))
     assert growth < 1.7 * (folder / "pytorch_model.bin").stat().st_size
+
+
+def test_the_time_of_an_encoder_follows_its_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    for name, weights in [("vit_small_patch16_224.dino", 22e6), ("convnext_tiny.fb_in1k", 28e6)]:
+        (folder := tmp_path / f"models--timm--{name}/snapshots/0").mkdir(parents=True)
+        with (folder / "model.safetensors").open("wb") as file:
+            file.truncate(4 * int(weights))
+    names = ["resnet18:3", "resnet18", "resnet50.a1_in1k", "vit_small_patch16_224", "hf-hub:owkin/phikon"]
+    times = [seconds_per_patch(name, 224) for name in [*names, "hf-hub:bioptimus/H-optimus-1"]]
+    assert times == sorted(set(times))
+    assert seconds_per_patch(names[3], 448) == times[3]  # it is resized
+    assert seconds_per_patch("convnext_tiny", 448) == pytest.approx(4 * seconds_per_patch(str(folder), 224))
+    assert [seconds_per_patch(name, 224) for name in ("convnext_base", "~nobody/[", "x" * 999)] == [None] * 3
+    assert all(len(model.gigaflop) == len(model.repositories) for model in KNOWN_MODELS)

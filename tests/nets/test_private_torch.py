@@ -10,6 +10,7 @@ from napari_emmil.nets import private_torch
 from napari_emmil.nets.backends.backend import Backend
 from napari_emmil.nets.backends.choose import choose_backend
 from napari_emmil.nets.cnn import build_cnn
+from napari_emmil.nets.device import choose_device
 from napari_emmil.nets.layers import LRN_ALPHA, normalise_and_pool
 from tests.nets.plain import FLOAT32, patches, relative_error
 
@@ -18,10 +19,19 @@ from tests.nets.plain import FLOAT32, patches, relative_error
 def without(monkeypatch):
     def remove(operators):
         monkeypatch.setattr(torch.ops, operators, object())
+        forget()
+
+    def forget():
         private_torch.has_fused_convolutions.cache_clear()
+        private_torch.cpu_has_int8.cache_clear()
 
     yield remove
-    private_torch.has_fused_convolutions.cache_clear()
+    forget()
+
+
+def test_without_int8_convolutions_no_device_offers_them(without):
+    without("onednn")
+    assert not choose_device("cpu").int8
 
 
 def test_without_fused_convolutions_plain_layers_give_the_same(without):

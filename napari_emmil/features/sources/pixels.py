@@ -110,7 +110,7 @@ def pixels_key() -> str:
 
 def cache_path(task: SlideTask) -> Path:
     """In the cache of the process that asks, since a worker may have another."""
-    slide, network = task.slide, task.network and task.network.checksum
+    slide, network = task.slide, task.network and task.network.checksum + " int8" * task.network.int8
     reading = (pixels_key(), slide.mpp, slide.plane, task.geometry, task.filters, task.precision)
     return Cache().path(slide.slide_id, f"embeddings-{digest(reading, network, task.whole or task.sample)}")
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from napari_emmil.nets.backbone import pool_stages
 from napari_emmil.nets.backends.onednn import FusedConv
-from napari_emmil.nets.backends.winograd import WinogradConv, winograd_pays
 from napari_emmil.nets.layers import max_pool
 from napari_emmil.nets.readout import averaged
 
@@ -32,11 +31,21 @@ def can_fuse(network: Any) -> bool:
     )
 
 
-def _folded(conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> FusedConv | WinogradConv:
+def stages_of(model: Any) -> list[Any]:
+    """Those of a `TimmEmbedding` that count."""
+    network = model.network
+    return [network.layer1, network.layer2, network.layer3, network.layer4][: model.stages]
+
+
+def layers_of(block: Any) -> list[tuple[Any, Any]]:
+    """Its convolutions, each with its batch normalisation."""
+    numbers = "123" if isinstance(block, Bottleneck) else "12"
+    return [(getattr(block, f"conv{number}"), getattr(block, f"bn{number}")) for number in numbers]
+
+
+def _folded(conv: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> FusedConv:
     """The convolution with its batch normalisation folded in."""
     folded = nn.utils.fuse_conv_bn_eval(conv, norm)
-    if dtype == torch.float32 and winograd_pays(conv, shape):
-        return WinogradConv(folded.weight, folded.bias, shape)
     geometry = {name: getattr(conv, name) for name in ("padding", "stride", "dilation", "groups")}
     return FusedConv(folded.weight, folded.bias, shape, dtype, **geometry)
 
@@ -47,10 +56,8 @@ class _FusedBlock:
             _folded(block.downsample[0], block.downsample[1], shape, dtype) if block.downsample else None
         )
         self._convs = []
-        for number in "123" if isinstance(block, Bottleneck) else "12":
-            self._convs.append(
-                _folded(getattr(block, f"conv{number}"), getattr(block, f"bn{number}"), shape, dtype)
-            )
+        for conv, norm in layers_of(block):
+            self._convs.append(_folded(conv, norm, shape, dtype))
             shape = self._convs[-1].shape
         self.shape = shape
 
@@ -64,12 +71,12 @@ class _FusedBlock:
 class FusedResNet:
     """Gives the same embedding as `TimmEmbedding`, for normalised images of about the given shape."""
 
-    def __init__(self, network: Any, shape: list[int], dtype: torch.dtype) -> None:
-        self._dtype = dtype
+    def __init__(self, model: Any, shape: list[int], dtype: torch.dtype) -> None:
+        self._dtype, network = dtype, model.network
         self._stem = _folded(network.conv1, network.bn1, shape, dtype)
         shape = [*self._stem.shape[:2], *[(self._stem.shape[-1] + 1) // 2] * 2]
         self._stages: list[list[_FusedBlock]] = []
-        for stage in (network.layer1, network.layer2, network.layer3, network.layer4):
+        for stage in stages_of(model):
             self._stages.append([])
             for block in stage:
                 self._stages[-1].append(_FusedBlock(block, shape, dtype))

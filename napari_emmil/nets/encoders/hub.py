@@ -15,7 +15,7 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from torch import Tensor
 
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.encoders.known import CONFIG, HUB_NAME
+from napari_emmil.nets.encoders.known import CONFIG, HUB_NAME, split_stages
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _PREPROCESSOR = "preprocessor_config.json"
@@ -64,7 +64,8 @@ def full_name(name: str) -> str:
     if hub_name := HUB_NAME.fullmatch(name):
         return "hf-hub:" + hub_name.string.partition(":")[2]
     if registered := _registered(name):
-        return f"{registered.architecture}.{registered.tag}" if registered.tag else name
+        model = split_stages(name)[0]
+        return name.replace(model, f"{registered.architecture}.{registered.tag}") if registered.tag else name
     return str(Path(name).expanduser().absolute())
 
 
@@ -100,6 +101,7 @@ def find_files(name: str, folder: Path | None = None, *, download: bool = True) 
 
 def _registered(name: str) -> Any:
     """timm's record of the pretrained model, or None."""
+    name = split_stages(name)[0]
     if not timm.is_model(name):
         return None
     try:

@@ -11,6 +11,7 @@ from napari_emmil.settings import Settings
 
 CONFIG = "config.json"
 HUB_NAME = re.compile(r"hf[-_]hub:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w.-]*))?")
+_CUT_RESNET = re.compile(r"(?P<model>resnet\d+[a-z]*(\.\w+)?):(?P<stages>[1-3])")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class KnownModel:
     title: str
     repositories: tuple[str, ...]
     mpp: tuple[float, ...]
+    gigaflop: tuple[float, ...]
+    """For one patch, by repository: twice the weights, times the tokens."""
     signature: dict[str, Any] = field(default_factory=dict)
     """Entries of its config.json that tell it from other models, and so identify a copy."""
     normalisation: tuple[Colour, Colour] | None = None
@@ -30,14 +33,15 @@ _H_OPTIMUS = (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
 _KAIKO = ("small_patch8", "small_patch16", "base_patch8", "base_patch16", "large_patch14_reg4")
 
 KNOWN_MODELS = (
-    KnownModel("UNI", ("MahmoodLab/UNI",), _20X, {"tag": "uni_mass100k"}),
-    KnownModel("UNI2-h", ("MahmoodLab/UNI2-h",), _20X, {"tag": "uni2-h"}),
-    KnownModel("Virchow", ("paige-ai/Virchow",), _20X, {"tag": "virchow_v1"}),
-    KnownModel("Virchow2", ("paige-ai/Virchow2",), _20X_AND_5X, {"tag": "virchow_v2"}),
+    KnownModel("UNI", ("MahmoodLab/UNI",), _20X, (120,), {"tag": "uni_mass100k"}),
+    KnownModel("UNI2-h", ("MahmoodLab/UNI2-h",), _20X, (360,), {"tag": "uni2-h"}),
+    KnownModel("Virchow", ("paige-ai/Virchow",), _20X, (325,), {"tag": "virchow_v1"}),
+    KnownModel("Virchow2", ("paige-ai/Virchow2",), _20X_AND_5X, (330,), {"tag": "virchow_v2"}),
     KnownModel(
         "H-optimus",
         ("bioptimus/H-optimus-0", "bioptimus/H-optimus-1"),
         _20X,
+        (590, 590),
         {"architecture": "vit_giant_patch14_reg4_dinov2", "mean": list(_H_OPTIMUS[0])},
         _H_OPTIMUS,
     ),
@@ -45,17 +49,27 @@ KNOWN_MODELS = (
         "Prov-GigaPath",
         ("prov-gigapath/prov-gigapath",),
         _20X,
+        (450,),
         {"architecture": "vit_giant_patch14_dinov2", "patch_size": 16},
     ),
-    KnownModel("Phikon", ("owkin/phikon", "owkin/phikon-v2"), _20X),
-    KnownModel("Lunit DINO", tuple(f"1aurent/vit_small_patch{n}_224.lunit_dino" for n in (8, 16)), _20X),
+    KnownModel("Phikon", ("owkin/phikon", "owkin/phikon-v2"), _20X, (34, 120)),
+    KnownModel(
+        "Lunit DINO", tuple(f"1aurent/vit_small_patch{n}_224.lunit_dino" for n in (8, 16)), _20X, (34, 9)
+    ),
     KnownModel(
         "Kaiko",
         tuple(f"1aurent/vit_{size}_224.kaiko_ai_towards_large_pathology_fms" for size in _KAIKO),
         _20X_AND_5X,
+        (34, 9, 135, 34, 160),
         normalisation=((0.5,) * 3, (0.5,) * 3),
     ),
 )
+
+
+def split_stages(name: str) -> tuple[str, int | None]:
+    """`resnet18:3` is timm's `resnet18`, cut after its third stage."""
+    cut = _CUT_RESNET.fullmatch(name)
+    return (cut["model"], int(cut["stages"])) if cut else (name, None)
 
 
 def known_model(name: str, config: dict[str, Any] | None = None) -> KnownModel | None:

@@ -16,7 +16,7 @@ from napari_emmil.nets.backends.choose import choose_backend
 from napari_emmil.nets.batches import BatchedNetwork, is_out_of_memory
 from napari_emmil.nets.device import Device
 from napari_emmil.nets.encoders.hub import find_files, full_name
-from napari_emmil.nets.encoders.known import KNOWN_MODELS, KnownModel, known_model
+from napari_emmil.nets.encoders.known import KNOWN_MODELS, KnownModel, known_model, split_stages
 from napari_emmil.nets.encoders.timm_models import timm_backbone
 from napari_emmil.nets.encoders.transformers_models import transformers_backbone
 from napari_emmil.nets.preprocessing import Preprocessing
@@ -58,7 +58,7 @@ def load_encoder(
         backbone = build(name, files, patch_size)
         first = preprocessing or _usual_preprocessing(backbone, known_model(name, files.config))
         for chosen in dict.fromkeys([first, *_possible_preprocessing(backbone)]):
-            if checksum in (None, found := _checksum(files.tensors, chosen, backbone)):
+            if checksum in (None, found := _checksum(name, files.tensors, chosen, backbone)):
                 break
         else:
             raise OtherVersionError(
@@ -105,7 +105,7 @@ def _possible_preprocessing(backbone: Backbone) -> Iterator[Preprocessing]:
         yield coloured.model_copy(update={"side": sized.side})
 
 
-def _checksum(tensors: dict[str, Tensor], preprocessing: Preprocessing, backbone: Backbone) -> str:
+def _checksum(name: str, tensors: dict[str, Tensor], preprocessing: Preprocessing, backbone: Backbone) -> str:
     """Of the numbers and not the file, since one model may be cached in either of two formats."""
     digest = hashlib.sha256(np.array([preprocessing.mean, preprocessing.std], "<f4").tobytes())
     for key, tensor in sorted(tensors.items()):
@@ -113,4 +113,6 @@ def _checksum(tensors: dict[str, Tensor], preprocessing: Preprocessing, backbone
         digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
     if preprocessing.side != backbone.described.side:
         digest.update(f"side {preprocessing.side}".encode())
+    if stages := split_stages(name)[1]:
+        digest.update(f"stages {stages}".encode())
     return digest.hexdigest()

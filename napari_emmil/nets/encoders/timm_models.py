@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from napari_emmil.nets.backbone import Backbone, pool_stages, pool_tokens, whole_tokens
 from napari_emmil.nets.encoders.hub import EncoderFiles
+from napari_emmil.nets.encoders.known import split_stages
 from napari_emmil.nets.preprocessing import Preprocessing
 
 # Facts from model cards that neither config.json nor the shapes of the weights reveal.
@@ -19,14 +20,19 @@ _UNI2_H = ("vit_giant_patch14_224", 1536)  # architecture and width; it has 24 h
 
 
 class TimmEmbedding(nn.Module):
-    def __init__(self, network: Any) -> None:
+    """With `stages`, a ResNet stops after that many."""
+
+    def __init__(self, network: Any, stages: int | None = None) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.stages = network, stages
 
     def forward(self, images: Tensor) -> Tensor:
         network = self.network
         if hasattr(network, "num_prefix_tokens"):
             return pool_tokens(network.forward_features(images), network.num_prefix_tokens)
+        if self.stages:
+            early = {"indices": list(range(self.stages + 1)), "stop_early": True}
+            return pool_stages(network.forward_intermediates(images, intermediates_only=True, **early))
         if hasattr(network, "forward_intermediates"):
             return pool_stages(network.forward_intermediates(images, intermediates_only=True))
         pooled: Tensor = network.forward_head(network.forward_features(images), pre_logits=True)
@@ -61,7 +67,8 @@ def timm_backbone(name: str, files: EncoderFiles, patch_size: int) -> Backbone:
     else:
         side = config["input_size"][-1] if config.get("fixed_input_size") else patch_size
     preprocessing = Preprocessing(mean=config["mean"], std=config["std"], side=side)
-    return Backbone(TimmEmbedding(network), preprocessing, resize)
+    stages = split_stages(name)[1]
+    return Backbone(TimmEmbedding(network, stages), preprocessing, resize)
 
 
 def _around(build: Callable[[], Any], weights: dict[str, Tensor]) -> Any:

@@ -7,15 +7,17 @@ import joblib
 
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.features.sources.choose import source_of
+from napari_emmil.nets.encoders.arithmetic import seconds_per_patch
 from napari_emmil.settings import TABLE_1_MIN_SIZE, Settings
 from napari_emmil.slides.geometry import COARSE_SPAN
 
-# Core-seconds for one 400 px patch, reading included: between a processor with bfloat16 and one without.
-_ENCODE, _CNN_SCORE, _CNN_TRAIN = 0.06, 0.032, 0.09
+# Core-seconds for one 400 px patch, on AVX2. A processor with bfloat16 needs about half.
+_READ, _CNN_SCORE, _CNN_TRAIN = 0.009, 0.045, 0.17
+_RESTAINED_PATCHES = 48  # of a slide, at most
 _COMPACT_COST = 0.3  # of the Table 1 network's, pixel for pixel
 _FIT_SECONDS_PER_LOCATION = 1e-3
 _START_SECONDS = 5
-_EMBEDDING_BYTES = 1400  # 512 float16 values, and a share of the restained copies
+_EMBEDDING_BYTES = 1100  # of the default encoder: 512 float16 values, and their place
 _RUN_BYTES, _RUN_BYTES_PER_LOCATION = 2e6, 150
 _TABLE_1_BYTES = 30e6
 _SLIDES_LOOKED_AT = 4
@@ -24,9 +26,11 @@ _SLIDES_LOOKED_AT = 4
 @dataclass(frozen=True)
 class Estimate:
     seconds: float
-    """On this machine's processor, with the default encoder and nothing cached. A GPU needs less."""
+    """On this machine's processor, with nothing cached. A GPU needs less."""
     disk_bytes: float
     """The run and its share of the cache."""
+    knows_encoder: bool = True
+    """If not, the time is that of the default one."""
 
 
 def estimate(cohort: Cohort, settings: Settings) -> Estimate:
@@ -39,16 +43,21 @@ def estimate(cohort: Cohort, settings: Settings) -> Estimate:
     )
     scales = len(settings.mpp)
     patches = locations * (1 + (scales - 1) / COARSE_SPAN**2)
+    area, knows_encoder = (settings.patch_size / 400) ** 2, True
     if not source.has_pixels:
         per_patch, fitting, stored = 0.0, locations * _FIT_SECONDS_PER_LOCATION, 0.0
     elif settings.preset == "paper":
         compact = settings.patch_size < TABLE_1_MIN_SIZE
         one_round = settings.epochs * (1 - 1 / settings.inner_folds) * _CNN_TRAIN + _CNN_SCORE
-        per_patch = (settings.rounds + 1) * one_round * (_COMPACT_COST if compact else 1)
+        per_patch = (settings.rounds + 1) * one_round * area * (_COMPACT_COST if compact else 1)
         fitting, stored = 0.0, 0.0 if compact else scales * _TABLE_1_BYTES
     else:
-        per_patch, fitting = _ENCODE, locations * _FIT_SECONDS_PER_LOCATION
+        encoding = seconds_per_patch(settings.encoder, settings.patch_size)
+        knows_encoder = encoding is not None
+        usual = seconds_per_patch(Settings().encoder, settings.patch_size) or 0
+        per_patch, fitting = _READ * area + (encoding or usual), locations * _FIT_SECONDS_PER_LOCATION
+        patches += min(patches / 3, len(entries) * _RESTAINED_PATCHES)
         stored = patches * _EMBEDDING_BYTES
-    networks = patches * per_patch * (settings.patch_size / 400) ** 2 / joblib.cpu_count()
+    networks = patches * per_patch / joblib.cpu_count()
     disk = stored + _RUN_BYTES + locations * _RUN_BYTES_PER_LOCATION
-    return Estimate(_START_SECONDS + networks + fitting, disk)
+    return Estimate(_START_SECONDS + networks + fitting, disk, knows_encoder)
