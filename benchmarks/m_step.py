@@ -10,8 +10,8 @@ float32 with PyTorch's own layers. Each first warms up on other patches, outside
 import argparse
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
@@ -30,9 +30,11 @@ from napari_emmil.nets.training.pixel_learner import PixelLearner
 from napari_emmil.nets.training.trainer import BATCH_SIZE
 from napari_emmil.slides.geometry import Grid, PatchGeometry
 from napari_emmil.slides.patches import PatchReader
+from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.sampling import sample_cells
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import find_tissue
+from napari_emmil.workers.readers import open_reader
 
 GEOMETRY = PatchGeometry(400, (0.5,))
 WITH_MARGIN = 500
@@ -43,10 +45,8 @@ Epoch = Callable[[Ints], object]
 
 
 def emmil_epoch(path: Path, device: Device) -> Epoch:
-    @contextmanager
-    def readers(key: str) -> Iterator[PatchReader]:
-        with open_slide(path) as slide:
-            yield PatchReader(slide, GEOMETRY)
+    def readers(key: str) -> AbstractContextManager[PatchReader]:
+        return open_reader(SlideRef(name=key, path=path, slide_id=key), GEOMETRY, device)
 
     learner = PixelLearner(readers, GEOMETRY, CLASSES, epochs=1, rounds=0, seed=0, device=device)
 

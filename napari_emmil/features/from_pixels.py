@@ -1,9 +1,8 @@
 """From a slide's pixels to its embeddings, block by block. Work that finds them cached never imports this."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from napari_emmil.features.embeddings import Embeddings, Header
 from napari_emmil.features.encoders import EncoderRef, load_networks
 from napari_emmil.features.events import TissueFound
 from napari_emmil.features.parts import Parts, bare_parts
-from napari_emmil.features.screened_patches import Screened, Screening
 from napari_emmil.features.task import Block, SlideTask
 from napari_emmil.nets.augment import augment
 from napari_emmil.nets.batches import PatchNetwork
@@ -26,17 +24,16 @@ from napari_emmil.nets.readout import EncoderNetwork
 from napari_emmil.nets.streams import stream_count
 from napari_emmil.progress import READING_PATCHES, Progress, Reporter
 from napari_emmil.slides.geometry import PARTS
-from napari_emmil.slides.patches import PatchReader, split_blocks
+from napari_emmil.slides.patches import split_blocks
 from napari_emmil.slides.rescanning import rescan
 from napari_emmil.slides.sampling import sample_cells
-from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import find_tissue
-from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.workers.readers import read_apart
+from napari_emmil.slides.tissue.quality import Quality, screen_patches
+from napari_emmil.workers.local import RoomForAnother
+from napari_emmil.workers.readers import open_reader
 
 _RESTAINED_BLOCKS = 16
 _RESTAINED_PATCHES = (2, 1)  # of each such block, by scale
-_MOST_READING_THREADS = 10  # more only wait for Python's lock. On a CPU the networks take most of the time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,27 +61,23 @@ def compute(
     task: SlideTask, report: Reporter, focus: Focus, on_block: Callable[[Block], None] | None
 ) -> Embeddings:
     device = choose_device(task.device, task.precision)
-    open_it = partial(open_slide, task.slide.path, mpp=task.slide.mpp, plane=task.slide.plane)
-    with open_it() as slide, ExitStack() as stack:
-        reader = PatchReader(slide, task.geometry)
+    with open_reader(task.slide, task.geometry, device) as reader:
+        slide = reader.slide
         tissue = find_tissue(slide, task.geometry, task.filters, report=report)
         cells = tissue.cells if task.whole else tissue.cells[sample_cells(tissue.cells, task.sample)]
         report(TissueFound(tissue.grid, tissue.quality, cells))
         networks = load_networks(task.network, task.geometry, device) if task.network else []
         if detailed := _with_readout(networks, task):
-            networks = [detailed] * len(networks)  # for every scale, or a GPU's batches would be others
+            networks = [detailed] * len(networks)  # so that the scales share a GPU's batches
         parts: list[Parts] = []
         blocks = split_blocks(cells)
         restained = _restained_blocks(task, cells, blocks)
 
-        screening = Screening(task.geometry, task.filters, None if networks else [0])
-        screened: Callable[[Ints], Screened] = partial(screening.read, reader)
-        if not device.is_cpu and min(device.cores, len(blocks)) > _MOST_READING_THREADS:
-            screened = stack.enter_context(read_apart(partial(screening.opened, open_it)))
-
         def read(item: tuple[Ints, int | None]) -> tuple[_Read, list[Pixels]]:
             rows, restained_as = item
-            patches, quality = screened(cells[rows])
+            patches = reader.read(cells[rows], scales=None if networks else [0])
+            quality = screen_patches(patches.pixels[0], task.geometry.mpp[0], task.filters)[patches.index[0]]
+            quality[patches.unreadable] = Quality.UNREADABLE
             rng = np.random.default_rng([int(task.slide.slide_id[:8], 16), restained_as or 0])
             inputs = [
                 _with_restained(pixels, 0 if restained_as is None else count, rng)
@@ -110,6 +103,8 @@ def compute(
         def report_progress() -> None:
             report(Progress(READING_PATCHES, count, len(cells)))
 
+        if not device.is_cpu:
+            report(RoomForAnother())
         if on_block:
             early = glimpses(tissue.grid, cells, blocks, focus, stream_count(device))
             with closing(score((rows, None) for rows in early)) as scored:
@@ -158,13 +153,14 @@ def compute_parts(task: SlideTask, cells: Ints, report: Reporter) -> Parts | Non
     def report_progress() -> None:
         report(Progress(READING_PATCHES, count, len(cells)))
 
-    with task.slide.open() as slide:
-        reader = PatchReader(slide, task.geometry)
-        with closing(run_networks(read, split_blocks(cells), [network], device, report_progress)) as scored:
-            for (own, bare), (outputs,) in scored:
-                parts.append(Parts.of(own, outputs[:, -_added_columns(task) :], bare))
-                count += len(own)
-                report_progress()
+    with (
+        open_reader(task.slide, task.geometry, device) as reader,
+        closing(run_networks(read, split_blocks(cells), [network], device, report_progress)) as scored,
+    ):
+        for (own, bare), (outputs,) in scored:
+            parts.append(Parts.of(own, outputs[:, -_added_columns(task) :], bare))
+            count += len(own)
+            report_progress()
     return Parts.joined(parts)
 
 

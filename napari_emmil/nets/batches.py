@@ -1,8 +1,7 @@
 """Taking patches to a device in batches that suit it."""
 
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -16,12 +15,12 @@ from napari_emmil.nets.device import Device
 from napari_emmil.nets.streams import stop_if_abandoned
 
 PatchNetwork = Callable[[Pixels], NDArray[np.float32]]
-"""(n, S, S, 3) patches to (n, width) outputs. Thread-safe; each row depends on its own patch only."""
+"""(n, S, S, 3) patches to (n, width) outputs, each from its own patch only. Thread-safe on a CPU."""
 
 _CPU_BATCH_PIXELS = 200_000  # activations of this many input pixels stay in the cache
-_GPU_BATCH_PIXELS = 256 * 400 * 400
+_GPU_BATCH_PIXELS = 64 * 400 * 400
 _MPS_BATCH_PIXELS = 32 * 400 * 400  # it shares the computer's memory, and swaps long before it runs out
-_COMPUTING = threading.Lock()  # one batch at a time bounds a GPU's memory, and MPS is not thread-safe
+_MOST_GPU_PATCHES = 256  # or a heatmap of small patches would wait long for its batch
 
 
 def to_device(array: NDArray[np.generic], device: Device | torch.device) -> Tensor:
@@ -33,12 +32,12 @@ def to_device(array: NDArray[np.generic], device: Device | torch.device) -> Tens
     return tensor.to(target)
 
 
-def upload(parts: Sequence[Pixels], device: Device) -> Tensor:
-    """The parts joined and, on CUDA, copied to the card beside whatever it is computing."""
-    is_cuda = device.torch.type == "cuda"
-    shape = sum(map(len, parts)), *parts[0].shape[1:]
-    joined = torch.empty(shape, dtype=torch.uint8, pin_memory=is_cuda)
-    np.concatenate(parts, out=joined.numpy())
+def upload(parts: Sequence[Pixels], size: int, device: Device) -> Tensor:
+    """The parts joined and padded to `size`. On CUDA they are copied beside whatever the card computes."""
+    is_cuda, count = device.torch.type == "cuda", sum(map(len, parts))
+    joined = torch.empty((size, *parts[0].shape[1:]), dtype=torch.uint8, pin_memory=is_cuda)
+    np.concatenate(parts, out=joined.numpy()[:count])
+    joined.numpy()[count:] = 0
     if is_cuda:
         with suppress(torch.OutOfMemoryError):  # it then goes in pieces, each as it is computed
             with torch.cuda.stream(_copying(device.torch)):
@@ -61,6 +60,7 @@ class BatchLimit:
 
     def __init__(self, patch_size: int, device: Device) -> None:
         on_gpu = _MPS_BATCH_PIXELS if device.torch.type == "mps" else _GPU_BATCH_PIXELS
+        on_gpu = min(on_gpu, _MOST_GPU_PATCHES * patch_size**2)
         self.patches = max(1, (_CPU_BATCH_PIXELS if device.is_cpu else on_gpu) // patch_size**2)
         self._device = device
 
@@ -104,8 +104,7 @@ class BatchedNetwork:
         """A tensor is one from `upload`."""
         if not len(pixels):
             return np.empty((0, self.width), np.float32)
-        with nullcontext() if self._device.is_cpu else _COMPUTING:
-            return self.limit.attempt(lambda size: self.on_device(pixels, size).cpu().numpy(), len(pixels))
+        return self.limit.attempt(lambda size: self.on_device(pixels, size).cpu().numpy(), len(pixels))
 
     @torch.inference_mode()
     def on_device(self, pixels: Pixels | Tensor, batch_size: int) -> Tensor:

@@ -56,10 +56,8 @@ def run_streams[T, R](
     items: Iterable[T],
     device: Device,
     meanwhile: Callable[[], None] = lambda: None,
-    *,
-    in_order: bool = False,
 ) -> Generator[R, None, None]:
-    """Yield `work(item)` for each item, as they finish or else `in_order`.
+    """Yield `work(item)` for each item, as they finish.
 
     Items are taken in the caller's thread, and only just before they are needed. When the
     generator ends or is closed, no `work` is running any more. During a long wait `meanwhile` is called
@@ -73,7 +71,7 @@ def run_streams[T, R](
             running += [pool.submit(work, item) for item in islice(waiting, in_flight - len(running))]
             if not running:
                 return
-            finished = wait(running[:1] if in_order else running, WAIT_SECONDS, FIRST_COMPLETED).done
+            finished = wait(running, WAIT_SECONDS, FIRST_COMPLETED).done
             if not finished:
                 meanwhile()
             for future in finished:

@@ -1,7 +1,6 @@
 """The two presets. Everything in which their trainings differ is here."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -18,9 +17,9 @@ from napari_emmil.nets.device import Device
 from napari_emmil.nets.training.pixel_learner import PixelLearner
 from napari_emmil.progress import Reporter
 from napari_emmil.settings import Settings
-from napari_emmil.slides.patches import PatchReader
 from napari_emmil.store.files import prefixed
 from napari_emmil.training.samples import Sample
+from napari_emmil.workers.readers import open_reader
 
 Blocks = tuple[str, ...]
 
@@ -99,15 +98,8 @@ class Paper:
         report: Reporter,
     ) -> Callable[[], Learner]:
         tasks = {sample.entry.slide_id: sample.task for sample in samples}
-
-        @contextmanager
-        def reader(key: str) -> Iterator[PatchReader]:
-            task = tasks[key]
-            with task.slide.open() as slide:
-                yield PatchReader(slide, task.geometry)
-
         return lambda: PixelLearner(
-            reader,
+            lambda key: open_reader(tasks[key].slide, tasks[key].geometry, self.device),
             samples[0].task.geometry,
             classes,
             epochs=settings.epochs,

@@ -1,11 +1,13 @@
-"""Do one function for many slides: here, one after another, or on a dask.distributed cluster."""
+"""Do one function for many slides: here, or on a dask.distributed cluster."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from napari_emmil.errors import EmmilError, SlideError
-from napari_emmil.progress import READING_PATCHES, Event, Progress, Reporter
+from napari_emmil.progress import Progress, Reporter
+from napari_emmil.workers.local import run_locally
 
 
 def map_slides[Task, Outcome](
@@ -20,23 +22,18 @@ def map_slides[Task, Outcome](
     A worker has its own cache and none of the user's reviews or choices: a task carries what it needs.
     """
     report(Progress(stage, 0, len(tasks)))
+    jobs = [partial(_attempt, work, task) for task in tasks]
     if scheduler is None:
-        outcomes = (
-            (index, _attempt(work, task, partial(_as_part, report, stage, index, len(tasks))))
-            for index, task in enumerate(tasks)
-        )
-    else:
-        try:
-            from napari_emmil.workers.dask_client import run_remotely
-        except ModuleNotFoundError:
-            raise EmmilError("--scheduler needs dask.distributed: pip install 'dask[distributed]'.") from None
-        outcomes = run_remotely([partial(_attempt, work, task) for task in tasks], scheduler, report)
+        yield from run_locally(jobs, lambda done: report(Progress(stage, done, len(tasks))))
+        return
     try:
+        from napari_emmil.workers.dask_client import run_remotely
+    except ModuleNotFoundError:
+        raise EmmilError("--scheduler needs dask.distributed: pip install 'dask[distributed]'.") from None
+    with closing(run_remotely(jobs, scheduler, report)) as outcomes:
         for done, outcome in enumerate(outcomes, start=1):
             yield outcome
             report(Progress(stage, done, len(tasks)))
-    finally:
-        outcomes.close()
 
 
 def require_shared(folder: Path) -> None:
@@ -52,9 +49,3 @@ def _attempt[Task, Outcome](
         return work(task, report)
     except SlideError as error:
         return error.with_traceback(None)  # a kept traceback would keep the slide's arrays
-
-
-def _as_part(report: Reporter, stage: str, done: int, total: int, event: Event) -> None:
-    if isinstance(event, Progress):
-        share = event.done / event.total if event.stage == READING_PATCHES else 0
-        report(Progress(stage, done + share, total))

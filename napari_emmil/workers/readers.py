@@ -1,112 +1,120 @@
-"""Reading in a process for each thread. Threads alone wait for Python's lock beyond about ten cores."""
+"""Reading for a GPU, in processes that all slides share. Many threads would wait for Python's lock."""
 
 import atexit
 import os
 import pickle
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
+from queue import SimpleQueue
+from threading import Lock
 
-from napari_emmil.errors import EmmilError, SlideError
+from napari_emmil.arrays import Ints
+from napari_emmil.errors import SlideError
+from napari_emmil.nets.device import Device
+from napari_emmil.nets.streams import stream_count
+from napari_emmil.slides.geometry import PatchGeometry
+from napari_emmil.slides.patches import Patches, PatchReader
+from napari_emmil.slides.ref import SlideRef
+from napari_emmil.slides.slide import Slide, open_slide
 
+_MOST_READING_THREADS = 10
 _PIPE_BYTES = 2**20  # the most that Linux allows a user; each pipeful takes Python's lock once
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
-_idle: list["_Reader"] = []  # kept for the next slide, since starting one takes a while
 
+class _Process:
+    """Our end of `reader_process`. One thread at a time may ask, and any may send."""
 
-class _Reader:
     def __init__(self) -> None:
-        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-        alone = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=alone, pipesize=_PIPE_BYTES
+        self._sending = Lock()
+        self._start()
+
+    def _start(self) -> None:
+        self.child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "napari_emmil.workers.reader_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | _ONE_THREAD,
+            pipesize=_PIPE_BYTES,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
 
-    def ask(self, *request: object) -> Any:
-        requests, replies = self.process.stdin, self.process.stdout
-        assert requests
-        assert replies
-        try:
-            pickle.dump(request, requests)
-            requests.flush()
-            reply = pickle.load(replies)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):  # ValueError: it had ended before
+    def send(self, key: int, request: object) -> None:
+        with self._sending, suppress(OSError, ValueError):  # an end shows when the reply is missing
+            assert self.child.stdin
+            pickle.dump((key, request), self.child.stdin)
+            self.child.stdin.flush()
+
+    def ask(self, key: int, request: object) -> Patches:
+        if self.child.poll() is not None:
             self.end()
+            self._start()
+        self.send(key, request)
+        assert self.child.stdout
+        try:
+            reply: Patches | Exception = pickle.load(self.child.stdout)
+        except BaseException as error:
+            self.end()  # or the next to ask would get the rest of this reply
+            if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+                raise
             raise SlideError(
                 "A process that was reading this slide ended. The slide may be damaged, or memory short: "
-                "OMP_NUM_THREADS=8 reads with less."
+                "OMP_NUM_THREADS=2 reads with less."
             ) from None
         if isinstance(reply, Exception):
             raise reply
         return reply
 
     def end(self) -> None:
-        with suppress(OSError), self.process:
-            self.process.kill()
+        with suppress(OSError), self.child:
+            self.child.kill()
+
+
+_processes: list[_Process] = []  # kept for later slides, since they take a while to start
+_idle: SimpleQueue[_Process] = SimpleQueue()
+_starting, _keys = Lock(), count()
+
+
+class _ReaderApart(PatchReader):
+    def __init__(self, slide: Slide, geometry: PatchGeometry, ref: SlideRef) -> None:
+        super().__init__(slide, geometry)
+        self.key = next(_keys)
+        self._open = partial(open_slide, ref.shown.absolute(), mpp=ref.mpp, plane=ref.plane)
+
+    def read(self, cells: Ints, *, margin: bool = False, scales: Sequence[int] | None = None) -> Patches:
+        request = self._open, self.geometry, cells, {"margin": margin, "scales": scales}
+        process = _idle.get()
+        try:
+            return process.ask(self.key, request)
+        finally:
+            _idle.put(process)
 
 
 @contextmanager
-def read_apart[Part, Content](
-    opened: Callable[[], AbstractContextManager[Callable[[Part], Content]]],
-) -> Iterator[Callable[[Part], Content]]:
-    """Like `opened()`, which must be picklable, but each calling thread reads in a process of its own."""
-    readers: dict[int, _Reader] = {}
-
-    def read(part: Part) -> Content:
-        if (thread := threading.get_ident()) not in readers:
-            readers[thread] = _idle_or_new()
-            readers[thread].ask("open", opened)
-        content: Content = readers[thread].ask("read", part)
-        return content
-
-    try:
-        yield read
-    finally:
-        for reader in readers.values():
-            with suppress(EmmilError):
-                if reader.process.poll() is None:
-                    reader.ask("close", None)
-                    _idle.append(reader)
-
-
-def _idle_or_new() -> _Reader:
-    with suppress(IndexError):
-        while (reader := _idle.pop()).process.poll() is not None:
-            reader.end()
-        return reader
-    return _Reader()
+def open_reader(ref: SlideRef, geometry: PatchGeometry, device: Device) -> Iterator[PatchReader]:
+    """On a CPU the networks take most of the time, so there the calling threads read."""
+    with ref.open() as slide:
+        if device.is_cpu or device.cores <= _MOST_READING_THREADS:
+            yield PatchReader(slide, geometry)
+            return
+        reader = _ReaderApart(slide, geometry, ref)
+        with _starting:
+            while len(_processes) < stream_count(device):
+                _processes.append(_Process())
+                _idle.put(_processes[-1])
+        try:
+            yield reader
+        finally:
+            for process in _processes:
+                process.send(reader.key, None)
 
 
 @atexit.register
-def _end_idle() -> None:
-    while _idle:
-        _idle.pop().end()
-
-
-def _serve() -> None:
-    """Ends with an error when its pipe closes."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a decoder that prints must not spoil a reply
-    opened, read = ExitStack(), None
-    while True:
-        verb, argument = pickle.load(sys.stdin.buffer)
-        reply = None
-        try:
-            if verb == "open":
-                read = opened.enter_context(argument())
-            elif verb == "read" and read:
-                reply = read(argument)
-            else:
-                read = None
-                opened.close()
-        except Exception as error:
-            reply = error
-        pickle.dump(reply, replies, protocol=5)
-        replies.flush()
-
-
-if __name__ == "__main__":
-    _serve()
+def _end_all() -> None:
+    for process in _processes:
+        process.end()

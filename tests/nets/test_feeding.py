@@ -1,12 +1,13 @@
 """A pretend GPU's batches, and which of its stages work at once. Events stand in for timings."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from napari_emmil.nets import feeding
+from napari_emmil.nets import gpu_queue
 from napari_emmil.nets.batches import BatchedNetwork
 from napari_emmil.nets.feeding import run_networks
 from tests.nets.plain import FLOAT32, PRETEND
@@ -29,12 +30,35 @@ def network(on_batch=len, device=GPU, size=224):
     return BatchedNetwork(forward, 3, size, device)
 
 
-def test_blocks_and_scales_are_merged_into_batches_that_grow_to_the_limit():
-    sizes = []
-    encoder = network(lambda pixels: sizes.append(len(pixels)))
-    assert encoder.limit.patches == 816
-    assert len(list(run_networks(read, range(200), [encoder, encoder], GPU))) == 200
-    assert sizes == [100, 200, 400, 800, 800, 800, 800, 100]
+def test_blocks_and_scales_are_merged_into_batches_of_one_size():
+    sizes, threads = [], set()
+    encoder = network(lambda pixels: sizes.append(len(pixels)) or threads.add(threading.current_thread()))
+    for blocks in (50, 1):
+        assert len(list(run_networks(read, range(blocks), [encoder, encoder], GPU))) == blocks
+    assert (sizes, len(threads)) == ([204] * 6, 1)
+
+
+def test_slides_share_a_batch_and_one_that_stops_spoils_no_other():
+    batches, queued, done = [], threading.Event(), threading.Event()
+    encoder = network(lambda pixels: batches.append(pixels[:, 0, 0, 0].unique().tolist()))
+
+    def stalling(number):
+        assert number == 1 or done.wait(PATIENCE)
+        return read(number)
+
+    def stop_once_done():
+        queued.set()
+        assert done.wait(PATIENCE)
+        raise KeyboardInterrupt
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(list, run_networks(stalling, [1, 2], [encoder] * 2, GPU, stop_once_done))
+        assert queued.wait(PATIENCE)
+        ((_, (fine, _)),) = run_networks(read, [7], [encoder] * 2, GPU)
+        done.set()
+    assert isinstance(first.exception(), KeyboardInterrupt)
+    assert batches == [[0, 1, 7]]  # 0 is the padding
+    np.testing.assert_array_equal(fine, read(7)[1][0][:, 0, 0])
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -48,24 +72,10 @@ def test_each_block_gets_its_own_outputs(device, shared):
             np.testing.assert_array_equal(found, pixels[:, 0, 0])
 
 
-def test_batches_do_not_depend_on_which_block_is_read_first():
-    batches, overtaken = [], threading.Event()
-
-    def slow_first(number):
-        if number == 6:
-            overtaken.set()
-        assert number or overtaken.wait(PATIENCE)
-        return read(number)
-
-    encoder = network(lambda pixels: batches.append(pixels[:, 0, 0, 0].unique().tolist()))
-    list(run_networks(slow_first, range(15), [encoder] * 2, GPU))
-    assert batches == [list(range(5)), list(range(5, 15))]
-
-
 def test_one_batch_is_computed_while_the_next_is_copied_and_a_third_is_read(monkeypatch):
     together, upload, calls = (
         threading.Barrier(3, timeout=PATIENCE),
-        feeding.upload,
+        gpu_queue.upload,
         {"copy": 0, "compute": 0},
     )
 
@@ -75,26 +85,34 @@ def test_one_batch_is_computed_while_the_next_is_copied_and_a_third_is_read(monk
             together.wait()
 
     def watched_read(number):
-        if number == 25:  # the batches start at blocks 0, 5 and 15
+        if number == 28:  # a batch holds about ten blocks
             together.wait()
         return read(number)
 
-    monkeypatch.setattr(feeding, "upload", lambda *what: meet_at("copy", 2) or upload(*what))
+    monkeypatch.setattr(gpu_queue, "upload", lambda *what: meet_at("copy", 2) or upload(*what))
     encoder = network(lambda _: meet_at("compute", 1))
     assert len(list(run_networks(watched_read, range(40), [encoder] * 2, GPU))) == 40
 
 
-def test_a_slow_card_holds_the_reading_back_and_can_be_stopped():
-    items, stopped = iter(range(250)), threading.Event()
+def test_a_slow_card_holds_the_reading_back_and_is_spared_the_batches_of_stopped_work():
+    items, calls, stopped = iter(range(250)), [], threading.Event()
+    encoder = network(lambda _: calls.append(stopped.wait(PATIENCE)))
 
     def stop():
-        stopped.set()
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        list(run_networks(read, items, [network(lambda _: stopped.wait(PATIENCE))] * 2, GPU, stop))
-    assert next(items) <= 5 + 10 + 20 + 1 + 8  # three batches, and what the streams hold
+        list(run_networks(read, items, [encoder] * 2, GPU, stop))
+    stopped.set()
+    assert next(items) <= 41 + 8  # four batches, and what the streams hold
     assert not any(thread.name.startswith("emmil-stream") for thread in threading.enumerate())
+    assert gpu_queue.gpu_queue(GPU).is_down_to(0, PATIENCE)
+    assert len(calls) <= 1
+
+
+def test_a_networks_error_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        list(run_networks(read, range(30), [network(lambda _: 1 / 0)] * 2, GPU))
 
 
 def test_a_merged_batch_that_does_not_fit_is_halved():
@@ -105,7 +123,6 @@ def test_a_merged_batch_that_does_not_fit_is_halved():
             raise RuntimeError("CUDA out of memory.")
         sizes.append(len(pixels))
 
-    assert [number for number, _ in run_networks(read, range(30), [network(cramped)] * 2, GPU)] == [
-        *range(30)
-    ]
-    assert (sum(sizes), max(sizes)) == (600, 50)
+    scored = dict(run_networks(read, range(30), [network(cramped)] * 2, GPU))
+    assert [scored[number][0][-1].tolist() for number in range(30)] == [[n, 0, 15] for n in range(30)]
+    assert set(sizes) == {51}

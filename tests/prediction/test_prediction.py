@@ -119,7 +119,7 @@ def test_stop_is_heard_before_a_slow_block_is_done(pretrained_run, tiny, fresh_f
             asked.set()
             raise StoppedError("Stopped.")
 
-    monkeypatch.setattr("napari_emmil.features.screened_patches.screen_patches", slow_screen)
+    monkeypatch.setattr("napari_emmil.features.from_pixels.screen_patches", slow_screen)
     with pytest.raises(StoppedError):
         napari_emmil.analyse(pretrained_run, tiny.unseen[0], report=report)
     assert counts == [0]
