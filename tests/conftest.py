@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from napari_emmil.errors import EmmilError
 from napari_emmil.study.study import Study
 from tests.cohorts import PAPER, PRETRAINED, Local, Tiny
 from tests.outcomes import Outcomes
@@ -46,6 +47,17 @@ def fresh_folders(tmp_path, monkeypatch):
     """An empty cache and no reviews, for a test that depends on either."""
     monkeypatch.setenv("EMMIL_CACHE", str(tmp_path / "emmil-cache"))
     monkeypatch.setenv("EMMIL_DATA", str(tmp_path / "emmil-data"))
+
+
+@pytest.fixture(params=["cuda", "mps"])
+def gpu(request):
+    """A real one."""
+    from napari_emmil.nets.device import choose_device
+
+    try:
+        return choose_device(request.param)
+    except EmmilError:
+        pytest.skip(f"no {request.param} device")
 
 
 @pytest.fixture(scope="session")

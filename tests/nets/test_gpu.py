@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.batches import BatchedNetwork, BatchLimit
 from napari_emmil.nets.cnn import CompactCnn, build_cnn
-from napari_emmil.nets.device import Device, choose_device
+from napari_emmil.nets.device import Device
 from napari_emmil.nets.encoders.load import load_encoder
 from napari_emmil.nets.training.pixel_learner import cnn_scorers
 from napari_emmil.nets.training.trainer import Trainer
@@ -40,14 +40,6 @@ class OneDevice(TorchDispatchMode):
 
     def sent_pixels_as_bytes(self):
         return {tensor.dtype for tensor in self.sent if tensor.ndim == 4} == {torch.uint8}
-
-
-@pytest.fixture(params=["cuda", "mps"])
-def gpu(request):
-    try:
-        return choose_device(request.param)
-    except EmmilError:
-        pytest.skip(f"no {request.param} device")
 
 
 @pytest.mark.parametrize("size", [32, 200])

@@ -33,7 +33,7 @@ def assert_same_probabilities(found, wanted):
         assert float(found[name]) == pytest.approx(float(wanted[name]), abs=2e-3), name
 
 
-@pytest.mark.parametrize(
+EVERY_RUN = pytest.mark.parametrize(
     ("run", "slide", "results"),
     [
         ("pretrained", f"unseen/{UNSEEN}", "results"),
@@ -42,9 +42,21 @@ def assert_same_probabilities(found, wanted):
         ("paper", f"unseen/{UNSEEN}", "paper-results"),
     ],
 )
+
+
+@EVERY_RUN
 def test_a_run_gives_the_probabilities_that_it_gave(old, tmp_path, run, slide, results):
+    assert_predicts_as_before(old, tmp_path, run, slide, results, "cpu")
+
+
+@EVERY_RUN
+def test_a_real_gpu_gives_them_too(gpu, old, tmp_path, run, slide, results):
+    assert_predicts_as_before(old, tmp_path, run, slide, results, gpu.torch.type)
+
+
+def assert_predicts_as_before(old, tmp_path, run, slide, results, device):
     options = {"encoder": old / "pretrained/encoder"} if run == "shared" else {}
-    (said,) = napari_emmil.predict(old / run, old / slide, tmp_path / "out", device="cpu", **options)
+    (said,) = napari_emmil.predict(old / run, old / slide, tmp_path / "out", device=device, **options)
     assert_same_probabilities(said.row, rows_of(old / results / "slides.csv")[0])
     tables = (rows_of(folder / f"patches/{UNSEEN}.csv") for folder in (tmp_path / "out", old / results))
     for found, wanted in zip(*tables, strict=True):
