@@ -232,6 +232,7 @@ class HeatmapLayers:
         """A click on tissue chooses its patch; a drag, or a click with a drawing tool, does not."""
         start, active = np.array(event.pos), viewer.layers.selection.active
         chooses = event.button == 1 and (active is None or active.mode == "pan_zoom")
+        chooses &= self._canvas.camera.mouse_pan  # which our own tools switch off
         yield
         while event.type == "mouse_move":
             chooses &= np.abs(event.pos - start).max() <= _CLICK_PIXELS

@@ -29,6 +29,8 @@ from napari_emmil.viewer.session.state import OpenSlide, State, Unfinished
 from napari_emmil.viewer.session.worklist.loading import KeptResults
 from napari_emmil.viewer.session.worklist.worklist import Worklist
 
+_NO_PICTURE = "“Analyse all” gives its answer. To see it, add the folder of the scans in the Train tab."
+
 
 class Session(State):
     def __post_init__(self) -> None:
@@ -75,7 +77,7 @@ class Session(State):
     def open_slide(self, path: Path) -> None:
         """Show a slide, with its kept result; if it has none and a run is loaded, analyse it."""
         if not source_of(path).has_pixels:
-            raise SlideError(f"{path.name} holds features and no picture. “Analyse all” gives its answer.")
+            raise SlideError(f"{path.name} holds features and no picture. {_NO_PICTURE}")
         reader = open_slide(path)
         slide, _ = self.find_result(path, slide_id(path))
         if slide.mpp or slide.plane:

@@ -8,6 +8,7 @@ from napari_emmil.viewer.widgets.controls import button, duration, label, row, s
 from napari_emmil.viewer.widgets.remedies import in_window_words
 
 _LONGEST_ERROR = 600  # characters; the tooltip has the rest
+_STEPS = 40  # and no animation: each step repaints the window, which with no GPU slows the work
 
 
 class Status(QWidget):
@@ -17,6 +18,7 @@ class Status(QWidget):
         self.doing, self.error = label(), label(style="warning")
         self.bar = QProgressBar()
         self.bar.setTextVisible(False)
+        self.bar.setMaximum(_STEPS)
         self.bar.setFixedHeight(10)
         self.stop = button("Stop", "Stop this work. What is finished is kept.", self._stop)
         dismiss = button("OK", "Dismiss this message.", lambda: setattr(session, "error", ""))
@@ -44,9 +46,7 @@ class Status(QWidget):
         self._progress.setVisible(bool(running))
         show_text(self.doing, "\n".join(map(self._describe, running)))
         progress = running[0].progress if running else None
-        self.bar.setMaximum(1000 if progress or not running else 0)
-        if progress:
-            self.bar.setValue(round(1000 * progress.done / (progress.total or 1)))
+        self.bar.setValue(round(_STEPS * progress.done / (progress.total or 1)) if progress else 0)
 
     def _describe(self, job: Job) -> str:
         waiting = len(self._session.jobs.waiting[job.priority])

@@ -156,6 +156,7 @@ def test_a_saved_region_is_reshaped_remarked_and_deleted_and_each_is_undone(pane
         at_rest(tab)
         press(panel, "E")
         drag(panel, [(150, 150)])
+        assert session.selected_cell is None
 
     def shapes():
         return [mark.shape for mark in session.study.marks(session.slide.slide_id).marks]

@@ -13,9 +13,9 @@ from napari_emmil.study.study import NO_STUDY
 from napari_emmil.training.preparation.check import check
 from napari_emmil.training.preparation.cost import estimate
 from napari_emmil.viewer.tabs.train.command_line import training_command
-from tests.features.test_foreign_features import ALIGNED, write_cohort
+from tests.features.test_foreign_features import ALIGNED, MPP, write_cohort
 from tests.slide_files import texture, write_slide
-from tests.viewer.gui import click, settle, wait_until, words
+from tests.viewer.gui import choose_file, click, settle, wait_until, words
 
 
 @pytest.fixture
@@ -40,6 +40,23 @@ def tab(panel, monkeypatch):
 def checked(tab):
     wait_until(lambda: tab.session.plan, 120)
     return tab.session.plan
+
+
+def test_features_are_listed_without_a_fault_and_their_scans_can_be_added(panel, tab, tmp_path):
+    tab.labels.value, tab.slides.value = write_cohort(tmp_path, "TRIDENT")
+    checked(tab)
+    slides = panel.show_tab("Slides")
+    wait_until(lambda: len(slides.table.lines) == 8 and not slides.catalogue.busy)
+    slides.table.grab()
+    settle()
+    assert all(item.awaits_analysis for item in slides.catalogue.items.values())
+    for n in range(8):
+        write_slide(tmp_path / "scans" / f"s{n}.tif", texture(1536, 1792, n), mpp=MPP)
+    panel.show_tab("Train")
+    click(tab.add_scans)
+    choose_file(tab, tmp_path / "scans")
+    assert {entry.shown.suffix for entry in checked(tab).cohort.entries} == {".tif"}
+    assert tab.add_scans.isHidden()
 
 
 def test_a_real_sheet_is_mended_in_the_form_and_the_study_keeps_that(panel, tab, sheet, monkeypatch):

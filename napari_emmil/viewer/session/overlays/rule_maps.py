@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from napari_emmil.export.drawing.cell_maps import CellMap, Swatches, Tint, paint, with_tint
-from napari_emmil.export.drawing.colours import MARK_COLOURS
+from napari_emmil.export.drawing.cell_maps import GREY, CellMap, Swatches, Tint, paint, with_tint
+from napari_emmil.export.drawing.colours import CYANS, YELLOWS
 from napari_emmil.model.result import SlideResult
 from napari_emmil.model.run import Run
 from napari_emmil.review.preview import Preview
 from napari_emmil.slides.tissue.quality import Quality
-from napari_emmil.study.reviews import Kind
 from napari_emmil.text import counted
 from napari_emmil.viewer.session import maps
 
 _STATES = (
-    ("By this model", "#0072b2"),
-    ("Once you retrain", MARK_COLOURS[Kind.NOT_DISCRIMINATIVE]),
-    ("No longer, once you retrain", MARK_COLOURS[Kind.ARTEFACT]),
+    ("By this model", CYANS[0]),
+    ("Once you retrain", YELLOWS[0]),
+    ("No longer, once you retrain", GREY),
 )
 
 

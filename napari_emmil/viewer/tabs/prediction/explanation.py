@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QCheckBox, QGridLayout, QSizePolicy, QWidget
 from napari_emmil.arrays import Pixels
 from napari_emmil.export.answers import headline
 from napari_emmil.export.drawing.cell_maps import CellMap, Swatches, paint
-from napari_emmil.export.drawing.colours import AGAINST_COLOURS, FOR_COLOURS, class_colours
+from napari_emmil.export.drawing.colours import CYANS, YELLOWS, class_colours
 from napari_emmil.model.explanation import (
     Explanation,
     Region,
@@ -151,7 +151,7 @@ class WhyThisAnswer(Section):
             pro, contra = (f"for {model.classes[label]}" for label in (why.winner, why.runner_up))
             pro, contra = ("raises it", "lowers it") if model.scale else (pro, contra)
             meanings = f"Much: {pro}", f"A little: {pro}", f"A little: {contra}", f"Much: {contra}"
-            legend = Swatches(tuple(zip(meanings, (*FOR_COLOURS, *AGAINST_COLOURS[::-1]), strict=True)))
+            legend = Swatches(tuple(zip(meanings, (*CYANS, *YELLOWS[::-1]), strict=True)))
             steps = np.digitize(values / reach, (-_MUCH, -_SOME, _SOME, _MUCH))
             image = paint(result.grid, result.cells, np.array([3, 2, np.nan, 1, 0])[steps])
             session.extra_map = CellMap(

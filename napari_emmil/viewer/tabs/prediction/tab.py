@@ -80,9 +80,12 @@ class PredictionTab(Tab):
             step.setVisible(name in steps)
         self.steps["analyse"].setText("Try again" if session.no_answer else "Analyse this slide")
         show_text(self.model, f"Model: {run.folder.name} ({', '.join(run.model.classes)})" if run else "")
-        self.given_scale.setVisible(bool(slide and slide.mpp))
+        self.given_scale.hide()
         if slide and slide.mpp:
             in_table = bool((entry := session.entry(slide.slide_id)) and entry.stated_mpp)
+            # A scan that is paired with features lends them its own scale, which nobody gave.
+            is_lent = entry and entry.image and not (in_table or session.study.typed[slide.slide_id].mpp)
+            self.given_scale.setVisible(not is_lent)
             scale = f"{slide.mpp:g} µm per pixel"
             self.given_scale.setText(
                 f"Scale from the table: {scale}" if in_table else f"Scale as given: {scale}…"

@@ -188,7 +188,7 @@ class _Painter(QStyledItemDelegate):
             painter.fillRect(option.rect, QColor(ACCENT))
         painter.setPen(QColor("white") if selected else ink(gallery))
         score = f"{percent(patch.score)} {patch.about}"
-        self._write(painter, caption, score, LEFT)
+        self._write(painter, caption, self._fitting(caption, score, percent(patch.score)), LEFT)
         if len(gallery.patches.sources) > 1:
             rest = caption.adjusted(gallery.fontMetrics().horizontalAdvance(score) + 8, 0, 0, 0)
             painter.setOpacity(0.7)
@@ -199,8 +199,12 @@ class _Painter(QStyledItemDelegate):
             strip = pictures.adjusted(0, pictures.height() - line, 0, 0)
             painter.fillRect(strip, QColor(MARK_COLOURS[mark.kind]))
             painter.setPen(QColor("black"))
-            self._write(painter, strip.adjusted(3, 0, -3, 0), f"Marked: {mark.wording}", LEFT)
+            strip.adjust(3, 0, -3, 0)
+            self._write(painter, strip, self._fitting(strip, f"Marked: {mark.wording}", mark.wording), LEFT)
         painter.restore()
+
+    def _fitting(self, area: QRect, text: str, shorter: str) -> str:
+        return text if self._gallery.fontMetrics().horizontalAdvance(text) <= area.width() else shorter
 
     def _draw_pictures(self, painter: QPainter, area: QRect, patch: Patch) -> None:
         geometry = self._gallery.patches.geometry

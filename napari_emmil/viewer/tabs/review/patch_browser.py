@@ -213,7 +213,7 @@ class PatchBrowser(QWidget):
         run, result, source = session.run, session.visible_result, self._open_source()
         study = session.study
         if run is None:
-            return "Train a model in the Train tab, or load one in Prediction, to see its evidence here."
+            return "The evidence appears here once a model is trained or loaded."
         if kind in _ACROSS:
             hidden = partial(_hidden_slides, run, study, session.blinding)
             if run.training is None:

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, 
 
 from napari_emmil.errors import EmmilError
 from napari_emmil.export.drawing.colours import rgb
+from napari_emmil.features.sources.choose import source_of
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.worklist.catalogue import Catalogue
@@ -106,7 +107,8 @@ class SlideTable(QTableView):
         self._canvas.update()
 
     def _draw_thumbnail(self, painter: QPainter, square: QRect, item: Item) -> None:
-        if not isinstance(image := self._thumbnails.get(item), QImage):
+        image = self._thumbnails.get(item) if source_of(item.path).has_pixels else None
+        if not isinstance(image, QImage):
             painter.fillRect(square, ink(self, 25))
             return
         target = QRect(

@@ -1,12 +1,15 @@
 """The Train tab: from a label table and a folder of slides to a model."""
 
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import napari
 from qtpy.QtWidgets import QPlainTextEdit
 
 from napari_emmil.cohort.cohort import Problem
 from napari_emmil.errors import EmmilError
+from napari_emmil.features.sources.choose import source_of
 from napari_emmil.study.setup import Setup
 from napari_emmil.text import listing
 from napari_emmil.viewer.session.jobs import Job
@@ -26,6 +29,7 @@ from napari_emmil.viewer.widgets.controls import (
     show_text,
     tooltip,
 )
+from napari_emmil.viewer.widgets.dialogs import pick_folder
 from napari_emmil.viewer.widgets.forms import chosen_path, form_of, path_box, show_path
 from napari_emmil.viewer.widgets.plots import Curve
 from napari_emmil.viewer.widgets.remedies import in_window_words
@@ -57,14 +61,19 @@ class TrainTab(Tab):
             "Slide folder", "Its subfolders are searched too. Nothing is written there.", folder=True
         )
         self.more_folders = label(tip="The study's study.toml lists its folders.", style="hint")
-        paths = column(form_of([self.labels, self.slides]), self.more_folders)
+        self.add_scans = button(
+            "Add the folder of their scans…",
+            "These files hold features and no picture. With the scans too, you can see maps and mark tissue.",
+            partial(pick_folder, self, "Choose the folder of the scans", self._add_folder),
+        )
+        paths = column(form_of([self.labels, self.slides]), self.more_folders, self.add_scans)
         self.table_form, self.settings_form, self.cohort_view = TableForm(), SettingsForm(), CohortView()
         self.outlook = label(tip="A rough estimate, for the default encoder and an empty cache.")
         self.start = button(
             "Start training", "Train in the background. The window stays usable.", self._start, primary=True
         )
         self.curves = {
-            "loss": Curve("Loss", "The training loss after each EM round.", share=False),
+            "loss": Curve("Loss", "The training loss after each round.", share=False),
             "kept_share": Curve(
                 "Tissue kept", "The share of patches that each round trained on.", share=True
             ),
@@ -147,6 +156,10 @@ class TrainTab(Tab):
             session.set_up(self._typed)
             session.device = device
 
+    def _add_folder(self, folder: Path) -> None:
+        setup = self.session.setup
+        self.session.set_up(replace(setup, slides=tuple(dict.fromkeys([*setup.slides, folder]))))
+
     def _show_setup(self) -> None:
         if (setup := self.session.setup) is not self._typed:
             self._pause.stop()
@@ -160,6 +173,7 @@ class TrainTab(Tab):
             self.settings_form["device"].value = self.session.device
         show_text(self.more_folders, f"And {listing(setup.slides[1:])}" if setup.slides[1:] else "")
         if setup.labels is None:
+            self.add_scans.hide()
             self.cohort_view.describe(None, ())
             self.settings_form.questions.offer(())
         self._show_plan()
@@ -167,6 +181,8 @@ class TrainTab(Tab):
     def _adopt(self) -> None:
         if plan := self.session.plan:
             self._show_check()
+            entries = plan.cohort.entries if plan.cohort else ()
+            self.add_scans.setVisible(not all(source_of(each.shown).has_pixels for each in entries))
             if plan.cohort:
                 self.settings_form.questions.offer(plan.cohort.classes)
             if plan.preview.columns and "label" not in plan.preview.roles:
