@@ -13,13 +13,13 @@ from napari_emmil.slides.geometry import BLOCK_SPAN, Box
 from napari_emmil.slides.patches import split_blocks
 
 BLOCK_TITLES = {
-    "histogram": "How much tissue resembles each class",
+    "histogram": "Each class's share of tissue",
     "tails": "The strongest areas",
-    "focus": "The strongest focus, for this much tissue",
+    "focus": "The strongest focus",
     "pooled": "Overall appearance",
-    "attention": "Patches singled out by attention",
+    "attention": "Patches that stand out",
 }
-BASELINE = "Starting point: an average slide"
+BASELINE = "Start: an average slide"
 _COVARIATES = "covariates"
 
 

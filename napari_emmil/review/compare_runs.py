@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_emmil.arrays import Floats, Ints, Mask
+from napari_emmil.arrays import Arrays, Floats, Ints, Mask
 from napari_emmil.errors import StoreError
 from napari_emmil.mil.bags import InstanceMark
+from napari_emmil.mil.look_alikes import Pool
 from napari_emmil.mil.weights import balanced_shares
 from napari_emmil.model.record import Model, TrainingSlide
 from napari_emmil.model.result import SlideResult, read_result
+from napari_emmil.model.rules import detectors_of
 from napari_emmil.model.run import Run, SlideRounds
 from napari_emmil.prediction.kept_results import find_result
 from napari_emmil.study.study import NO_STUDY, Study
@@ -140,15 +143,28 @@ def _agreement(
             result = read_result(kept)
             seen = result if result.grid == slide.grid else before
     rows, others = _shared_cells(seen.cells, after.cells)
-    calls = np.array(
-        [_likeliest(old.model, seen.probabilities[rows]), _likeliest(model, after.probabilities[others])]
-    )
+    calls = np.array([_calls(old, slide.slide_id, seen)[rows], _calls(new, slide.slide_id, after)[others]])
     marked = marked[others]
     named = np.array(model.patch_classes)[np.where(marked >= 0, marked, label)]
     agrees: Mask = (calls == named) != (marked == InstanceMark.DROP)
     return agrees[
         :, ~np.isin(marked, (InstanceMark.FREE, InstanceMark.EXCLUDE)) & (marked < len(model.classes))
     ]
+
+
+def _calls(run: Run, slide_id: str, tissue: SlideRounds | SlideResult) -> NDArray[np.str_]:
+    """Each cell's likeliest class; but what a rule takes away shows no disease, whatever it resembles."""
+    calls, slide = _likeliest(run.model, tissue.probabilities), run.training_slide(slide_id)
+    if run.model.rules and slide:
+        pool = Pool.of([tissue.cells], [tissue.descriptors], [0])
+        for detectors in detectors_of(run.model, _weights(run), slide.held_out_by).values():
+            calls[pool.matches(detectors)] = run.model.background or ""
+    return calls
+
+
+@lru_cache(maxsize=2)
+def _weights(run: Run) -> Arrays:
+    return run.weights()
 
 
 def _accuracy(changes: list[SlideChange], which: int) -> float:

@@ -63,13 +63,10 @@ def show_as_ours(viewer: Any) -> None:
     """Without napari's notice about PyQt5 or its status bar, and leaving it no size to remember."""
     window = main_window(viewer)
     window._save_current_window_settings = lambda: None
-    module = vars(sys.modules[type(window).__module__])
-    notice, module["SHOW_QT_WARNING"] = module.get("SHOW_QT_WARNING"), False
+    # For good, as napari does once it has shown it: a window that was minimised is shown again.
+    vars(sys.modules[type(window).__module__])["SHOW_QT_WARNING"] = False
     window.statusBar().hide()
-    try:
-        viewer.show()
-    finally:
-        module["SHOW_QT_WARNING"] = notice
+    viewer.show()
 
 
 def load_units() -> Callable[[], None]:

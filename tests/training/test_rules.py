@@ -9,6 +9,7 @@ from scipy.special import softmax
 import napari_emmil
 from napari_emmil.export.tables import slide_row
 from napari_emmil.progress import Notice
+from napari_emmil.review.compare_runs import compare_runs
 from napari_emmil.slides.files import slide_id
 from napari_emmil.slides.tissue.quality import Quality
 from napari_emmil.study.reviews import Kind
@@ -47,6 +48,13 @@ def test_what_is_ruled_out_reaches_no_term_at_either_scale(strips, ruled, tmp_pa
     np.testing.assert_allclose(first.influence.sum(axis=0), terms.sum(axis=0), atol=1e-4)
     before = [napari_emmil.analyse(strips.run, path).by_scale[1] for path in (strips.unseen[1, 1], other)]
     assert np.abs(before[0] - before[1]).max() > 1e-5
+
+
+def test_what_changed_counts_a_ruled_out_mark_as_right(strips, ruled, study):
+    strips.mark(study)
+    comparison = compare_runs(strips.run, ruled, study)
+    assert comparison.marked == comparison.agreeing[1] == 3 * 2 * SIDE
+    assert comparison.agreeing[0] == 0
 
 
 def test_a_shared_copy_keeps_the_rules(strips, ruled, tmp_path):

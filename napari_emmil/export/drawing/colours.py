@@ -18,7 +18,7 @@ TINTS: dict[TintName, tuple[str, str]] = {
 }
 """At the cut-off and at 100%. None has the pink, purple, blue or red of H&E and blood."""
 OUTLINE_OUTSIDE = "#101010"
-CYANS, YELLOWS = ("#00ffd0", "#009888"), ("#ffff00", "#b09800")
+CYANS, YELLOWS = ("#00ffa8", "#009868"), ("#ffff00", "#b09800")
 """Bright and dull, for maps of a few states. Through blue or red, H&E looks like other H&E."""
 
 # Bright enough to stand out on H&E and on the heatmaps, and to carry black text.

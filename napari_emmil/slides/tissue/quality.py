@@ -41,7 +41,7 @@ _TITLES = {
     Quality.EDGE: "Coverslip edge or border",
     Quality.OUTSIDE: "Outside the region",
     Quality.ARTEFACT: "Marked as artefact",
-    Quality.RULED_OUT: "Ruled out: like marked tissue",
+    Quality.RULED_OUT: "Look-alikes of marks",
 }
 
 
