@@ -25,7 +25,8 @@ from napari_emmil.progress import Progress
 from napari_emmil.store.files import unprefixed
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import Fitted
-from napari_emmil.training.slide_head import evidence_choices, fit_slide_model, fit_slide_scorers
+from napari_emmil.training.slide_head import evidence_choices, fit_slide_model
+from napari_emmil.training.slide_scorers import fit_slide_scorers
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +120,9 @@ class Variants:
         """Every EM goes on from `first`, the evaluated model's first M step, with its P1 and P2."""
         data, selection, last = self.data, self.fitted.model.selection, self.fitted.history.stages[-1]
         ensemble = data.ensemble
-        first = first or next(ensemble.stages(selection, 0))
+        first = first or ensemble.first
+        if self.fitted.model.declined_em:
+            last = self._run("EM", ensemble, selection, first)
         for name, stage in (("CNN", first), ("EM-CNN", last)):
             self.patch_variants[name] = self._patch_variant(stage)
             self._add(f"{name}-Vote", name, attrgetter("vote"))

@@ -11,7 +11,7 @@ A `.pt` or `.npy` file, or an HDF5 file with no `coords`, says nothing about whe
 import math
 import re
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,7 @@ SUFFIXES = (*HDF5_SUFFIXES, *ARRAY_SUFFIXES)
 MOST_PATCHES = 2_000_000
 MOST_WIDTH = 8192
 _MOST_VALUES = 2**30
+_FEW_PATCHES = 1000
 _UM_AT_1X = 10.0
 _LAYOUT_SECONDS, _VECTORS_SECONDS = 20, 600
 _DAMAGE = (OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError, OverflowError, MemoryError)
@@ -60,10 +61,23 @@ class _Fault(Exception):
     pass
 
 
+_layouts: dict[Path, tuple[object, FeatureFile]] = {}
+"""A training asks for each several times, and opening a small file costs more than all that is done to it."""
+
+
 def read_layout(path: Path) -> FeatureFile:
     """Files are read in another process, which may hang or crash, and may import PyTorch."""
+    path, stamp = path.absolute(), None
+    with suppress(OSError):
+        status = path.stat()
+        stamp = (status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+    if (known := _layouts.get(path)) and known[0] == stamp:
+        return known[1]
     seconds = _LAYOUT_SECONDS if is_hdf5(path) else _VECTORS_SECONDS
-    return call_apart(partial(_read_layout, path.absolute()), seconds, _damaged(path))
+    file = call_apart(partial(_read_layout, path), seconds, _damaged(path))
+    if file.corners is None or file.patches <= _FEW_PATCHES:
+        _layouts[path] = (stamp, file)
+    return file
 
 
 def is_hdf5(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import joblib
 import numpy as np
@@ -57,6 +58,8 @@ class Ensemble:
 
         Without them, its evidence would not compare with the other members'. They tell no bag's label.
         """
+        if all(bag.given_marks is None for bag in self.bags):
+            return []
         marked = (
             np.unique(bag.given_marks) for bag in self.trained_by(member) if bag.given_marks is not None
         )
@@ -71,6 +74,17 @@ class Ensemble:
 
     def stages(self, selection: Selection, rounds: int, after: Stage | None = None) -> Iterator[Stage]:
         """As `run_em`, for all the members."""
+        if after is None:
+            yield (after := self.first)
+        if after.index < rounds:
+            yield from self._stages(selection, rounds, after)
+
+    @cached_property
+    def first(self) -> Stage:
+        """The first M step, which every selection shares."""
+        return next(self._stages(Selection(0, 0, 0), 0, None))
+
+    def _stages(self, selection: Selection, rounds: int, after: Stage | None) -> Iterator[Stage]:
         learners = [self._learner(after, member) for member in self.members]
         runs = [
             run_em(

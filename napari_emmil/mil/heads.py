@@ -58,30 +58,37 @@ def apply_heads(heads: Floats, features: Floats) -> Floats:
 
 
 def fit_softmax(
-    rows: Floats, labels: Ints, weights: Floats, penalty: float, start: Floats, steps: int
+    rows: Floats,
+    labels: Ints,
+    weights: Floats,
+    penalty: float,
+    start: Floats,
+    steps: int,
+    towards: Floats | float = 0.0,
 ) -> tuple[Floats, float]:
     """The head (width + 1, classes) that minimises weighted cross-entropy plus L2, and that loss.
 
-    scikit-learn's solver cannot be preconditioned or kept in float32, and takes several times as long.
+    The penalty pulls it `towards` that head. scikit-learn's solver cannot do that, be preconditioned or be
+    kept in float32, and takes several times as long.
     """
-    weights = weights.astype(np.float32)
+    weights = weights.astype(rows.dtype)
     truth = (labels, np.arange(len(labels)))
-    penalties = np.append(np.full(rows.shape[1], penalty), 0)[:, None]
-    spread = np.append(np.square(rows[:: max(1, len(rows) // 2000)]).mean(axis=0), 1)[:, None]
+    penalties = np.r_[np.full(rows.shape[1], penalty), 0][:, None]
+    spread = np.r_[np.square(rows[:: max(1, len(rows) // 2000)]).mean(axis=0), 1][:, None]
     step_size = (0.25 * spread + penalties) ** -0.5
 
     def objective(flat: Floats) -> tuple[float, Floats]:
         head = flat.reshape(start.shape) * step_size
-        error = _softmax_by_column(head.astype(np.float32), rows)
+        error = _softmax_by_column(head.astype(rows.dtype), rows)
         loss = -np.log(np.maximum(error[truth], 1e-30)).astype(np.float64) @ weights
         error[truth] -= 1
         error *= weights
-        gradient = np.vstack([(error @ rows).T, error.sum(axis=1)]) + penalties * head
-        return float(loss + (penalties * head**2).sum() / 2), (gradient * step_size).ravel()
+        gradient = np.vstack([(error @ rows).T, error.sum(axis=1)]) + penalties * (head - towards)
+        return float(loss + (penalties * (head - towards) ** 2).sum() / 2), (gradient * step_size).ravel()
 
-    options = {"maxiter": steps, "ftol": 1e-6}
+    options = {"maxiter": steps, "ftol": 1e-6 if rows.dtype == np.float32 else 1e-9}
     found = minimize(objective, (start / step_size).ravel(), jac=True, method="L-BFGS-B", options=options)
-    return (found.x.reshape(start.shape) * step_size).astype(np.float32), float(found.fun)
+    return (found.x.reshape(start.shape) * step_size).astype(rows.dtype), float(found.fun)
 
 
 def _softmax_by_column(heads: Floats, features: Floats) -> Floats:

@@ -24,6 +24,7 @@ from napari_emmil.store.records import HexId, Record
 from napari_emmil.study.marks import Marks
 from napari_emmil.text import listing
 
+EM_DECLINED = "EM gained nothing on held-out patients, so the model learns from every patch."
 Origin = Literal["user", "data", "names"]
 _ORIGINS = {
     "data": ", chosen from the data",
@@ -46,7 +47,7 @@ class RoundSummary(Record):
 
 
 class Trial(Record):
-    """One setting that the search for P1 and P2 tried."""
+    """One setting that the search for P1 and P2 tried. Both are 0 for no EM."""
 
     p1: float
     p2: float
@@ -153,6 +154,11 @@ class Model(Record):
     @property
     def geometry(self) -> PatchGeometry:
         return PatchGeometry(self.settings.patch_size, self.settings.mpp)
+
+    @property
+    def declined_em(self) -> bool:
+        """Whether the search chose no EM. `selection` then only says what the maps show."""
+        return bool(self.search) and len(self.history) == 1
 
     def why_uncertain(self, answer: Answer) -> str:
         """Empty for an answer that is not."""

@@ -17,10 +17,10 @@ from napari_emmil.nets.streams import one_core, stop_if_abandoned
 
 _HIDDEN, _GATE = 64, 32
 _BAGS_PER_STEP = 16
-_LEAST_STEPS, _EPOCHS = 150, 20
-_LEARNING_RATE, _DROPOUT = 1e-2, 0.25
+_LEAST_STEPS, _EPOCHS = 150, 4
+_FOR_CLASSES, _FOR_VALUES = (1e-2, 0.5), (3e-3, 2.0)  # the learning rate and the weight decay
+_DROPOUT = 0.25
 _ADAMW: dict[str, Any] = {
-    "weight_decay": 0.5,
     "beta1": 0.9,
     "beta2": 0.999,
     "eps": 1e-8,
@@ -30,12 +30,21 @@ _ADAMW: dict[str, Any] = {
 }
 
 
-def fit_attention(bags: Sequence[Floats], labels: Ints, shares: Floats, rng: np.random.Generator) -> Arrays:
-    """Fit on (n, width) bags, drawn in proportion to `shares`. It is made to run in a stream."""
-    width = bags[0].shape[1]
+def fit_attention(
+    bags: Sequence[Floats], targets: Ints | Floats, shares: Floats, rng: np.random.Generator
+) -> Arrays:
+    """Fit on (n, width) bags, drawn in proportion to `shares`. It is made to run in a stream.
+
+    Whole numbers are classes, with a logit each. Others are standardised values, with one output.
+    """
+    width, are_values = bags[0].shape[1], targets.dtype.kind == "f"
+    rate, decay = _FOR_VALUES if are_values else _FOR_CLASSES
+    wanted = torch.tensor(targets[:, None]).float() if are_values else torch.tensor(targets).long()
+    error = functional.mse_loss if are_values else functional.cross_entropy
     layers = {"embed": (_HIDDEN, width), "gate": (2 * _GATE, _HIDDEN), "score": (1, _GATE)}
+    layers["classify"] = (1 if are_values else int(targets.max()) + 1, _HIDDEN)
     weights = {}
-    for name, (outputs, inputs) in (layers | {"classify": (labels.max() + 1, _HIDDEN)}).items():
+    for name, (outputs, inputs) in layers.items():
         start = rng.uniform(-1, 1, (outputs, inputs)) / np.sqrt(inputs)
         weights[name] = torch.tensor(start, dtype=torch.float32, requires_grad=True)
         weights[f"{name}.bias"] = torch.zeros(int(outputs), requires_grad=True)
@@ -50,7 +59,7 @@ def fit_attention(bags: Sequence[Floats], labels: Ints, shares: Floats, rng: np.
         batch = np.stack([bags[i][np.resize(rng.permutation(len(bags[i])), size)] for i in drawn.tolist()])
         batch *= rng.integers(256, size=batch.shape, dtype=np.uint8) >= 256 * _DROPOUT
         attention, logits = _forward(weights, torch.from_numpy(batch) / (1 - _DROPOUT))
-        loss = functional.cross_entropy((attention * logits).sum(-2), torch.tensor(labels[drawn]).long())
+        loss = error((attention * logits).sum(-2), wanted[drawn])
         gradients = list(torch.autograd.grad(loss, parameters))
         with (
             torch.no_grad()
@@ -62,7 +71,8 @@ def fit_attention(bags: Sequence[Floats], labels: Ints, shares: Floats, rng: np.
                 squares,
                 [],
                 counts,
-                lr=_LEARNING_RATE * (1 - step / steps),
+                lr=rate * (1 - step / steps),
+                weight_decay=decay,
                 **_ADAMW,
             )
         stop_if_abandoned()

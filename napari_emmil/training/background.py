@@ -107,12 +107,8 @@ class _FirstStep:
         return sorted(rows)
 
     @cached_property
-    def _stage(self) -> Stage:
-        return next(self.data.ensemble.stages(Selection(0, 0, self.data.settings.sigma), 0))
-
-    @cached_property
     def _scores(self) -> Floats:
-        return _unlike(self.data, self._stage)
+        return _unlike(self.data, self.data.ensemble.first)
 
     def _by_patient(self, label: int, scores: Floats) -> tuple[Mask, Floats]:
         """Which cases are not of that class, and their (3, cases) scores."""
@@ -141,7 +137,8 @@ class _FirstStep:
         data.report(Event())
         percent = FROM_PERCENTILE if data.has_large_slides else percent
         selection = Selection(percent, percent, data.settings.sigma)
-        *_, last = self._stage, *data.ensemble.stages(selection, rounds, self._stage)
+        first = self.data.ensemble.first
+        *_, last = first, *data.ensemble.stages(selection, rounds, first)
         _, (peak, _, _) = self._by_patient(label, _unlike(data, last))
         better = gain(others, peak, mean)
         return better.z if better.size >= 0.1 and auroc(others, peak) >= _CLEAR else 0

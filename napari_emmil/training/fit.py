@@ -7,16 +7,25 @@ import numpy as np
 
 from napari_emmil.arrays import Arrays, Floats
 from napari_emmil.features.encoders import NetworkRef, checksum_of
+from napari_emmil.features.recipe import has_map
 from napari_emmil.mil.em import class_percentiles
 from napari_emmil.mil.ensemble import Stage
 from napari_emmil.mil.fusion.conformal import conformal_thresholds
-from napari_emmil.mil.fusion.regression_fit import USUAL_INVERSE_PENALTY, Validation, validate
+from napari_emmil.mil.fusion.regression_fit import Validation
 from napari_emmil.mil.novelty import fit_novelty
 from napari_emmil.mil.smoothing import Smoother
 from napari_emmil.mil.threads import serial_blas
 from napari_emmil.mil.thresholds import PERCENTILES, SIGMAS, Selection
 from napari_emmil.model.predictor import Predictor
-from napari_emmil.model.record import Confound, Model, Origin, RoundSummary, Trial, background_text
+from napari_emmil.model.record import (
+    EM_DECLINED,
+    Confound,
+    Model,
+    Origin,
+    RoundSummary,
+    Trial,
+    background_text,
+)
 from napari_emmil.model.result import blend_scales
 from napari_emmil.model.run import CLASS_SCORES
 from napari_emmil.progress import Notice, Progress
@@ -25,8 +34,9 @@ from napari_emmil.training.background import survey
 from napari_emmil.training.confounds import find_confounds
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.events import RoundFinished
-from napari_emmil.training.slide_head import SlideModel, evidence_choices, fit_slide_model, fit_slide_scorers
-from napari_emmil.training.threshold_search import choose_selection
+from napari_emmil.training.slide_head import SlideModel, evidence_choices, fit_slide_model
+from napari_emmil.training.slide_scorers import fit_slide_scorers
+from napari_emmil.training.threshold_search import choose_selection, validate_maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +74,11 @@ def fit(
             data.report(Notice(f"Background class: {background_text(data.target.background, origin)}."))
         for text in data.rules.notices:
             data.report(Notice(text))
-        selection, trials = choose_selection(data)
+        selection, rounds, trials = choose_selection(data)
         if trials:
-            chosen = f"P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}"
-            data.report(Notice(f"Chose {chosen}."))
-        history = run_rounds(data, selection, resume or History(), on_round)
+            chosen = f"Chose P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}."
+            data.report(Notice(chosen if rounds else EM_DECLINED))
+        history = run_rounds(data, selection, rounds, resume or History(), on_round)
         scorers = fit_slide_scorers(data, {block for choice in evidence_choices(data) for block in choice})
         data = data.with_weights(scorers)
         fitted = finish(data, origin, selection, trials, history)
@@ -78,16 +88,18 @@ def fit(
 
 
 def run_rounds(
-    data: TrainingData, selection: Selection, history: History, on_round: Callable[[History], None]
+    data: TrainingData,
+    selection: Selection,
+    rounds: int,
+    history: History,
+    on_round: Callable[[History], None],
 ) -> History:
-    rounds, ensemble = data.settings.rounds, data.ensemble
+    ensemble = data.ensemble
     for summary in history.summaries:
         data.report(RoundFinished(summary))
     data.report(Progress("EM rounds", len(history.stages), rounds + 1))
     for stage in ensemble.stages(selection, rounds, history.stages[-1] if history.stages else None):
-        evidence = data.evidence(data.with_focus(data.method.map_evidence), ensemble.held_out(stage))
-        features = np.stack([each.vector for each in evidence])
-        validation = validate(features, data.examples, [USUAL_INVERSE_PENALTY])
+        validation = validate_maps(data, ensemble, stage)
         summary = RoundSummary(
             index=stage.index,
             loss=float(np.mean([each.loss for each in stage.rounds])),
@@ -170,12 +182,13 @@ def _class_scores(data: TrainingData, probabilities: Sequence[Floats]) -> Floats
     """(classes, SIGMAS, PERCENTILES) of the held-out slides' smoothed P(own label)."""
     bags = [data.bags[row] for row in data.ensemble.held]
     by_sigma = []
-    for done, sigma in enumerate(SIGMAS, start=1):
+    sigmas = SIGMAS if has_map(data.settings) else SIGMAS[:1]  # with no neighbours, all are alike
+    for done, sigma in enumerate(sigmas, start=1):
         pairs = zip(bags, probabilities, strict=True)
         scores = [
             Smoother(bag.coords[bag.typical], sigma)(each[bag.typical, bag.label]) for bag, each in pairs
         ]
         by_class = class_percentiles(bags, scores, PERCENTILES.astype(float))
         by_sigma.append([by_class[label] for label in sorted(by_class)])
-        data.report(Progress("Calibrating", done, len(SIGMAS)))
-    return np.array(by_sigma, np.float32).swapaxes(0, 1)
+        data.report(Progress("Calibrating", done, len(sigmas)))
+    return np.array(by_sigma * (len(SIGMAS) // len(sigmas)), np.float32).swapaxes(0, 1)

@@ -43,7 +43,7 @@ class Pretrained:
         ("pooled", "attention"),
         ("histogram", "tails", "pooled", "attention"),
     )
-    """Chosen among by cross-validated log loss. Few, because that measure is noisy."""
+    """Chosen among by cross-validated log loss. Few, because that measure is noisy. The last is all."""
 
     def held_out_by(self, folds: Ints) -> Ints:
         return folds

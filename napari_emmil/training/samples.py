@@ -24,6 +24,7 @@ from napari_emmil.study.marks import Marks
 from napari_emmil.workers.map_slides import map_slides
 
 _ENOUGH_ARTEFACTS = 20
+_SMALL_BYTES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Sample:
     added: Mask
     """The cells that are here for their marks alone. The others are an even sample of the tissue."""
     held: Embeddings | None
-    """Its embeddings, if the cache does not have them. Others wait on disk, so a cohort can be large."""
+    """Its embeddings, if they are few or not in the cache. Others wait on disk, so a cohort can be large."""
     tissue_cells: int
     """How many the whole slide has."""
     colour: tuple[float, float, float] | None
@@ -95,14 +96,19 @@ def _read(
 def _sample(job: tuple[Entry, SlideTask, Marks], report: Reporter) -> Sample:
     entry, task, marks = job
     embeddings, added = _select(task, marks, report)
-    held = embeddings if source_of(entry.path).has_pixels else None
+    held = embeddings if source_of(entry.path).has_pixels or _is_small(embeddings) else None
     header, tissue = embeddings.header, int(np.count_nonzero(embeddings.quality == Quality.TISSUE))
     return Sample(entry, task, marks, header.grid, embeddings.cells, added, held, tissue, header.colour)
 
 
+def _is_small(embeddings: Embeddings) -> bool:
+    """Whether reading them again, twice for each fold, would be mostly the cost of opening their file."""
+    return sum(each.nbytes for each in (*embeddings.vectors, *embeddings.stain_shifts)) <= _SMALL_BYTES
+
+
 def _shelved(sample: Sample, remote: bool) -> Sample:
     """Let go of embeddings that can be read from disk. A worker's cache need not be ours."""
-    if remote and sample.marks.marks:
+    if not source_of(sample.entry.path).has_pixels or (remote and sample.marks.marks):
         return sample
     if remote and sample.held and not cache_path(sample.task).exists():
         cache_embeddings(sample.task, sample.held)

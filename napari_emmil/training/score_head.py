@@ -14,7 +14,6 @@ from napari_emmil.mil.fusion.score_fit import (
     Outcomes,
     fit_line,
     fit_link,
-    fit_pooled,
     positions,
     validate_score,
 )
@@ -30,17 +29,11 @@ class ScoreHead:
     scale: Scale
 
 
-def pooled_heads(means: Floats, cohort: Cohort) -> Floats:
-    """(scales, width + 1, classes) from the (scales, slides, width) mean features."""
-    outcomes, places = _outcomes(cohort), positions(len(cohort.classes))
-    return np.stack([np.outer(fit_pooled(rows, outcomes), places) for rows in means]).astype(np.float32)
-
-
 def fit_score_head(data: TrainingData, tables: Mapping[tuple[str, ...], Floats]) -> ScoreHead:
     """On the held-out slides, over the best of the `tables` of evidence."""
     examples, outcome = data.examples, data.cohort.outcome
     assert outcome
-    outcomes = _outcomes(data.cohort.subset(data.ensemble.held))
+    outcomes = outcomes_of(data.cohort.subset(data.ensemble.held))
     tried = {choice: validate_score(table, outcomes, examples.folds) for choice, table in tables.items()}
     choice = min(tried, key=lambda each: tried[each].loss)
     penalty, lines, scores, _ = tried[choice]
@@ -74,7 +67,7 @@ def fit_score_head(data: TrainingData, tables: Mapping[tuple[str, ...], Floats])
     return ScoreHead(choice, regression(fit_line(tables[choice], outcomes, penalty)), validation, scale)
 
 
-def _outcomes(cohort: Cohort) -> Outcomes:
+def outcomes_of(cohort: Cohort) -> Outcomes:
     known = [entry.outcome for entry in cohort.entries if entry.outcome]
     events = np.array([bool(each.event) for each in known]) if known[0].kind == "survival" else None
     return Outcomes(np.array([each.value for each in known], float), events, cohort.patients)

@@ -74,13 +74,14 @@ def retrain(
     """A new run with the same P1, P2 and folds, from today's table and marks, and with `changed` options.
 
     The study is the one in which the run lies, unless another is given. `labels` and `slides` say where the
-    table and the slides have moved to.
+    table and the slides have moved to. Where the search declined EM, it is asked again.
     """
     run = Run.open(run)
     if (training := run.training) is None:
         raise EmmilError(f"{run.folder} is a shared copy, which does not name its slides. Train a new run.")
     study = Study.around(run.folder) if study is None else Study.open(study)
-    options = run.model.settings.model_dump() | vars(run.model.selection) | {"corrections": True}
+    options = run.model.settings.model_dump() | {"corrections": True}
+    options |= {} if run.model.declined_em else vars(run.model.selection)
     options |= {"encoder": str(run.encoder_folder)} if run.encoder_folder else {}
     if "encoder" in changed:  # what was only the last encoder's default gives way to the new one's
         usual = with_encoder_defaults(Settings(encoder=options["encoder"]))

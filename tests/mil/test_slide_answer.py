@@ -46,6 +46,18 @@ def test_the_stored_regression_is_scikit_learns_once_the_prevalence_is_put_in(cl
     )
 
 
+def test_a_few_unlucky_patients_cannot_turn_a_vote_round_but_many_can():
+    def slopes(count):
+        labels = np.arange(count) % 2
+        features = np.random.default_rng(0).normal(size=(count, 2)) - 2 * labels[:, None]
+        regression = fit_regression(features, examples_of(labels), 0.03, votes=np.array([[0, 1], [0, 0]]))
+        return np.diff(regression.coefficients)[:, 0]
+
+    voter, covariate = slopes(10)
+    assert voter > 0 > covariate
+    assert (slopes(2000) < 0).all()
+
+
 def test_a_missing_value_counts_as_the_training_mean():
     labels = np.arange(20) % 2
     features = np.column_stack([labels, labels + 10.0, np.full(20, np.nan)])

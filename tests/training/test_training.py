@@ -85,7 +85,7 @@ def test_the_search_varies_only_what_the_user_left_open_on_few_locations(tiny, t
 def test_more_evidence_is_taken_where_validation_favours_it_and_can_tell(
     tiny, pretrained_run, tmp_path, monkeypatch
 ):
-    assert pretrained_run.model.evidence == ("histogram", "tails")
+    assert pretrained_run.model.evidence == ("histogram", "tails", "pooled", "attention")  # too few to choose
     monkeypatch.setattr(slide_model, "PATIENTS_TO_CHOOSE", 6)
     monkeypatch.setattr(Pretrained, "evidence_choices", ((), ("pooled",)))
     header, *rows = tiny.labels.read_text().splitlines()

@@ -5,6 +5,7 @@ So each term of the regression can be traced back to the locations that gave it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -84,8 +85,9 @@ def focus(name: str, coords: Ints, probabilities: Floats, surprises: Floats) -> 
     return mean_of("focus", [f"{name}: strongest focus"], (value * parts / parts.mean())[:, None])
 
 
+@lru_cache(1024)
 def _chance_of_winning(size: int, draws: int) -> Floats:
     """By rank, of being the highest of the draws. A bag with fewer instances gives its maximum."""
     draws, ranks = min(draws, size), np.arange(size - 1)
     steps = np.maximum(size - ranks - draws, 0) / (size - ranks - 1)
-    return np.asarray(draws / size * np.append(1, steps.cumprod()))
+    return np.asarray(draws / size * np.r_[1, steps.cumprod()])

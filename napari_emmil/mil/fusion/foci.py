@@ -112,7 +112,7 @@ def outline(null: Floats, own: ClassMap, suspicious: Mask, sigma: float) -> Ints
         heights, near * seeds[places], np.arange(count) + 1, lambda each: np.quantile(each, 0.9), float, 0
     )
     inside = np.zeros_like(seeds)
-    inside[places] = heights >= np.append(np.inf, np.minimum(tops / 2, tops))[near]
+    inside[places] = heights >= np.r_[np.inf, np.minimum(tops / 2, tops)][near]
     piece = ndimage.label(inside, _TOUCHING)[0][places]
     seeded = np.setdiff1d(piece[seeds[places]], [0])
     numbers = np.full(piece.max() + 1, -1, np.int32)

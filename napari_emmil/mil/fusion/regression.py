@@ -15,6 +15,11 @@ class Feature:
     name: str
     """What it measures, for people."""
 
+    @property
+    def subject(self) -> str | None:
+        """The class that it speaks for, with which its name begins."""
+        return None if self.block == "covariates" else self.name.rpartition(": ")[0]
+
 
 @dataclass(frozen=True)
 class Floor:

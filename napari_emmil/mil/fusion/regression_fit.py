@@ -1,6 +1,5 @@
-"""Fitting the slide regression, by scikit-learn, and testing it on patients that it has not seen."""
+"""Fitting the slide regression, and testing it on patients that it has not seen."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,15 +8,15 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.mil.fusion.regression import Floor, Regression
+from napari_emmil.mil.heads import fit_softmax
 from napari_emmil.mil.weights import balanced_shares
 
 INVERSE_PENALTIES = (0.03, 0.3, 3.0, 30.0)
 USUAL_INVERSE_PENALTY = 3.0
+_MOST_STEPS = 300
 _TEMPERATURES = (0.2, 20.0)
 
 
@@ -71,6 +70,7 @@ class Validation:
     by_fold: tuple[Regression, ...]
     logits: Floats
     """For classes that are equally common, as are `probabilities`."""
+    votes: Floats | None = None
 
     @property
     def probabilities(self) -> Floats:
@@ -104,31 +104,48 @@ class Validation:
         return float(np.linalg.norm(np.bincount(patient, shares * (losses - losses @ shares))))
 
 
-def fit_regression(features: Floats, examples: LabelledBags, inverse_penalty: float) -> Regression:
+def fit_regression(
+    features: Floats, examples: LabelledBags, inverse_penalty: float, votes: Floats | None = None
+) -> Regression:
     """L2 multinomial regression on standardised features, in which patients weigh equally.
 
-    The classes' shares are then taken out of the intercept, so that any prevalence can be put in.
+    `votes` (features, classes) say for which class each feature speaks. The penalty then pulls towards an
+    equal say for each, and not towards none, so a few unlucky patients cannot turn a feature round.
+    The classes' shares are taken out of the intercept, so that any prevalence can be put in.
     """
-    known = np.ma.masked_invalid(features)
-    centre, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+    centre, spread, standard = standardised(features)
+    classes, weights = len(examples.prior), examples.patient_shares
+    if votes is not None:  # a feature with no vote, such as a covariate, has only the data to go by
+        freedom = np.where(votes.any(axis=1), 1, max(1, inverse_penalty**-0.5))
+        spread, standard = spread / freedom, standard * freedom
+    axes = np.linalg.eigh(standard.T @ standard)[1]  # uncorrelated columns take a tenth of the steps
+    start = np.vstack([np.zeros((len(centre), classes)), examples.prior])
+    if votes is not None:
+        votes = votes - votes.mean(axis=1, keepdims=True)
+        start[:-1] = axes.T @ votes / ((standard @ votes).std() or 1)
+    # As in scikit-learn, where two classes share one row of log-odds.
+    penalty = (2 if classes == 2 else 1) / (inverse_penalty * len(set(examples.patients)))
+    head, _ = fit_softmax(standard @ axes, examples.labels, weights, penalty, start, _MOST_STEPS, start)
+    head -= head.mean(axis=1, keepdims=True)
+    coefficients = tuple(map(tuple, (axes @ head[:-1] / spread[:, None]).tolist()))
+    return Regression(tuple(centre.tolist()), coefficients, tuple((head[-1] - examples.prior).tolist()))
+
+
+def standardised(features: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each column's centre and spread, and the rows in those units. A missing or constant value is 0."""
+    counts = np.isfinite(features).sum(axis=0).clip(1)
+    centre = np.nansum(features, axis=0) / counts
+    centred = np.nan_to_num(features - centre)
+    spread = np.sqrt(np.square(centred).sum(axis=0) / counts)
     spread = np.where(spread > 1e-9, spread, np.inf)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # separable slides under a weak penalty
-        fitted = LogisticRegression(C=inverse_penalty, tol=1e-6, max_iter=300).fit(
-            np.nan_to_num(features - centre) / spread,
-            examples.labels,
-            sample_weight=examples.patient_shares * len(set(examples.patients)),
-        )
-    rows = np.column_stack([fitted.coef_ / spread, fitted.intercept_])
-    if len(rows) == 1:  # scikit-learn gives two classes as one row of log-odds
-        rows = np.vstack([-rows, rows]) / 2
-    rows[:, -1] -= examples.prior
-    *coefficients, intercept = map(tuple, rows.T.tolist())
-    return Regression(tuple(centre.tolist()), tuple(coefficients), intercept)
+    return centre, spread, centred / spread
 
 
 def validate(
-    features: Floats, examples: LabelledBags, inverse_penalties: Sequence[float] = INVERSE_PENALTIES
+    features: Floats,
+    examples: LabelledBags,
+    inverse_penalties: Sequence[float] = INVERSE_PENALTIES,
+    votes: Floats | None = None,
 ) -> Validation:
     """Cross-validate, and return the C with the least log loss.
 
@@ -136,26 +153,28 @@ def validate(
     """
     if not examples.can_validate:
         even = np.zeros((len(features), len(set(examples.labels))))
-        return Validation(examples, USUAL_INVERSE_PENALTY, 1.0, (), even)
-    return min((_cross_validate(features, examples, c) for c in inverse_penalties), key=lambda v: v.log_loss)
+        return Validation(examples, min(USUAL_INVERSE_PENALTY, max(inverse_penalties)), 1.0, (), even, votes)
+    tried = (_cross_validate(features, examples, each, votes) for each in inverse_penalties)
+    return min(tried, key=lambda each: each.log_loss)
 
 
 def final_regression(features: Floats, validation: Validation) -> Regression:
-    return fit_regression(features, validation.examples, validation.inverse_penalty).cooled(
-        validation.temperature
-    )
+    regression = fit_regression(features, validation.examples, validation.inverse_penalty, validation.votes)
+    return regression.cooled(validation.temperature)
 
 
-def _cross_validate(features: Floats, examples: LabelledBags, inverse_penalty: float) -> Validation:
+def _cross_validate(
+    features: Floats, examples: LabelledBags, inverse_penalty: float, votes: Floats | None
+) -> Validation:
     logits = np.empty((len(features), len(set(examples.labels))))
     by_fold = []
     for fold in range(examples.folds.max() + 1):
         rows, rest = examples.without(fold)
-        by_fold.append(fit_regression(features[rows], rest, inverse_penalty))
+        by_fold.append(fit_regression(features[rows], rest, inverse_penalty, votes))
         logits[examples.folds == fold] = by_fold[-1].logits(features[examples.folds == fold])
     temperature = _temperature(logits, examples)
     cooled = tuple(regression.cooled(temperature) for regression in by_fold)
-    return Validation(examples, inverse_penalty, temperature, cooled, logits / temperature)
+    return Validation(examples, inverse_penalty, temperature, cooled, logits / temperature, votes)
 
 
 def _temperature(logits: Floats, examples: LabelledBags) -> float:

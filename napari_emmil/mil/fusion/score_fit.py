@@ -12,13 +12,11 @@ from sklearn.linear_model import Ridge
 
 from napari_emmil.arrays import Floats, Ints, Mask
 from napari_emmil.mil.fusion.conformal import MISS_RATE
-from napari_emmil.mil.fusion.regression_fit import LabelledBags
+from napari_emmil.mil.fusion.regression_fit import LabelledBags, standardised
 from napari_emmil.mil.survival import FollowUp
 from napari_emmil.mil.weights import patient_weights
 
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
-_POOLED_PENALTY = 1.0  # of the features' total variance
-_CENSORED_PENALTY = 4.0  # a censored time tells less than a number
 _LEAST_SLOPE = 0.01
 _SLOPE_VARIANCE = 100.0  # keeps the slope finite where the groups do not overlap
 _BEYOND_CHANCE = 2.0  # standard errors
@@ -42,8 +40,9 @@ class Outcomes:
 
     @property
     def response(self) -> Floats:
-        """What a good score rises with."""
-        return self.follow_up.residuals if self.follow_up else self.values
+        """What a good score rises with, in its standard deviations."""
+        response = self.follow_up.residuals if self.follow_up else self.values
+        return np.asarray((response - response.mean()) / (response.std() or 1))
 
     def subset(self, rows: Ints) -> Self:
         events = None if self.events is None else self.events[rows]
@@ -94,10 +93,7 @@ class ScoreFit(NamedTuple):
 
 def fit_line(features: Floats, outcomes: Outcomes, penalty: float) -> Line:
     """On standardised features. A risk is the log of the hazard against an average slide's."""
-    known = np.ma.masked_invalid(features)
-    centre, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
-    spread = np.where(spread > 1e-9, spread, np.inf)
-    standard = np.nan_to_num(features - centre) / spread
+    centre, spread, standard = standardised(features)
     if outcomes.follow_up:
         return Line(centre, outcomes.follow_up.fit(standard, penalty) / spread, 0.0)
     fitted = Ridge(penalty).fit(standard, outcomes.values, outcomes.weights)
@@ -115,16 +111,6 @@ def validate_score(features: Floats, outcomes: Outcomes, folds: Ints) -> ScoreFi
         scores = np.stack([line(features) for line in lines])[folds, np.arange(len(folds))]
         tried.append(ScoreFit(penalty, lines, scores, outcomes.loss(scores)))
     return min(tried, key=lambda each: each.loss)
-
-
-def fit_pooled(means: Floats, outcomes: Outcomes) -> Floats:
-    """(width + 1,) a ridge regression from slides' mean features to the response, in its deviations."""
-    penalty = _CENSORED_PENALTY if outcomes.follow_up else _POOLED_PENALTY
-    response = outcomes.response - outcomes.response.mean()
-    fitted = Ridge(penalty * float(means.var(axis=0).sum()) + 1e-6).fit(
-        means.astype(np.float64), response / (response.std() or 1), outcomes.weights
-    )
-    return np.append(fitted.coef_, fitted.intercept_)
 
 
 def positions(classes: int) -> Floats:
@@ -146,5 +132,5 @@ def fit_link(scores: Floats, examples: LabelledBags) -> tuple[float, Floats]:
         return float(found[0] ** 2 / (2 * _SLOPE_VARIANCE) - weights @ logs[rows, examples.labels])
 
     bounds = [(_LEAST_SLOPE, None)] + [(None, None)] * len(places)
-    slope, *offsets = minimize(loss, np.append(1, 0 * places), bounds=bounds).x
+    slope, *offsets = minimize(loss, np.r_[1, 0 * places], bounds=bounds).x
     return float(slope / spread), np.array(offsets) - slope * centre / spread * places

@@ -124,11 +124,11 @@ class ThresholdsTab(Tab):
         model = self.session.run.model if self.session.run else None
         self.search.setVisible(bool(model and model.search))
         if model:
-            chosen = model.selection.p1, model.selection.p2
+            chosen = (0, 0) if model.declined_em else (model.selection.p1, model.selection.p2)
             rows = [
                 (
-                    f"{t.p1:g}",
-                    f"{t.p2:g}",
+                    f"{t.p1:g}" if t.p1 or t.p2 else "no EM",
+                    f"{t.p2:g}" if t.p1 or t.p2 else "",
                     f"{t.log_loss:.3f} ± {t.standard_error:.3f}",
                     "chosen" * ((t.p1, t.p2) == chosen),
                 )
