@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.special import expit
+from sklearn.svm import LinearSVC
 
 from napari_emmil.cohort.splits import patient_folds, require_enough_patients
 from napari_emmil.errors import EmmilError
@@ -41,6 +43,7 @@ EPOCHS = 40  # enough for an M step to converge, so that EM gains nothing from t
 PERCENTILE = 30  # P1 and P2: about the share of frames that are added
 SIGMAS = {"EM": 1.0, "EM, no smoothing": 0.0}
 RULES = ("Vote", "SMI", "LR")
+STUMPS, STUMP_STEP, STUMP_WIDTH = 400, 0.2, 64
 _NAME = re.compile(r"(?:.*/)?s(\d+)s(\d+)/(\d+)/[^/]+/skeleton_pos\.txt")
 
 
@@ -104,7 +107,7 @@ def run_fold(train: list[Bag], test: list[Bag], frames: dict, classes: int, seed
     examples = LabelledBags(labels, pairs, patient_folds(labels.tolist(), pairs, INNER_FOLDS, seed))
     ensemble = Ensemble(train, examples.folds, lambda: HeadLearner(features, classes, EPOCHS), None)
 
-    stages = {"No EM": next(ensemble.stages(Selection(0, 0, 0), rounds=0))}
+    stages = {"No EM": ensemble.first}
     for name, sigma in SIGMAS.items():
         *_, stages[name] = ensemble.stages(Selection(PERCENTILE, PERCENTILE, sigma), ROUNDS, stages["No EM"])
     for name, stage in stages.items():
@@ -118,8 +121,48 @@ def run_fold(train: list[Bag], test: list[Bag], frames: dict, classes: int, seed
         yield name, answers, [kept for member in stage.rounds for kept in member.kept]
 
 
+def milboost(train: list[np.ndarray], labels: np.ndarray, test: list[np.ndarray]) -> np.ndarray:
+    """Noisy-OR MILBoost (Viola et al. 2005) on decision stumps, each action against the rest."""
+    rows, sizes = np.vstack(train)[:, :STUMP_WIDTH], [len(each) for each in train]
+    cuts = np.quantile(rows, np.linspace(0.1, 0.9, 9), axis=0)
+
+    def stumps(frames: np.ndarray) -> np.ndarray:
+        above = (frames[:, None, :STUMP_WIDTH] > cuts).reshape(len(frames), -1)
+        return np.column_stack([above, np.ones(len(frames))]).astype(np.float32) * 2 - 1
+
+    said, starts = stumps(rows), np.cumsum([0, *sizes[:-1]])
+    wanted, actions = np.eye(labels.max() + 1)[labels], np.arange(labels.max() + 1)
+    weights = np.zeros((said.shape[1], len(actions)))
+    weights[-1] = -np.log(np.mean(sizes) * len(actions))
+    scores = said @ weights
+    for _ in range(STUMPS):
+        any_frame = -np.expm1(-np.add.reduceat(np.logaddexp(0, scores), starts))
+        pull = np.repeat((wanted - any_frame) / any_frame, sizes, axis=0) * expit(scores)
+        gains = said.T @ pull.astype(np.float32)
+        best = np.abs(gains).argmax(axis=0)
+        steps = STUMP_STEP * np.sign(gains[best, actions])
+        weights[best, actions] += steps
+        scores += said[:, best] * steps
+    return np.array([np.logaddexp(0, stumps(each) @ weights).sum(axis=0).argmax() for each in test])
+
+
+def run_baselines(train: list[Bag], test: list[Bag], frames: dict):
+    """The test bags' labels by the baselines of the paper's Table 5, with the added frames and without."""
+    labels = np.array([bag.label for bag in train])
+    for suffix, part in (("", slice(None)), (", clean", slice(ADDED, -ADDED))):
+        rows = np.vstack([frames[bag.key][part] for bag in train])
+        projection = fit_projection(rows, rows[:0])
+        known, new = ([project(projection, frames[bag.key][part]) for bag in bags] for bags in (train, test))
+        yield f"MILBoost{suffix}", milboost(known, labels, new)
+        machine = LinearSVC(C=0.1).fit([each.mean(axis=0) for each in known], labels)
+        yield f"Linear SVM{suffix}", machine.predict([each.mean(axis=0) for each in new])
+
+
 def cross_validate(clips: list[Clip], seed: int) -> tuple[dict, dict]:
-    """By variant: each test sequence's (Vote, SMI, LR) hits, and the kept frames of training sequences."""
+    """By variant: each test sequence's (Vote, SMI, LR) hits, and the kept frames of training sequences.
+
+    A baseline has one hit for each sequence, and no kept frames.
+    """
     rng = np.random.default_rng(seed)
     frames = {clip.name: with_added_frames(clip, clips, rng) for clip in clips}
     actions = sorted({clip.action for clip in clips})
@@ -137,6 +180,8 @@ def cross_validate(clips: list[Clip], seed: int) -> tuple[dict, dict]:
         for name, answers, masks in run_fold(train, test, frames, len(actions), seed):
             hits.setdefault(name, []).extend(a == bag.label for a, bag in zip(answers, test, strict=True))
             kept.setdefault(name, []).extend(masks)
+        for name, answers in run_baselines(train, test, frames):
+            hits.setdefault(name, []).extend(answers == [bag.label for bag in test])
     return hits, kept
 
 
@@ -176,6 +221,8 @@ def table(hits: dict, kept: dict) -> str:
         real = np.concatenate([keep[ADDED:-ADDED] for keep in masks])
         figures = [*np.mean(hits[name], axis=0), 1 - added.mean(), 1 - real.mean()]
         lines.append(f"| {name} | {' | '.join(f'{figure:.1%}' for figure in figures)} |")
+    lines += ["", "| Baseline | Accuracy |", "|---|---|"]
+    lines += [f"| {name} | {np.mean(own):.1%} |" for name, own in hits.items() if name not in kept]
     return "\n".join(lines)
 
 

@@ -46,6 +46,7 @@ def test_on_a_made_up_archive(example, tmp_path):
     vote, _, regression, added, real = table["EM"]
     assert vote == regression == 100
     assert added > 5 * real
+    assert table["MILBoost, clean"] == table["Linear SVM, clean"] == [100]
 
 
 def test_two_actors_who_swap_roles_are_one_pair(example, tmp_path):
