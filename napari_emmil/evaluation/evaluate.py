@@ -20,6 +20,7 @@ from napari_emmil.evaluation.summary import Results
 from napari_emmil.features.cohorts import has_pixels, settings_for
 from napari_emmil.frames import TableLike
 from napari_emmil.model.run import Run
+from napari_emmil.model.study_runs import foreign_classes
 from napari_emmil.progress import Notice, Reporter, Writing, silent
 from napari_emmil.settings import EvaluateOptions, Settings, take_options
 from napari_emmil.store.files import digest
@@ -63,7 +64,7 @@ def evaluate(
         setup, cohort = checked_cohort(study.setup, study, report, labels, slides, options)
         settings = settings_for(cohort, setup.settings)
     cohort.require_valid()
-    marks = cohort_marks(cohort, settings, study, report)
+    marks = cohort_marks(cohort, settings, study, foreign_classes(study, setup.table, cohort.classes), report)
     ways = []
     if not setup.table.has_values:
         ways = scored_classes(run.model.classes if run else cohort.classes, chosen.score_as, cohort.labels)

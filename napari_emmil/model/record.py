@@ -258,6 +258,8 @@ class Training(Record):
     corrected_locations: int
     slides: tuple[TrainingSlide, ...]
     fold_regressions: tuple[Regression, ...]
+    foreign_classes: tuple[str, ...] = ()
+    """Those of the study's other targets, whose marks were left out."""
 
     @property
     def slide_folders(self) -> tuple[Path, ...]:
@@ -266,4 +268,4 @@ class Training(Record):
     def as_trained(self, marks: Marks, slide: TrainingSlide) -> Marks:
         """A slide's marks, under the names that this training gave the labels."""
         merge = self.table_options.get("merge", {}) if self.merge is None else self.merge
-        return marks.merged(merge, slide.label, slide.stated_label)
+        return marks.merged(merge, slide.label, slide.stated_label).without_classes(self.foreign_classes)

@@ -1,6 +1,6 @@
 """What a slide's marks mean for one grid of cells. Marks are shapes, so they suit any patch size."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -58,6 +58,17 @@ class Marks:
             return mark if mark.kind is Kind.NOT_DISCRIMINATIVE and is_sibling else replace(mark, text=new)
 
         return replace(self, marks=tuple(map(renamed, self.marks))) if names else self
+
+    def without_classes(self, names: Iterable[str]) -> Self:
+        """Without the marks that speak of those classes."""
+        keys = set(map(text_key, names))
+        kept = [
+            row for row, m in enumerate(self.marks) if not (m.kind in TEACHING and text_key(m.text) in keys)
+        ]
+        if len(kept) == len(self.marks):
+            return self
+        actions = tuple(self.actions[row] for row in kept) if self.actions else ()
+        return replace(self, marks=tuple(self.marks[row] for row in kept), actions=actions)
 
     def mask(self, quality: NDArray[np.uint8], grid: Grid) -> NDArray[np.uint8]:
         """A copy of the (rows, columns) quality map that shows artefacts and tissue outside the outlines."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from typing import Any
 
 from napari_emmil.arrays import PathLike
 from napari_emmil.cohort.cohort import Cohort
+from napari_emmil.cohort.tables.table import target_name
 from napari_emmil.errors import EmmilError, StoreError
 from napari_emmil.features.cohorts import settings_for
 from napari_emmil.features.encoders import ENCODER_FOLDER, copy_encoder
@@ -18,6 +20,7 @@ from napari_emmil.frames import TableLike, is_frame
 from napari_emmil.model.record import Training
 from napari_emmil.model.run import INDEX, Run, write_run
 from napari_emmil.model.run_folder import tidy, writing_run
+from napari_emmil.model.study_runs import foreign_classes, trained_target
 from napari_emmil.nets.encoders.known import with_encoder_defaults
 from napari_emmil.progress import Notice, Reporter, silent
 from napari_emmil.settings import Settings
@@ -25,6 +28,7 @@ from napari_emmil.store.files import digest, write_bytes
 from napari_emmil.study.ledger import note_output
 from napari_emmil.study.setup import Setup
 from napari_emmil.study.study import Study
+from napari_emmil.text import column_key
 from napari_emmil.training.checkpoints import load_history, save_history
 from napari_emmil.training.data import TrainingData
 from napari_emmil.training.fit import fit
@@ -90,6 +94,9 @@ def retrain(
                 del options[name]
     if (stored := study.setup).labels is None:
         stored = run_setup(run.folder, training)
+    elif column_key(target_name(stored.table)) != column_key(trained_target(training)):
+        own = run_setup(run.folder, training)  # the study is set up for another of its targets
+        stored = replace(stored, labels=own.labels, table=own.table)
     if training.corrected_locations and study.folder is None:
         report(Notice(f"{run.folder.name} was trained with marks. Without a study, this training has none."))
     known = {slide.slide_id: slide.name for slide in training.slides}
@@ -118,7 +125,8 @@ def _train(
     assert setup.labels
     settings = settings_for(cohort, setup.settings)
     hardware, encoder = begin(cohort, settings, study, device, report, scheduler, earlier_encoder)
-    marks = cohort_marks(cohort, settings, study, report)
+    foreign = foreign_classes(study, setup.table, cohort.classes)
+    marks = cohort_marks(cohort, settings, study, foreign, report)
     request = digest(request_digest(cohort, marks, settings, encoder), earlier_folds)
     if place is None:
         out = study.output_for("run", lambda last: not (last / INDEX).exists() or _holds(last, request))
@@ -157,6 +165,7 @@ def _train(
             corrected_locations=marked,
             slides=training_slides(fitted),
             fold_regressions=fitted.slide_model.validation.by_fold,
+            foreign_classes=foreign,
         )
         write_run(folder.staging, fitted.model, fitted.weights, (training, slide_rounds(fitted)))
         if encoder and encoder.folder:

@@ -164,6 +164,14 @@ def _table(path: Path, sheet: str | None, lines: list[Line], options: TableOptio
     return Table(path, sheet, tuple(places), rows, options, has_header)
 
 
+def target_name(options: TableOptions) -> str:
+    """What a training predicts: its column, or one word for any that is found by its usual name."""
+    column = options.time_column or options.label_column
+    if column is None or column_key(column) in {"label", *_OTHER_KEYS["label"]}:
+        return {"survival": "Survival", "number": "Value"}.get(options.kind, "Label")
+    return column
+
+
 def _chosen(role: Role, options: TableOptions) -> str | None:
     chosen: str | None = getattr(options, f"{role}_column")
     return (role == "label" and options.time_column) or chosen

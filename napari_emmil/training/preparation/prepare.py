@@ -1,6 +1,6 @@
 """What a training and a cross-validation settle before any slide is read."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.features.cohorts import has_pixels, recipe_of
@@ -18,23 +18,33 @@ from napari_emmil.store.files import digest
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.old_record import name_ignored_marks
 from napari_emmil.study.study import Study
+from napari_emmil.text import listing
 
 CohortMarks = Mapping[str, Marks]
 """By slide id."""
 
 
-def cohort_marks(cohort: Cohort, settings: Settings, study: Study, report: Reporter) -> CohortMarks:
-    """As they stand now, so that a mark made during the work changes none of it."""
+def cohort_marks(
+    cohort: Cohort, settings: Settings, study: Study, foreign: Collection[str], report: Reporter
+) -> CohortMarks:
+    """As they stand now, so that a mark made during the work changes none of it.
+
+    Those about a `foreign` class are left out.
+    """
     if not (settings.corrections and has_map(settings)):
         return {entry.slide_id: Marks() for entry in cohort.entries}
     name_ignored_marks(study, cohort.entries, report)
     reviewed = study.reviews.overview()
-    return {
+    marks = {
         entry.slide_id: study.marks(entry.slide_id).merged(cohort.merge, entry.label, entry.stated_label)
         if entry.slide_id in reviewed
         else Marks()
         for entry in cohort.entries
     }
+    own = {key: each.without_classes(foreign) for key, each in marks.items()}
+    if own != marks:
+        report(Notice(f"Marks of another target's classes ({listing(foreign)}) are not used for this one."))
+    return own
 
 
 def begin(

@@ -216,14 +216,18 @@ class Session(State):
             self.jobs.submit(self._analysis_job(path, identity, Priority.BACKGROUND), first=first)
 
     def _analysis_job(self, path: Path, identity: str, priority: Priority) -> Job:
-        run, row = self.run, self.entry(identity)
-        assert run
+        assert self.run
+        job = self.answering(self.run, path, identity, priority)
+        job.on_done = job.on_error = partial(self._finish, job, self.run, path)
+        return job
+
+    def answering(self, run: Run, path: Path, identity: str, priority: Priority) -> Job:
+        """A job, not yet submitted, that gives any run's result for a slide."""
+        row = self.entry(identity)
         options: dict[str, Any] = {"study": self.study, "device": self.device}
         options |= {"mpp": row.stated_mpp, "covariates": dict(row.columns)} if row else {}
         function = "napari_emmil:analyse"
-        job = Job(f"Analysing {path.name}", function, (run, path), options, priority=priority)
-        job.on_done = job.on_error = partial(self._finish, job, run, path)
-        return job
+        return Job(f"Analysing {path.name}", function, (run, path), options, priority=priority)
 
     def _advance(self, job: Job, event: Event) -> None:
         if job is not self.analysis or not self.run:

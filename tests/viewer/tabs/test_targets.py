@@ -91,3 +91,16 @@ def test_a_slide_shows_its_number_and_the_terms_that_add_up_to_it(panel, trained
     assert "What raises (+) and lowers (−) the “value”" in words(why)
     assert why.explanation.log_odds == pytest.approx(answer.score.value)
     assert session.shown_class == "high"
+
+    for number, each in enumerate((trained.run, run), start=1):
+        shutil.copytree(each.folder, session.study.folder / "runs" / f"run-{number}")
+    session.use_run(trained.run)
+    others = tab.others.table
+    wait_until(lambda: others.isVisible() and headline(answer) in others.item(0, 1).text())
+    assert (others.rowCount(), others.item(0, 0).text()) == (1, "Value")
+    session.blinded = True
+    assert not others.isVisible()
+    session.blinded = False
+    wait_until(others.isVisible)
+    click(others.viewport(), (5, 5))
+    assert session.run.model.id == run.model.id

@@ -13,6 +13,7 @@ from napari_emmil.viewer.tabs.prediction.explanation import WhyThisAnswer
 from napari_emmil.viewer.tabs.prediction.export_menu import ExportButton
 from napari_emmil.viewer.tabs.prediction.foci import FociList
 from napari_emmil.viewer.tabs.prediction.map_controls import MapControls
+from napari_emmil.viewer.tabs.prediction.other_targets import OtherTargets
 from napari_emmil.viewer.widgets.controls import button, label, row, show_text
 from napari_emmil.viewer.widgets.dialogs import RUN_TIP, SLIDE_TIP, pick_folder, pick_run, pick_slides
 from napari_emmil.viewer.widgets.scale_dialog import ScaleDialog
@@ -39,6 +40,7 @@ class PredictionTab(Tab):
             ),
         }
         self.answer, self.foci, self.maps = AnswerView(self), FociList(self), MapControls(self)
+        self.others = OtherTargets(self)
         self.area = label(
             tip="Pen, blur, blood, edges and artefacts are left out. The map “Left out” shows where."
         )
@@ -50,6 +52,7 @@ class PredictionTab(Tab):
             self.problem,
             *self.steps.values(),
             self.answer,
+            self.others,
             self.foci,
             self.maps.native,
             self.area,
