@@ -9,8 +9,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock
 
+from threadpoolctl import threadpool_limits
+
 from napari_emmil.errors import StoppedError
-from napari_emmil.mil.threads import serial_blas
 from napari_emmil.progress import READING_PATCHES, Event, Progress, Reporter
 
 _MOST_AT_ONCE = 4
@@ -42,7 +43,7 @@ def run_locally[Outcome](
         with lock:
             while waiting and not stopped and at_once > 1 and len(shares) < at_once:
                 index = begin()
-                future = pool.submit(serial_blas()(jobs[index]), partial(hear, index))
+                future = pool.submit(jobs[index], partial(hear, index))
                 future.add_done_callback(partial(lambda *both: finished.put(both), index))
 
     def hear(index: int, event: Event) -> None:
@@ -75,7 +76,8 @@ def run_locally[Outcome](
                 return index, future.result()
             tell()
 
-    with ThreadPoolExecutor(_MOST_AT_ONCE, "emmil-slide") as pool:
+    # Threads that limit BLAS side by side would each put back what another had set.
+    with threadpool_limits(), ThreadPoolExecutor(_MOST_AT_ONCE, "emmil-slide") as pool:
         try:
             for _ in jobs:
                 index, outcome = next_outcome()

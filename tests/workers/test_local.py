@@ -1,6 +1,7 @@
 """Which slides are under way at once. Events stand in for timings."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -43,10 +44,16 @@ def test_with_a_gpu_four_go_at_once_and_leave_blas_as_it_was():
     jobs = [partial(job, number) for number in range(12)]
     with serial_blas():  # loads every BLAS
         pass
-    with threadpool_limits(2, "blas"):
+    usual = threadpool_limits()
+    try:
+        with ThreadPoolExecutor(1) as pool:  # a thread that sets a limit owns it for as long as it lives
+            pool.submit(threadpool_limits, 2, "blas")
         before = blas_threads()
         found = dict(run_locally(jobs, lambda _: reporting.add(threading.current_thread())))
         assert blas_threads() == before
+    finally:
+        with usual:  # puts them back
+            pass
     assert found == {number: -number for number in range(12)}
     assert (max(most), reporting) == (4, {threading.current_thread()})
 
