@@ -19,7 +19,6 @@ import numpy as np
 import openslide
 import torch
 from PIL import Image
-from plain_rate import CLASSES, plain_cnn
 from skimage.color import hed_from_rgb, rgb_from_hed
 from torch import nn
 
@@ -39,6 +38,7 @@ from napari_emmil.workers.readers import open_reader
 GEOMETRY = PatchGeometry(400, (0.5,))
 WITH_MARGIN = 500
 WARM_UP = 8
+CLASSES = 6
 
 Epoch = Callable[[Ints], object]
 """Trains once on each of the given cells."""
@@ -82,6 +82,18 @@ class PlainPatches(torch.utils.data.Dataset):
         mixing = (hed_from_rgb * [*rng.normal(1, 0.15, 2), 1] @ rgb_from_hed).astype(np.float32)
         stained = np.exp(np.log(np.maximum(pixels, 1) / np.float32(255)) @ mixing)
         return torch.from_numpy(stained).permute(2, 0, 1), index % CLASSES
+
+
+def plain_cnn() -> nn.Module:
+    """Table 1, from PyTorch's own layers."""
+    return nn.Sequential(
+        nn.Conv2d(3, 80, 10, 2), nn.ReLU(True), nn.LocalResponseNorm(5), nn.MaxPool2d(6, 4, ceil_mode=True),
+        nn.Conv2d(80, 120, 5), nn.ReLU(True), nn.LocalResponseNorm(5), nn.MaxPool2d(3, 2, ceil_mode=True),
+        nn.Conv2d(120, 160, 3), nn.ReLU(True), nn.Conv2d(160, 200, 3), nn.ReLU(True),
+        nn.MaxPool2d(3, 2, ceil_mode=True), nn.Flatten(),
+        nn.Linear(9 * 9 * 200, 320), nn.ReLU(True), nn.Dropout(),
+        nn.Linear(320, 320), nn.ReLU(True), nn.Dropout(), nn.Linear(320, CLASSES),
+    )  # fmt: skip
 
 
 def plain_epoch(path: Path, grid: Grid, device: Device) -> Epoch:

@@ -1,117 +1,68 @@
-"""Speed beside the peers, side by side in one run. Prints the main tables of docs/speed.md.
+"""Speed beside the peers and the first release, side by side. Prints the main tables of docs/speed.md.
 
     xvfb-run -a -s "-screen 0 1920x1080x24" python benchmarks/speed.py WORK \\
-        --wsinfer PYTHON --tiatoolbox PYTHON --napari-wsi PYTHON [--parts predict ...]
+        --wsinfer PYTHON --tiatoolbox PYTHON --napari-wsi PYTHON --release FOLDER [--parts resnet ...]
 
-Each PYTHON is that of an environment with the peer. Run nothing else meanwhile.
+Each PYTHON is that of an environment with the peer, and FOLDER holds the source of release 0.1. Run nothing
+else meanwhile. On a newer CPU, ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2 cap it.
 """
 
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from reference import print_table, run, run_json, tools
-from workbench import big_slide, full_size_run, seconds, start
+from workbench import big_slide, full_size_run, start
 
 HERE = Path(__file__).absolute().parent
-SLIDES = {
-    "40X JPEG": {"width": 30720, "height": 23040},
-    "40X JPEG 2000": {"width": 30720, "height": 23040, "codec": "jpeg2000"},
-    "20X JPEG": {"width": 19200, "height": 11520, "mpp": 0.5},
-}
-NETWORKS = {"Table 1 CNN": ("paper", "paper"), "ResNet-18": ("pretrained", "resnet18")}
 REPEATS = 3
+MM2_OF_A_PATCH = 0.2**2  # at 20X
 
 
-def slide(kind: str) -> Path:
-    return big_slide(kind.replace(" ", "-"), **SLIDES[kind])
+def slide() -> Path:
+    """40X JPEG, with several hundred patches."""
+    return big_slide("40X-JPEG", 30720, 23040)
 
 
-def trained(network: str, scales: int) -> Path:
-    preset = NETWORKS[network][0]
-    return full_size_run(f"{preset}-{scales}", preset=preset, mpp=("0.5", "0.5,2")[scales - 1])
+def predicted(model: Path, path: Path) -> dict:
+    return run_json(HERE / "predict_rate.py", model, path)
 
 
-def one_rate(network: str, path: Path, scales: int = 1, **environment: str) -> float:
-    return run_json(HERE / "predict_rate.py", trained(network, scales), path, **environment)["patches_per_s"]
+def against_peers(network: str, **options: object) -> None:
+    """Ours is timed before, between and after them, because a shared machine's speed drifts."""
+    model = full_size_run(network, mpp=0.5, **options)
+    ours, peers = [predicted(model, slide())], []
+    for peer in ("wsinfer", "tiatoolbox"):
+        found = run_json(tools() / "peer_speed.py", peer, network, slide(), python=getattr(ARGUMENTS, peer))
+        peers.append(found["patches_per_s"])
+        ours.append(predicted(model, slide()))
+    rate = median(each["patches_per_s"] for each in ours)
+    row = [network, ours[0]["patches"], *peers, f"{rate:.1f}", f"{rate / max(peers):.2f}×"]
+    print_table(["Patches/s, one scale", "Patches", "WSInfer", "TIAToolbox", "Ours", "Ratio"], [row])
 
 
-def our_rate(network: str, kind: str = "40X JPEG") -> float:
-    return median(one_rate(network, slide(kind)) for _ in range(REPEATS))
-
-
-def predict() -> None:
-    rows = []
-    for kind in SLIDES:
-        for network, (_, theirs) in NETWORKS.items():
-            peers = [
-                run_json(
-                    tools() / "peer_speed.py",
-                    peer,
-                    theirs,
-                    slide(kind),
-                    python=getattr(ARGUMENTS, peer),
-                )["patches_per_s"]
-                for peer in ("wsinfer", "tiatoolbox")
-            ]
-            ours = our_rate(network, kind)
-            rows.append([network, kind, *peers, f"{ours:.0f}", f"{ours / max(peers):.1f}×"])
-    print_table(["Patches/s, one scale", "Slide", "WSInfer", "TIAToolbox", "Ours", "Ratio"], rows)
-
-
-def scales() -> None:
-    """In pairs, because a shared machine's speed drifts over minutes."""
-    rows, path = [], slide("40X JPEG")
-    for network in NETWORKS:
-        ratio = median(one_rate(network, path) / one_rate(network, path, 2) for _ in range(REPEATS))
-        rows.append([network, f"{ratio:.2f}×"])
-    print_table(["Network", "Time of two scales over one"], rows)
-
-
-def limit() -> None:
-    """How near `predict` comes to what the CPU does on its best direct convolution, in the same precision."""
-    import timm
-    import torch
-    from plain_rate import plain_cnn
-    from torch.utils.flop_counter import FlopCounterMode
-
-    from napari_emmil.nets.device import choose_device
-
-    def gigaflop(network: torch.nn.Module, images: torch.Tensor) -> float:
-        with FlopCounterMode(display=False) as counter:
-            network(images)
-        return counter.get_total_flops() / 1e9
-
-    dtype = choose_device("cpu").dtype
-    layer = torch.nn.Conv2d(256, 256, 3).to(dtype, memory_format=torch.channels_last)
-    maps = torch.rand(16, 256, 50, 50).to(dtype, memory_format=torch.channels_last)
-    with torch.no_grad():
-        peak = gigaflop(layer, maps) / min(seconds(lambda: layer(maps)) for _ in range(30))
-    rows = []
-    for name, network in zip(NETWORKS, (plain_cnn(), timm.create_model("resnet18")), strict=True):
-        cost = gigaflop(network, torch.rand(1, 3, 400, 400))
-        alone = run_json(HERE / "stage_rates.py", trained(name, 1), slide("40X JPEG"))
-        rates = (peak / cost, alone["network"], one_rate(name, slide("40X JPEG")))
-        shares = [f"{rate:.0f} ({rate / rates[0]:.0%})" for rate in rates]
-        rows.append([name, f"{cost:.2f}", *shares, f"{alone['reading']:.0f}"])
-    header = ["GFLOP a patch", "Most patches/s", "Network alone", "From the file", "Reading alone"]
-    print_table([f"Peak {peak:.0f} GFLOP/s in {dtype}", *header], rows)
-
-
-def older_cpus() -> None:
-    rows = []
-    for cap in ("AVX512_CORE", "AVX2"):
-        caps = {"ONEDNN_MAX_CPU_ISA": cap}
-        if cap == "AVX2":  # PyTorch's own kernels too, as on a real such CPU
-            caps["ATEN_CPU_CAPABILITY"] = "avx2"
-        for network in NETWORKS:
-            plain = run_json(HERE / "plain_rate.py", NETWORKS[network][1], **caps)
-            ours = one_rate(network, big_slide("small", 15360, 7680), **caps)
-            rows.append([cap, network, f"{plain['patches_per_s']:.0f}", f"{ours:.0f}"])
-    print_table(["Instruction cap", "Network", "Plain float32, network alone", "Ours, from the file"], rows)
+def release() -> None:
+    """Each with its own default run. The slide for 10X has about 300 mm² of tissue."""
+    source = {"PYTHONPATH": ARGUMENTS.release}
+    old, new, quick = full_size_run("0.1", source), full_size_run("default"), full_size_run("10X", mpp="1,4")
+    found = {
+        "Release 0.1": run_json(
+            Path(ARGUMENTS.release, "benchmarks/predict_rate.py"), old, slide(), **source
+        ),
+        "Default": predicted(new, slide()),
+        "10X and 2.5X": predicted(quick, big_slide("300-mm2", 122_880, 82_000)),
+    }
+    areas = [each["patches"] * MM2_OF_A_PATCH * n for each, n in zip(found.values(), (1, 1, 4), strict=True)]
+    rates = [area / each["seconds"] for area, each in zip(areas, found.values(), strict=True)]
+    rows = [
+        [name, f"{area:.0f}", f"{area / rate:.1f}", f"{300 / rate:.0f}", f"{rate / rates[0]:.2f}×"]
+        for name, area, rate in zip(found, areas, rates, strict=True)
+    ]
+    print_table(["Both scales", "mm²", "Seconds", "Seconds for 300 mm²", "Ratio"], rows)
 
 
 def m_step() -> None:
-    found = run_json(HERE / "m_step.py", slide("40X JPEG"))
+    found = run_json(HERE / "m_step.py", slide())
     row = [
         found["device"],
         found["plain_patches_per_s"],
@@ -122,26 +73,31 @@ def m_step() -> None:
 
 
 def viewer() -> None:
-    command, big = tools() / "viewer_speed.py", big_slide("5-gigapixels")
-    times = {"napari-wsi": [], "napari-emmil": [], "floor": []}
-    for _ in range(REPEATS):
-        for reader, found in times.items():
-            python = {"python": ARGUMENTS.napari_wsi} if reader == "napari-wsi" else {}
-            found.append(run_json(command, reader, big, **python))
+    timed, big = partial(run_json, tools() / "viewer_speed.py"), big_slide("5-gigapixels")
+    readers = {
+        "napari-wsi": partial(timed, "napari-wsi", big, python=ARGUMENTS.napari_wsi),
+        "Release 0.1": partial(timed, "napari-emmil", big, PYTHONPATH=ARGUMENTS.release),
+        "Ours": partial(timed, "napari-emmil", big),
+        "Floor": partial(timed, "floor", big),
+    }
+    rounds = [{name: reader() for name, reader in readers.items()} for _ in range(REPEATS)]
     rows = []
-    for key in times["floor"][0]:
-        peer, ours, floor = (median(each[key] for each in found) for found in times.values())
-        rows.append([key, peer, ours, floor, f"{peer / ours:.1f}×", f"{ours / floor:.1f}×"])
-    print_table(["Viewer, ms", *times, "Faster than napari-wsi", "Over the floor"], rows)
+    for key in rounds[0]["Ours"]:
+        times = {name: median(each[name][key] for each in rounds) for name in readers}
+        rows.append([key, *times.values(), f"{times['napari-wsi'] / times['Ours']:.2f}×"])
+    print_table(["Viewer, ms", *readers, "Faster than napari-wsi"], rows)
 
 
 def slider() -> None:
     print(run(HERE / "slider.py"), end="\n\n")
 
 
-PARTS = {part.__name__: part for part in (predict, scales, limit, older_cpus, m_step, viewer, slider)}
+PARTS = {
+    "resnet": partial(against_peers, "resnet18", encoder="resnet18"),
+    "cnn": partial(against_peers, "paper", preset="paper"),
+} | {part.__name__: part for part in (release, m_step, viewer, slider)}
 
 if __name__ == "__main__":
-    ARGUMENTS = start(__doc__, list(PARTS), peers=["wsinfer", "tiatoolbox", "napari-wsi"])
+    ARGUMENTS = start(__doc__, list(PARTS), peers=["wsinfer", "tiatoolbox", "napari-wsi", "release"])
     for part in ARGUMENTS.parts:
         PARTS[part]()

@@ -24,7 +24,7 @@ def start(
     if parts:
         parser.add_argument("--parts", nargs="+", choices=[*parts, *long_parts], default=parts)
     for peer in peers:
-        parser.add_argument(f"--{peer}", metavar="PYTHON", required=True, type=os.path.abspath)
+        parser.add_argument(f"--{peer}", metavar="PATH", required=True, type=os.path.abspath)
     arguments = parser.parse_args()
     os.environ["EMMIL_SHARED"] = str(tools().parent.absolute())
     work = arguments.work.absolute()
@@ -84,12 +84,12 @@ def pcam_run() -> Path:
     return Path("pcam-run").absolute()
 
 
-def full_size_run(name: str, **options: object) -> Path:
+def full_size_run(name: str, environment: dict[str, str] | None = None, **options: object) -> Path:
     """A real run on 400 px patches. Its labels mean nothing, which changes neither speed nor memory."""
     if not Path(name, "run.json").exists():
         paths = [big_slide(f"training/{i}", 3840 * (2 + i), 7680) for i in range(4)]
         rows = (f"{path.name},{'ab'[i % 2]}\n" for i, path in enumerate(paths))
         Path("labels.csv").write_text("slide,label\n" + "".join(rows))
         brief = {"slides": "training", "out": name, "locations": 16, "rounds": 1, "epochs": 1}
-        measure(*EMMIL, "train", "labels.csv", *flags(brief | options))
+        run(*EMMIL, "train", "labels.csv", *flags(brief | options), **environment or {})
     return Path(name).absolute()

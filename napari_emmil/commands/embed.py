@@ -86,7 +86,8 @@ def embed(
     # Named and sorted before they are shared out, so that every shard agrees on both.
     ours = sorted(zip(distinct_names(paths), paths, rows, strict=True), key=lambda each: each[0])[part]
 
-    earlier = _recipe_in(out)
+    origin = _origin_in(out)
+    earlier = origin.recipe if origin else None
     if earlier and earlier.encoder != LOCAL_ENCODER and "encoder" not in settings.model_fields_set:
         settings = settings.model_copy(update={"encoder": earlier.encoder})  # the default may have changed
     if earlier and model_of(settings):  # a folder keeps its recipe, whatever the model's defaults are now
@@ -98,6 +99,8 @@ def embed(
     if scheduler is None:
         report(Notice(f"Device: {hardware.description}."))
     encoder = pin_encoder(settings.encoder, geometry, hardware, report, earlier.checksum if earlier else None)
+    if origin and not origin.int8:
+        encoder = replace(encoder, int8=False)
     recipe = Recipe.of(settings, encoder.name, encoder.checksum)
     if earlier and (differences := earlier.differences(recipe)):
         raise EmmilError(f"{out} holds slides embedded with {differences}. Choose another --out.")
@@ -137,10 +140,10 @@ def _parse_shard(shard: str | None) -> slice:
     return slice(number % count, None, count)
 
 
-def _recipe_in(out: Path) -> Recipe | None:
+def _origin_in(out: Path) -> Origin | None:
     for path in find_features(out, EMMIL):
         with suppress(SlideError):
-            return read_origin(path).recipe
+            return read_origin(path)
     return None
 
 
@@ -168,6 +171,7 @@ def _embed(job: _Job, report: Reporter) -> str:
             recipe=job.recipe,
             locations=task.sample,
             precision=task.precision,
+            int8=bool(task.network and task.network.int8),
         )
     try:
         if not _is_done(target, origin):

@@ -34,6 +34,8 @@ class Origin(Record):
     """The size of the training sample whose patches were restained."""
     precision: Precision = "auto"
     """No part of the recipe, so that files from different computers mix."""
+    int8: bool = False
+    """Whether that was allowed. A run that is trained on the file takes this over."""
 
 
 class Label(Record):

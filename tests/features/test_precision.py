@@ -82,16 +82,20 @@ def test_a_kept_result_is_found_without_torch(pretrained_run, tiny, monkeypatch,
 def test_int8_is_only_for_runs_that_were_trained_where_it_was_allowed(
     pretrained_run, tiny, tmp_path, monkeypatch, fresh_folders
 ):
+    brief = PRETRAINED | {"rounds": 0}
     with monkeypatch.context() as training:
         training.setenv("EMMIL_PRECISION", "float32")
-        exact = tiny.train(tmp_path / "exact", **PRETRAINED | {"rounds": 0})
+        exact = tiny.train(tmp_path / "exact", **brief)
+        napari_emmil.embed(tiny.unseen[0], tmp_path / "features", **tiny.options())
+    napari_emmil.embed(tiny.slides, tmp_path / "features", **tiny.options())
+    stored = napari_emmil.train(tiny.labels, tmp_path / "features", tmp_path / "stored", **brief)
     released = Path(__file__).parents[1] / "released/version-1"
-    runs = [pretrained_run, exact, Run(released / "pretrained"), Run(released / "paper")]
+    runs = [pretrained_run, exact, stored, Run(released / "pretrained"), Run(released / "paper")]
     for kind in (EncoderRef, CnnRef):
         monkeypatch.setattr(kind, "build", lambda self, geometry, device: [device.int8])
     monkeypatch.setattr(encoders, "_loaded", {})
     used = [encoders.load_networks(network_of(run), run.model.geometry, INT8) for run in runs]
-    assert used == [[True], [False], [False], [False]]
+    assert used == [[True]] + [[False]] * 4
     slide = PIXELS.ref(tiny.unseen[0])
     tasks = (SlideTask.of(slide, run.model.settings, network_of(run), "cpu") for run in runs[:2])
     assert len(set(map(cache_path, tasks))) == 2

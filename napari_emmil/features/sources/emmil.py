@@ -60,6 +60,9 @@ class EmmilSource(FeatureSource):
     def recipe(self, slide: SlideRef, settings: Settings) -> Recipe:
         return read_origin(slide.path).recipe
 
+    def allows_int8(self, path: Path) -> bool:
+        return read_origin(path).int8
+
     def encoder_folder(self, path: Path) -> Path | None:
         folder = path.absolute().parents[: read_origin(path).depth + 1][-1] / ENCODER_FOLDER
         return folder if folder.is_dir() and not any(p.is_symlink() for p in folder.iterdir()) else None

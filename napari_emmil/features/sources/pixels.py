@@ -72,7 +72,10 @@ class PixelSource(FeatureSource):
         with suppress(SlideError), slide.open() as opened:
             grid = Grid.covering(opened.width, opened.height, opened.require_spacing(), geometry)
             if grid.rows * grid.columns < _SURELY_ENOUGH_CELLS * settings.locations:
-                return len(find_tissue(opened, geometry, settings.filters).cells)
+                try:
+                    return len(find_tissue(opened, geometry, settings.filters).cells)
+                except NoDiagnosisError:
+                    return 0
         return settings.locations
 
     def needs_network(self, task: SlideTask) -> bool:

@@ -68,6 +68,10 @@ class FeatureSource(ABC):
         """How stored features were made. None for pixels."""
         return None
 
+    def allows_int8(self, path: Path) -> bool:
+        """Of stored features: whether a run that is trained on them may read pixels in int8."""
+        return False
+
     def encoder_folder(self, path: Path) -> Path | None:
         """A copy of the encoder that made the file, if one came with it."""
         return None

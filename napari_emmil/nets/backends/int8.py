@@ -98,8 +98,9 @@ def _rounded(weight: Tensor, windows: Tensor) -> Tensor:
     whole = taps.round()
     missing = (sums - whole.sum(2)).unsqueeze(2)
     # The taps that rounding moved furthest the other way make up for it (Guo et al. 2022, SQuant).
-    rank = ((taps - whole) * missing.sign()).argsort(2, descending=True).argsort(2)
-    whole += missing.sign() * ((missing.abs() - rank) / taps.shape[2]).ceil().clamp(min=0)
+    order, count = (whole - taps).mul_(missing.sign()).argsort(2), taps.shape[2]
+    moves = (missing.abs() - torch.arange(count)).div_(count).ceil_().mul_(missing.sign())
+    whole.scatter_add_(2, order, moves)
     whole = whole.clamp(-127, 127).view(weight.shape)
     pairs = _pair_sums(whole)
     whole[:, 1::2] -= pairs - pairs.clamp(-_LARGEST_PAIR, _LARGEST_PAIR)

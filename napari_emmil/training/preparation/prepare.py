@@ -72,7 +72,8 @@ def begin(
     report(Notice(f"Device{' of this computer' * on_workers}: {hardware.description}."))
     if not has_pixels(cohort):
         recipe = recipe_of(cohort, settings)
-        return hardware, EncoderRef(recipe.encoder, recipe.checksum, source.encoder_folder(first))
+        int8 = all(source_of(entry.path).allows_int8(entry.path) for entry in cohort.entries)
+        return hardware, EncoderRef(recipe.encoder, recipe.checksum, source.encoder_folder(first), int8=int8)
     if settings.preset == "paper":
         return hardware, None
     geometry = PatchGeometry(settings.patch_size, settings.mpp)

@@ -195,6 +195,26 @@ def test_the_estimate_counts_the_tissue_of_small_slides(trained):
     assert small.seconds < large.seconds
 
 
+def test_10x_is_offered_beside_an_estimate_that_follows_it_and_the_encoder(tab, trained):
+    form = tab.settings_form
+    tab.session.choose_table(trained.labels, trained.slides)
+    checked(tab)
+    form["fine"].value, form["coarse"].value = "2", "8"
+    coarse = checked(tab)
+    assert (form.quick.isVisibleTo(tab), form.quick.isChecked()) == (True, False)
+    click(form.quick, (8, form.quick.height() / 2))
+    assert checked(tab).setup.settings.mpp == (1, 4)
+    assert checked(tab).estimate.seconds > coarse.estimate.seconds
+    form["fine"].value = "1.5"
+    assert not form.quick.isChecked()
+    form["encoder"].value = "convnext_xxlarge"
+    checked(tab)
+    assert "size is unknown" in words(tab)
+    usual, form["encoder"].value = checked(tab).estimate, "hf-hub:paige-ai/Virchow2"
+    assert checked(tab).estimate.seconds > 2 * usual.seconds
+    assert not form.quick.isVisibleTo(tab)
+
+
 def test_a_folder_of_features_decides_the_geometry_and_needs_no_encoder(panel, tab, tmp_path, monkeypatch):
     labels, features = write_cohort(tmp_path, "TRIDENT")
     tab.session.choose_table(labels, features)

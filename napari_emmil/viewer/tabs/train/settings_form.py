@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit
 from psygnal import Signal
+from qtpy.QtWidgets import QCheckBox
 
 from napari_emmil.cohort.numbers import parse_number
 from napari_emmil.errors import EmmilError
@@ -29,6 +30,12 @@ _NUMBERS = {
 _IN_THE_PAPER = {"p1": "P1", "p2": "P2", "sigma": "Sigma"}
 _LISTS = {"covariates": "Clinical columns", "prevalence": "Prevalence", "evidence": "Evidence"}
 _CHOSEN = ("preset", "corrections")
+_QUICK_MPP = 1.0, 4.0
+_QUICK = "Quicker: 10X and 2.5X"
+_QUICK_COST = (
+    "A quarter of the patches, in place of 20X and 5X. The map's cells are twice as wide, and small lesions "
+    "and nuclear detail may be missed. On 160 breast images, accuracy was 92% in place of 94%."
+)
 
 
 class SettingsForm:
@@ -62,6 +69,11 @@ class SettingsForm:
         self.native = form_of(self._fields.values())
         self.questions = ClassQuestions(self.changed.emit)
         self._defaults = defaults
+        self.quick = QCheckBox(_QUICK)
+        """Stands for the two scales' boxes. The tab places it beside the time estimate."""
+        self.quick.setToolTip(tooltip(_QUICK_COST))
+        self.quick.clicked.connect(self._choose_scales)
+        self.changed.connect(self._tick_quick)
         for name in ("preset", "encoder"):
             self[name].changed.connect(self._follow_encoder)
 
@@ -104,6 +116,14 @@ class SettingsForm:
         usual = Settings().model_dump(include={*_CHOSEN, *_LISTS, *self.questions.answers})
         given = {name: value for name, value in options.items() if value not in (None, (), usual.get(name))}
         return with_encoder_defaults(take_options(Settings, given))
+
+    def _choose_scales(self, quick: bool) -> None:
+        for name, mpp in zip(("fine", "coarse"), _QUICK_MPP, strict=True):
+            self[name].value = f"{mpp:g}" if quick else ""
+
+    def _tick_quick(self) -> None:
+        typed = tuple(parse_number(self[name].value.strip()) for name in ("fine", "coarse"))
+        self.quick.setChecked(typed == _QUICK_MPP)
 
     def _follow_encoder(self) -> None:
         """A known foundation model has its own patch size and scales. What the user chose stays."""

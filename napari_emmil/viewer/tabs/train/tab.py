@@ -9,7 +9,9 @@ from qtpy.QtWidgets import QPlainTextEdit
 
 from napari_emmil.cohort.cohort import Problem
 from napari_emmil.errors import EmmilError
+from napari_emmil.features.cohorts import has_pixels
 from napari_emmil.features.sources.choose import source_of
+from napari_emmil.nets.encoders.known import model_of
 from napari_emmil.study.setup import Setup
 from napari_emmil.text import listing
 from napari_emmil.viewer.session.jobs import Job
@@ -68,7 +70,7 @@ class TrainTab(Tab):
         )
         paths = column(form_of([self.labels, self.slides]), self.more_folders, self.add_scans)
         self.table_form, self.settings_form, self.cohort_view = TableForm(), SettingsForm(), CohortView()
-        self.outlook = label(tip="A rough estimate, for the default encoder and an empty cache.")
+        self.outlook = label(tip="A rough estimate, for an empty cache.")
         self.start = button(
             "Start training", "Train in the background. The window stays usable.", self._start, primary=True
         )
@@ -114,7 +116,7 @@ class TrainTab(Tab):
             self.sections[2],
         )
         self.body.addStretch()
-        for widget in (self.cohort_view.first_problem, self.outlook, self.start):
+        for widget in (self.cohort_view.first_problem, self.outlook, self.settings_form.quick, self.start):
             self.foot.addWidget(widget)
 
         for form in (self.labels, self.slides, self.table_form, self.settings_form):
@@ -200,6 +202,7 @@ class TrainTab(Tab):
     def _show_plan(self) -> None:
         session, plan = self.session, self.session.plan
         self.start.setEnabled(bool(plan and plan.estimate) and session.training is None)
+        self.settings_form.quick.setVisible(_may_be_quicker(self._planner.last))
         self.sections[2].setVisible(bool(session.setup.labels and session.setup.slides))
         if plan and plan.setup.labels and plan.setup.slides:
             self.command.setPlainText(training_command(plan.setup, session.study, session.device))
@@ -240,4 +243,12 @@ def _outlook(plan: Plan) -> str:
         return ""
     megabytes = plan.estimate.disk_bytes / 1e6
     size = f"{megabytes / 1000:.1f} GB" if megabytes >= 1000 else f"{max(1, megabytes):.0f} MB"
-    return f"Roughly {duration(plan.estimate.seconds)} without a GPU, and {size} of disk."
+    doubt = (
+        "" if plan.estimate.knows_encoder else " This encoder's size is unknown, so it may take far longer."
+    )
+    return f"Roughly {duration(plan.estimate.seconds)} without a GPU, and {size} of disk.{doubt}"
+
+
+def _may_be_quicker(plan: Plan | None) -> bool:
+    """Stored features and foundation models have their own scales."""
+    return bool(plan and plan.cohort and has_pixels(plan.cohort) and not model_of(plan.setup.settings))
