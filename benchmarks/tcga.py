@@ -184,7 +184,23 @@ def paper() -> None:
     )
 
 
-PARTS = {"tasks": tasks, "sites": sites, "shuffled": shuffled, "small": small, "paper": paper}
+def sizes() -> None:
+    """Its Fig. 4, on BACH: accuracy by the patch's side, at one scale and two, with EM and without."""
+    rows, names, data = [], ("CNN-LR", "EM-CNN-LR, one scale", "EM-CNN-LR"), WORK / "bach-0"
+    if not (data / "labels.csv").exists():
+        run(tools() / "make_bach.py", data)
+    for size in (200, 400):
+        features = data / ("emb" if size == 400 else f"emb-{size}")
+        if not features.exists():
+            napari_emmil.embed(data / "slides", features, patch_size=size)
+        out = WORK / "evaluations" / f"bach-{size}-px"
+        found = napari_emmil.evaluate(data / "labels.csv", features, out, fold_column="fold", compare=True)
+        accuracy = {each.name: each.figures["accuracy"].value for each in found.scorings[0].variants}
+        rows.append([size, *(f"{accuracy[name]:.3f}" for name in (*names, "This model"))])
+    print_table(["Patch, px", *names, "Default"], rows)
+
+
+PARTS = {"tasks": tasks, "sites": sites, "shuffled": shuffled, "small": small, "paper": paper, "sizes": sizes}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -145,14 +145,26 @@ class Scorer:
             by_class["coverage"] = metrics.coverage(labels, sets, weights)
             overall["uncertain"] = metrics.share((sets.sum(axis=1) != 1) | doubted, weights)
             overall["unfamiliar"] = metrics.share(np.array([each.unfamiliar for each in answers]), weights)
+        patients = [
+            len({self.entries[item.slides[0]].patient for item in answered if item.label == label})
+            for label in range(len(self.classes.names))
+        ]
+        everyone = len({self.entries[item.slides[0]].patient for item in answered})
+        fewest = min(filter(None, patients), default=1)
         return Group(
             column=column,
             value=value,
             count=len(items),
             unanswered=len(items) - len(answered),
-            figures=figures_of(overall),
+            figures=_with_room(figures_of(overall), fewest, accuracy=everyone),
             by_class={
-                name: figures_of({measure: values[place] for measure, values in by_class.items()})
+                name: _with_room(
+                    figures_of({measure: values[place] for measure, values in by_class.items()}),
+                    fewest,
+                    sensitivity=patients[place],
+                    coverage=patients[place],
+                    specificity=everyone - patients[place],
+                )
                 for place, name in enumerate(self.classes.names)
             },
         )
@@ -206,6 +218,16 @@ def split_items[Tested: (Item, ValueItem)](
             by_value[values.pop() if len(values) == 1 else SEVERAL].append(item)
         for value in sorted(by_value, key=lambda text: (text.isdigit() and len(text), text)):
             yield column, value, by_value[value]
+
+
+def _with_room(figures: Figures, fewest: int, **patients: int) -> Figures:
+    """No resample of a perfect score has an error, so its lower end is the exact binomial one."""
+    return {
+        name: each._replace(low=0.025 ** (1 / (patients.get(name) or fewest)))
+        if each.low > 1 - 1e-9
+        else each
+        for name, each in figures.items()
+    }
 
 
 def figures_of(measures: Mapping[str, Floats]) -> Figures:

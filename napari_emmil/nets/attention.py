@@ -59,7 +59,7 @@ def fit_attention(
         batch = np.stack([bags[i][np.resize(rng.permutation(len(bags[i])), size)] for i in drawn.tolist()])
         batch *= rng.integers(256, size=batch.shape, dtype=np.uint8) >= 256 * _DROPOUT
         attention, logits = _forward(weights, torch.from_numpy(batch) / (1 - _DROPOUT))
-        loss = error((attention * logits).sum(-2), wanted[drawn])
+        loss = error((attention * logits).sum(-2), wanted[torch.tensor(drawn)])
         gradients = list(torch.autograd.grad(loss, parameters))
         with (
             torch.no_grad()

@@ -98,5 +98,6 @@ def _test(
         for label, tells, added in zip(classes, told, adds, strict=True)
         if tells.size >= least and tells.z >= _TELLS_Z and not added
     )
-    mean = 0.5 + np.mean([each.size for each in told])
+    # Cross-validation scores what tells nothing below chance, which would read as a finding.
+    mean = 0.5 + max(float(np.mean([each.size for each in told])), 0)
     return Confound(name=name, auroc=mean, model_auroc=np.mean(own), explains=tuple(explains))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from napari_emmil.arrays import Arrays, Floats
+from napari_emmil.arrays import Arrays, Floats, Ints
 from napari_emmil.mil.fusion.score_fit import positions
 from napari_emmil.nets.attention import fit_attention
 from napari_emmil.nets.device import choose_device
@@ -38,6 +38,7 @@ def _fit_member(data: TrainingData, blocks: Collection[str], member: int) -> Arr
     bags, classes, weights = data.ensemble.trained_by(member), len(data.target.classes), {}
     typical = [data.typical_features(bag) for bag in bags]
     cohort = data.cohort.subset(np.flatnonzero(data.ensemble.folds != member))
+    targets: Floats | Ints
     if cohort.outcome:
         outcomes = outcomes_of(cohort)
         targets, shares = outcomes.response, outcomes.weights / outcomes.weights.sum()
@@ -47,7 +48,7 @@ def _fit_member(data: TrainingData, blocks: Collection[str], member: int) -> Arr
         labels = [bag.label for bag in bags]
         number = np.argsort(list(dict.fromkeys(labels)))
         targets, shares = number[labels], data.target.shares(cohort.labels, cohort.patients)
-        wanted, to_logits = np.eye(classes)[targets], np.eye(classes)[number]
+        wanted, to_logits = np.eye(classes)[number[labels]], np.eye(classes)[number]
     if "pooled" in blocks:
         means = np.stack([each.mean(axis=1) for each in typical], axis=1)
         heads = [_ridge(rows, wanted, shares * len(set(cohort.patients))) for rows in means]

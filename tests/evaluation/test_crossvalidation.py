@@ -3,12 +3,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from napari_emmil import embed, forget, predict, train
 from napari_emmil.cli.main import main
 from napari_emmil.errors import EmmilError, StoppedError, StoreError
-from napari_emmil.evaluation.record import read_evaluation
+from napari_emmil.evaluation.record import Estimate, read_evaluation
+from napari_emmil.evaluation.scoring import _with_room
 from napari_emmil.progress import Progress
 from tests.browser import browse
 from tests.cohorts import rows_of
@@ -20,6 +22,14 @@ CLASSES = ("mixed", "round-cell", "spindle-cell")
 
 def probabilities(rows, classes=CLASSES):
     return np.array([[float(row[f"p_{name}"]) for name in classes] for row in rows])
+
+
+def test_a_perfect_score_keeps_an_interval():
+    figures = {"accuracy": Estimate(1, 1, 1), "auroc": Estimate(1, 1, 1), "map": Estimate(0.9, 0.8, 1)}
+    found = _with_room(figures, 10, accuracy=40)
+    assert found["accuracy"].low == pytest.approx(binomtest(40, 40).proportion_ci().low)
+    assert found["auroc"].low == pytest.approx(binomtest(10, 10).proportion_ci().low)
+    assert found["map"] == figures["map"]
 
 
 def test_a_fold_answers_as_train_and_predict_do(cohort, evaluated, tmp_path):
