@@ -29,13 +29,13 @@ def predicted(model: Path, path: Path) -> dict:
 
 
 def against_peers(network: str, **options: object) -> None:
-    """Ours is timed before, between and after them, because a shared machine's speed drifts."""
+    """Ours is timed before and after them, because a shared machine's speed drifts."""
     model = full_size_run(network, mpp=0.5, **options)
     ours, peers = [predicted(model, slide())], []
     for peer in ("wsinfer", "tiatoolbox"):
         found = run_json(tools() / "peer_speed.py", peer, network, slide(), python=getattr(ARGUMENTS, peer))
         peers.append(found["patches_per_s"])
-        ours.append(predicted(model, slide()))
+    ours.append(predicted(model, slide()))
     rate = median(each["patches_per_s"] for each in ours)
     row = [network, ours[0]["patches"], *peers, f"{rate:.1f}", f"{rate / max(peers):.2f}×"]
     print_table(["Patches/s, one scale", "Patches", "WSInfer", "TIAToolbox", "Ours", "Ratio"], [row])
