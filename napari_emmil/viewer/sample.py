@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from napari_emmil.viewer.panel import Panel
 
 _SEED = 1000  # none of the demo cohort's
+_LABEL = "spindle-cell"  # a mixed slide opens on a map of borders and stroma, which teaches nothing
 
 
 def demo_sample() -> list[LayerData]:
@@ -41,7 +42,7 @@ def open_demo(panel: "Panel") -> None:
 def _sample_slide() -> Path:
     path = cache_folder() / "sample" / "synthetic-sample.tiff"
     if not path.exists():
-        draw_demo_slide(path.with_suffix(".drawing"), seed=_SEED).replace(path)
+        draw_demo_slide(path.with_suffix(".drawing"), _LABEL, seed=_SEED).replace(path)
     return path
 
 
