@@ -4,8 +4,9 @@ import pickle
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
@@ -84,10 +85,12 @@ class Jobs:
     def __init__(self, post: Post) -> None:
         self.waiting: dict[Priority, deque[Job]] = {priority: deque() for priority in Priority}
         self.workers: dict[Link, Job | None] = {}
-        self._post = post
+        self.post = post
         self._yielding: set[Job] = set()
         self._focus: Box | None = None
         self._threads = ThreadPoolExecutor(4, "emmil-reading")
+        self._may_work = threading.Event()
+        self._may_work.set()
         self._closed = False
 
     @property
@@ -139,9 +142,22 @@ class Jobs:
             else:
                 on_done(future.result())
 
-        future = self._threads.submit(work)
-        future.add_done_callback(lambda done: self._post(partial(finish, done)))
+        def begin() -> Value:
+            self._may_work.wait()
+            return work()
+
+        future = self._threads.submit(begin)
+        future.add_done_callback(lambda done: self.post(partial(finish, done)))
         return future
+
+    @contextmanager
+    def holding_threads(self) -> Iterator[None]:
+        """For a burst of changes, each of which would start work that the next one outdates."""
+        self._may_work.clear()
+        try:
+            yield
+        finally:
+            self._may_work.set()
 
     def look_at(self, box: Box | None) -> None:
         """Tell the analysis of the open slide what is on screen."""
@@ -167,7 +183,7 @@ class Jobs:
             link.process.wait()
 
     def _start_worker(self) -> Link:
-        link = Link(lambda *answer: self._post(partial(self._heard, *answer)))
+        link = Link(lambda *answer: self.post(partial(self._heard, *answer)))
         self.workers[link] = None
         return link
 
@@ -197,7 +213,7 @@ class Jobs:
 
         for link in (link for link in self.workers if self.workers[link] is job):
             link.send("stop")
-            timer = threading.Timer(patience, self._post, [partial(insist, link)])
+            timer = threading.Timer(patience, self.post, [partial(insist, link)])
             timer.daemon = True
             timer.start()
 

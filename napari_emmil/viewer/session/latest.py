@@ -41,6 +41,10 @@ class Latest:
             if self._turn != turn:
                 raise StoppedError("Stopped.")
 
+        def begin() -> Value:
+            give_way(Event())
+            return work(give_way)
+
         def deliver(to: Callable[[Any], object], outcome: object) -> None:
             if self._turn == turn:
                 self._future = None
@@ -49,7 +53,7 @@ class Latest:
         self.cancel()
         turn = self._turn
         self._future = self._jobs.in_thread(
-            lambda: work(give_way),
+            begin,
             lambda value: deliver(show, value),
             lambda error: deliver(fail or self._jobs.failed.emit, error),
         )

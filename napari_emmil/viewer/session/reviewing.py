@@ -177,9 +177,10 @@ class Reviewing:
         return []
 
     def _announce(self, verb: str, notes: Sequence[Note], remark: str = "") -> None:
-        for slide_id in {note.slide_id for note in notes}:
-            self.session.reviews_changed.emit(slide_id)
         slides = {note.slide_id for note in notes}
+        with self.session.jobs.holding_threads():
+            for slide_id in slides:
+                self.session.reviews_changed.emit(slide_id)
         here = self.session.slide and {self.session.slide.slide_id} == slides
         where = "" if here else " on another slide" if len(slides) == 1 else f" on {len(slides)} slides"
         self.reported.emit(f"{verb}{where}: {shorten(describe_action(notes), 80, placeholder='…')}{remark}")

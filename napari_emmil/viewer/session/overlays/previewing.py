@@ -62,10 +62,11 @@ class Previewing:
         self._ask()
 
     def _ask(self) -> None:
-        """One at a time, since a bulk mark announces dozens of slides at once."""
+        """One at a time, and once the dozens of slides of a bulk mark have all been announced."""
         self._turn += 1
         if not self.busy:
-            self._start()
+            self.busy = True
+            self._session.jobs.post(self._start)
 
     def _start(self) -> None:
         session, cohort, result = self._session, self.cohort, self.result
