@@ -34,8 +34,8 @@ def test_a_slide_far_larger_than_the_training_slides_is_doubted_sooner():
     rng = np.random.default_rng(0)
     nulls = foci.fit_nulls([tissue(rng, 11, 0) for _ in range(300)], [np.ones(300, bool)], 1, 1)
     peaks = [foci.surprise(nulls[0], tissue(rng, 40, 0), 1).max() for _ in range(300)]
-    one_in_5, one_in_20 = np.quantile(peaks, [0.8, 0.95])
-    assert one_in_5 < foci.suspicious_from(nulls, 40**2) <= one_in_20 < 3
+    assert np.mean(np.array(peaks) >= 3) < 0.03
+    assert 0.03 < np.mean(peaks >= np.float64(foci.suspicious_from(nulls, 40**2))) < 0.1
     assert foci.suspicious_from(nulls, 11**2) > 2.5
 
 

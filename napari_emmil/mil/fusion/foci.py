@@ -19,7 +19,7 @@ from napari_emmil.mil.smoothing import Smoother
 
 SURE = 4.0
 """The surprise from which a focus decides: one slide in 55."""
-_SUSPICIOUS, _LEAST_SUSPICIOUS = 3.0, 1.5  # one slide in 20, and one in 5
+_SUSPICIOUS, _LEAST_SUSPICIOUS = 3.0, 2.0  # one slide in 20, and one in 8
 _WIDTHS = (1.0, 2.0)
 _LEAST_PEAKS = 10
 _PEAKS_OF_A_SLIDE = 5  # so that a few mislabelled slides cannot fill the tail
@@ -93,9 +93,10 @@ def suspicious_from(nulls: Floats, size: int) -> float:
     `nulls` are (members, widths, 5).
     """
     start, decay, log_rate = nulls.mean(axis=0).T[2:]
-    first, fall = np.maximum(start / decay, 0), np.maximum(_SUSPICIOUS + log_rate + np.log(size), 0)
+    level = _SUSPICIOUS + np.log(len(start))  # each width is a chance of a false alarm
+    first, fall = np.maximum(start / decay, 0), np.maximum(level + log_rate + np.log(size), 0)
     sooner = fall + first - np.sqrt(first**2 + 2 * (first + 1) * fall)  # in decays
-    return float(np.clip(_SUSPICIOUS - sooner.max(), _LEAST_SUSPICIOUS, _SUSPICIOUS))
+    return float(np.clip(level - sooner.max(), _LEAST_SUSPICIOUS, _SUSPICIOUS))
 
 
 def outline(null: Floats, own: ClassMap, suspicious: Mask, sigma: float) -> Ints:
