@@ -129,7 +129,7 @@ class Variants:
             self._add(f"{name}-SMI", name, attrgetter("smi"))
             self._add_fusion(f"{name}-LR", name, fit_logistic, ensemble.held_out(stage))
 
-        unsmoothed = self._run("EM without smoothing", ensemble, replace(selection, sigma=0), first)
+        unsmoothed = self._run("Comparing: no smoothing", ensemble, replace(selection, sigma=0), first)
         self.patch_variants["NS"] = self._patch_variant(unsmoothed)
         self._add_fusion("NS-CNN-LR", "NS", fit_logistic, ensemble.held_out(unsmoothed))
         if len(data.settings.mpp) > 1:
@@ -151,7 +151,7 @@ class Variants:
             learner.restore(first.states[member])
             maps = [each[0, :, bag.label] for bag, each in zip(bags, learner.predict(bags), strict=True)]
             rounds.append(Round(0, shared.loss, shared.kept, maps))
-        last = self._run("EM at one scale", ensemble, selection, Stage(0, rounds, first.states))
+        last = self._run("Comparing: one scale", ensemble, selection, Stage(0, rounds, first.states))
         self.patch_variants["fine"] = replace(self._patch_variant(last), scale_weights=(1.0,))
         self._add_fusion("EM-CNN-LR, one scale", "fine", fit_logistic, ensemble.held_out(last))
 

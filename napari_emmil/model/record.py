@@ -24,7 +24,7 @@ from napari_emmil.store.records import HexId, Record
 from napari_emmil.study.marks import Marks
 from napari_emmil.text import listing
 
-EM_DECLINED = "EM gained nothing on held-out patients, so the model learns from every patch."
+EM_DECLINED = "Choosing patches (EM) gained nothing on held-out patients, so the model learns from all."
 Origin = Literal["user", "data", "names"]
 _ORIGINS = {
     "data": ", chosen from the data",

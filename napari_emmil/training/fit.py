@@ -38,6 +38,8 @@ from napari_emmil.training.slide_head import SlideModel, evidence_choices, fit_s
 from napari_emmil.training.slide_scorers import fit_slide_scorers
 from napari_emmil.training.threshold_search import choose_selection, validate_maps
 
+_ROUNDS = "Learning, round by round"
+
 
 @dataclass(frozen=True, eq=False)
 class History:
@@ -76,7 +78,7 @@ def fit(
             data.report(Notice(text))
         selection, rounds, trials = choose_selection(data)
         if trials:
-            chosen = f"Chose P1 (slide level) = {selection.p1:g} and P2 (class level) = {selection.p2:g}."
+            chosen = f"Chose the thresholds: {selection.p1:g} for a slide, {selection.p2:g} for a class."
             data.report(Notice(chosen if rounds else EM_DECLINED))
         history = run_rounds(data, selection, rounds, resume or History(), on_round)
         scorers = fit_slide_scorers(data, {block for choice in evidence_choices(data) for block in choice})
@@ -97,7 +99,7 @@ def run_rounds(
     ensemble = data.ensemble
     for summary in history.summaries:
         data.report(RoundFinished(summary))
-    data.report(Progress("EM rounds", len(history.stages), rounds + 1))
+    data.report(Progress(_ROUNDS, len(history.stages), rounds + 1))
     for stage in ensemble.stages(selection, rounds, history.stages[-1] if history.stages else None):
         validation = validate_maps(data, ensemble, stage)
         summary = RoundSummary(
@@ -110,8 +112,8 @@ def run_rounds(
         history = History((*earlier, stage), (*history.summaries, summary))
         on_round(history)
         data.report(RoundFinished(summary))
-        data.report(Progress("EM rounds", stage.index + 1, rounds + 1))
-    data.report(Progress("EM rounds", rounds + 1, rounds + 1))
+        data.report(Progress(_ROUNDS, stage.index + 1, rounds + 1))
+    data.report(Progress(_ROUNDS, rounds + 1, rounds + 1))
     return history
 
 

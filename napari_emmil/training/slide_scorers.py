@@ -18,7 +18,7 @@ from napari_emmil.training.data import TrainingData
 from napari_emmil.training.score_head import outcomes_of
 
 _POOLED_PENALTY = 1.0  # of the features' total variance
-_STAGE = "Fitting attention"
+_STAGE = "Learning to judge whole slides"
 
 
 def fit_slide_scorers(data: TrainingData, blocks: Collection[str]) -> Arrays:

@@ -22,7 +22,7 @@ CANDIDATES = (
 MOST_LOCATIONS = 100_000
 _PROBES = (50, 90)  # if one round at these gains nothing, more rounds and other settings do not either
 _SOLVED = 0.95  # the balanced accuracy from which the labels can show no gain
-_STAGE = "Choosing P1 and P2"
+_STAGE = "Choosing how much tissue to learn from"
 
 
 class Choice(NamedTuple):

@@ -30,7 +30,7 @@ def model_facts(model: Model) -> dict[str, str]:
             f"above percentile {selection.p1:g} of its slide or {selection.p2:g} of its class, "
             f"with smoothing of width {selection.sigma:g}"
         ),
-        "Training rounds": EM_DECLINED if model.declined_em else str(max(len(model.history) - 1, 0)),
+        "Training rounds": EM_DECLINED if model.declined_em else str(len(model.history[1:])),
         "Slide answer from": "; ".join(BLOCK_TITLES[block].lower() for block in model.evidence),
         "Covariates": ", ".join(covariate.name for covariate in model.covariates),
         "Quality filters": ", ".join(settings.filters) or "none",

@@ -12,6 +12,7 @@ from napari_emmil.export.answers import headline
 from napari_emmil.export.drawing.cell_maps import CellMap, Swatches, paint
 from napari_emmil.export.drawing.colours import class_colours
 from napari_emmil.model.result import SlideResult, read_result
+from napari_emmil.model.run import Run
 from napari_emmil.review.compare_runs import Comparison, changed_cells, compare_runs
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.text import counted, percent
@@ -57,7 +58,7 @@ class Changes(Section):
         old, new = self._session.previous_run, self._session.run
         self._comparing.cancel()
         self._show(None)
-        if old and new and old is not new and old.training and new.training:
+        if old and new and old is not new and old.training and new.training and _asks(old) == _asks(new):
             self._comparing.ask(partial(compare_runs, old, new, self._session.study), self._show)
 
     def _show(self, comparison: Comparison | None) -> None:
@@ -130,6 +131,11 @@ class Changes(Section):
 
     def _switch(self) -> None:
         self._session.use_run(self._session.previous_run, self._session.run)
+
+
+def _asks(run: Run) -> str:
+    """A grade and a risk have nothing to compare."""
+    return run.model.scale.kind if run.model.scale else "classes"
 
 
 def summarise(comparison: Comparison, *, blinded: bool) -> list[str]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from psygnal import Signal
 
-from napari_emmil.cohort.options import Kind, TableOptions
+from napari_emmil.cohort.options import TableOptions
 from napari_emmil.cohort.preview import Preview
 from napari_emmil.cohort.tables.table import ROLES, Role
 from napari_emmil.settings import take_options
@@ -22,6 +22,13 @@ _TITLES = {
     "mpp": "µm/px column",
 }
 _OWN_FIELDS = {"order": "ordinal", "time_column": "survival", "event_column": "survival"}
+_TARGETS = (
+    ("automatic", "auto"),
+    ("diagnoses or other classes", "classes"),
+    ("grades, in order", "ordinal"),
+    ("a number", "number"),
+    ("survival", "survival"),
+)
 
 
 class TableForm:
@@ -32,7 +39,7 @@ class TableForm:
         self._given = TableOptions()
         self.fields: dict[str, Any] = {}
         self.fields["sheet"] = ComboBox(label="Excel tab", choices=self._sheets)
-        self.fields["target"] = ComboBox(label="Target", choices=("auto", *get_args(Kind)))
+        self.fields["target"] = ComboBox(label="Target", choices=_TARGETS)
         self.fields["order"] = LineEdit(label="Order of grades")
         self.fields["order"].native.setPlaceholderText("lowest first, as in low, high")
         for name, title in (("time_column", "Time column"), ("event_column", "Event column")):
