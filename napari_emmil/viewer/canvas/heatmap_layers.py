@@ -8,6 +8,7 @@ import napari
 import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
 from numpy.typing import NDArray
+from psygnal import Signal
 
 from napari_emmil.export.drawing.cell_maps import GREY, CellMap, Ramp, Swatches, Tint
 from napari_emmil.export.drawing.placement import as_drawn
@@ -52,6 +53,8 @@ def _ramp(colours: str | tuple[str, str], below: str | None) -> Colormap:
 
 class HeatmapLayers:
     """One map is visible at a time. Layers are reused from slide to slide, because adding one is slow."""
+
+    added = Signal(str)
 
     def __init__(
         self, viewer: napari.Viewer, session: Session, heatmaps: Heatmaps, canvas: SlideCanvas
@@ -181,6 +184,7 @@ class HeatmapLayers:
     def _add(self, name: str, layer: Any, index: int) -> None:
         self.layers[name] = layer
         host.insert_unselected(self._viewer.layers, index, layer)
+        self.added.emit(name)
 
     def _catch_up(self) -> None:
         """Fill one hidden map's layer or remove one unused layer. All at once would stall the window."""

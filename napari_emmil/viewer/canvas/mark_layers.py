@@ -19,7 +19,7 @@ from napari_emmil.viewer.canvas.heatmap_layers import OVERLAY_KEY
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas, assign, suits
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.reviewing import Reviewing
-from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
+from napari_emmil.viewer.widgets.timers import single_shot
 
 MARKS, REGION = "Marks", "Drawn region"
 _WIDTH = 3  # screen pixels
@@ -34,7 +34,7 @@ class Lines:
         self._canvas, self._name, self._width = canvas, name, width
         self.layer: Vectors | None = None
         self._timer = single_shot(150, self._adjust)
-        self._unveiling = single_shot(FRAME_MILLISECONDS, self._unveil)
+        self._unveiling = single_shot(1, self._unveil)  # before a heatmap's layer is added, a frame later
         canvas.camera.events.zoom.connect(self._adjust_soon)
         canvas.viewer.layers.events.inserted.connect(self._adjust_soon)
         # Before the next slide's layer comes, which may be in other units.

@@ -223,8 +223,9 @@ class Form(QWidget):
                 self._layout.addRow(field)
 
     def offer(self, field: QWidget, offered: bool) -> None:
-        for widget in filter(None, (field, self._layout.labelForField(field))):
-            widget.setVisible(offered)
+        field.setVisible(offered)
+        if caption := self._layout.labelForField(field):
+            caption.setVisible(offered)
 
 
 class Section(QWidget):

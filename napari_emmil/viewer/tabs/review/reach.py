@@ -10,9 +10,10 @@ from napari_emmil.viewer.session.overlays.previewing import Previewing
 from napari_emmil.viewer.tabs.base import Tab
 from napari_emmil.viewer.tabs.review.patch_browser import RULED_OUT, PatchBrowser
 from napari_emmil.viewer.widgets.controls import button, row, tooltip
-from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
+from napari_emmil.viewer.widgets.timers import single_shot
 
 _LINES = 5
+_PATIENCE_MILLISECONDS = 300
 
 
 class ReachView(QWidget):
@@ -46,7 +47,8 @@ class ReachView(QWidget):
         layout.addWidget(self.text)
         layout.addWidget(row(self.preview, self.check))
         self._layers = tab.panel.heatmap_layers
-        self.unveiling = single_shot(3 * FRAME_MILLISECONDS, self._show_preview, self)
+        self.unveiling = single_shot(_PATIENCE_MILLISECONDS, self._show_preview, self)
+        tab.listen(self._layers.added, self._on_layer_added)
         tab.listen(previewing.marked, self._on_marked)
         tab.listen(previewing.changed, self._refresh)
         tab.watch(self._refresh, "preview", "shown_map", "result", "hidden")
@@ -72,7 +74,11 @@ class ReachView(QWidget):
         if maps.PREVIEW in self._layers.layers:
             self._show_preview()
         else:
-            self.unveiling.start()
+            self.unveiling.start(_PATIENCE_MILLISECONDS)
+
+    def _on_layer_added(self, name: str) -> None:
+        if name == maps.PREVIEW and self.unveiling.isActive():
+            self.unveiling.start(1)
 
     def _show_preview(self) -> None:
         if self._session.preview:
