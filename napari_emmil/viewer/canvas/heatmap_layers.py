@@ -17,7 +17,7 @@ from napari_emmil.viewer import host
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas, assign
 from napari_emmil.viewer.session.overlays.heatmaps import Heatmaps
 from napari_emmil.viewer.session.session import Session
-from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
+from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, PatientTimer, single_shot
 
 OUTLINE = "Chosen patch"
 OVERLAY_KEY = "emmil_overlay"
@@ -66,12 +66,12 @@ class HeatmapLayers:
         self._drawing = False
         self._filling: object = None
         self._fill = single_shot(_FILL_MILLISECONDS, heatmaps.update)
-        self._tidy = single_shot(FRAME_MILLISECONDS, self._catch_up)
+        self._tidy = PatientTimer(FRAME_MILLISECONDS, self._catch_up)
         heatmaps.changed.connect(self.draw)
         session.cells_scored.connect(self._on_cells_scored)
         session.events.slide.connect(self._on_slide, priority=4)
         # A frame after the camera has moved there: drawing both at once would stall the window.
-        self._mark = single_shot(FRAME_MILLISECONDS, self._on_chosen)
+        self._mark = PatientTimer(FRAME_MILLISECONDS, self._on_chosen)
         session.events.selected_cell.connect(lambda: self._mark.start())
         canvas.camera.events.zoom.connect(lambda: self._mark.start() if session.selected_cell else None)
         for field in ("unfinished", "result"):

@@ -117,6 +117,10 @@ class MarkLayer:
         self._reviewing = reviewing
         self.lines, self.tracing = Lines(canvas, MARKS), Latest(canvas.session.jobs)
 
+    def prepare(self) -> None:
+        if (session := self._reviewing.session).run:
+            session.jobs.in_thread(prepare_vectors, lambda _: None)
+
     def start_afresh(self) -> None:
         self.lines.clear()
         self.draw()

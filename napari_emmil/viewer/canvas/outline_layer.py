@@ -14,7 +14,7 @@ from napari_emmil.viewer.canvas.mark_layers import Lines, prepare_vectors
 from napari_emmil.viewer.canvas.slide_layer import SlideCanvas
 from napari_emmil.viewer.session.latest import Latest
 from napari_emmil.viewer.session.overlays.heatmaps import Heatmaps
-from napari_emmil.viewer.widgets.timers import single_shot
+from napari_emmil.viewer.widgets.timers import PatientTimer
 
 OUTLINES = "Outlines"
 HIGH_POWER = 9.5
@@ -29,7 +29,7 @@ class OutlineLayer:
         self._canvas, self._heatmaps = canvas, heatmaps
         self.lines, self.tracing = Lines(canvas, OUTLINES, _WIDTH), Latest(canvas.session.jobs)
         self._traced: CellMap | None = None
-        self._rest = single_shot(_REST_MILLISECONDS, self._on_rest)
+        self._rest = PatientTimer(_REST_MILLISECONDS, self._on_rest)
         for moved in (canvas.camera.events.zoom, canvas.camera.events.center):
             moved.connect(self._on_moved)
         heatmaps.changed.connect(self._on_maps)

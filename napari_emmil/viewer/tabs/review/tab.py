@@ -40,6 +40,7 @@ class ReviewTab(Tab):
         self.marking = Marking(self, reviewing, self.browser)
         self.mark_layer = MarkLayer(self.panel.canvas, reviewing)
         self.listen(reviewing.entries_changed, self.mark_layer.draw)
+        self.watch(self.mark_layer.prepare, "run")
         self.watch(self.mark_layer.start_afresh, "hidden", "reviewer")
         self.verdict, self.history, self.changes = (
             Verdict(self, reviewing),
