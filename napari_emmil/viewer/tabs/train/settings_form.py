@@ -31,7 +31,7 @@ _IN_THE_PAPER = {"p1": "P1", "p2": "P2", "sigma": "Sigma"}
 _LISTS = {"covariates": "Clinical columns", "prevalence": "Prevalence", "evidence": "Evidence"}
 _CHOSEN = ("preset", "corrections")
 _QUICK_MPP = 1.0, 4.0
-_QUICK = "Quicker: 10X and 2.5X"
+_QUICK = "Quicker, with less detail: 10X and 2.5X"
 _QUICK_COST = (
     "A quarter of the patches, in place of 20X and 5X. The map's cells are twice as wide, and small lesions "
     "and nuclear detail may be missed. On 160 breast images, accuracy was 92% in place of 94%."
