@@ -21,6 +21,7 @@ import numpy as np
 
 from napari_emmil.arrays import Floats, Ints
 from napari_emmil.errors import SlideError
+from napari_emmil.slides.geometry import MPP_AT_1X
 from napari_emmil.workers.isolated import call_apart
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
@@ -30,7 +31,6 @@ MOST_PATCHES = 2_000_000
 MOST_WIDTH = 8192
 _MOST_VALUES = 2**30
 _FEW_PATCHES = 1000
-_UM_AT_1X = 10.0
 _LAYOUT_SECONDS, _VECTORS_SECONDS = 20, 600
 _DAMAGE = (OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError, OverflowError, MemoryError)
 _NAMES = ("feats", "features", "embeddings")
@@ -123,7 +123,7 @@ def _read_layout(path: Path) -> FeatureFile:
         encoder, size = _text(features.attrs, "encoder"), _number(coords.attrs, "patch_size")
         if level0_side := _number(coords.attrs, "patch_size_level0"):
             target, own = (_number(coords.attrs, f"{each}_magnification") for each in ("target", "level0"))
-            common |= {"patch_mpp": target and _UM_AT_1X / target, "nominal_mpp": own and _UM_AT_1X / own}
+            common |= {"patch_mpp": target and MPP_AT_1X / target, "nominal_mpp": own and MPP_AT_1X / own}
             return FeatureFile(
                 program="TRIDENT", encoder=encoder, side=level0_side, patch_size=size, **common
             )

@@ -3,13 +3,13 @@
 import re
 
 from napari_emmil.settings import Filter, Settings
+from napari_emmil.slides.geometry import MPP_AT_1X
 from napari_emmil.store.records import Record
 
 IMPORTED = "imported-"
 """Starts the name of an encoder that another program ran, and that we cannot run."""
 UNPLACED = IMPORTED + "no-coordinates-"
 """Starts that name where the features say nothing of their patches' places, size or scale."""
-_UM_AT_1X = 10.0
 
 
 def has_map(settings: Settings) -> bool:
@@ -74,7 +74,7 @@ class Recipe(Record):
     def _power(self) -> str:
         """At which the patches would just touch."""
         mpp = self.mpp[0] * (1 - self._overlap[1])
-        return f"{_UM_AT_1X / max(mpp, 1e-3):.2g}X ({mpp:.2g} µm/px)"
+        return f"{MPP_AT_1X / max(mpp, 1e-3):.2g}X ({mpp:.2g} µm/px)"
 
     def _other_spacing(self, other: "Recipe") -> str:
         if self._is_clam:

@@ -19,6 +19,8 @@ BLOCK_SPAN = 4
 """Cells along one side of a block, the unit of sampling and of work."""
 CREDIBLE_MPP = (0.05, 10.0)
 """From 200X to 1X. The resolutions of screens and printers, 72 to 2400 dpi, all lie above it."""
+MPP_AT_1X = 10.0
+"""By convention: 20X is 0.5 µm/px."""
 PARTS = 8
 """Parts along one side of a cell, in a detail map."""
 _WHOLE_PIXEL_TOLERANCE = 1e-4  # relative; files store their scale with a few digits only

@@ -10,6 +10,7 @@ from contextlib import suppress
 from threading import Lock
 
 from napari_emmil.errors import EmmilError
+from napari_emmil.workers.child import start_module
 
 _turn = Lock()
 _helpers: list["subprocess.Popen[bytes]"] = []  # one at most, kept for the next call
@@ -20,8 +21,7 @@ def call_apart[Result](call: Callable[[], Result], seconds: float, failure: Emmi
     with _turn:
         if not _helpers or _helpers[0].poll() is not None:
             _dismiss()
-            command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-            _helpers.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL))
+            _helpers.append(start_module(__name__, stderr=subprocess.DEVNULL))
         requests, replies = _helpers[0].stdin, _helpers[0].stdout
         assert requests
         assert replies

@@ -11,8 +11,6 @@ import pickle
 import pkgutil
 import queue
 import signal
-import subprocess
-import sys
 import threading
 import time
 import traceback
@@ -24,6 +22,7 @@ import psutil
 
 from napari_emmil.errors import EmmilError, StoppedError
 from napari_emmil.progress import Event, Progress
+from napari_emmil.workers.child import start_module
 
 _PROGRESS_SECONDS = 0.1
 
@@ -39,13 +38,7 @@ class Link:
 
     def __init__(self, heard: Callable[["Link", str, Any], None]) -> None:
         self._heard = heard
-        # -P: a stray numpy.py in the user's folder must not be imported.
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "napari_emmil.workers.process"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+        self.process = start_module("napari_emmil.workers.process")
         threading.Thread(target=self._read, name="emmil-link", daemon=True).start()
 
     def send(self, kind: str, content: object = None) -> None:

@@ -4,7 +4,6 @@ import atexit
 import os
 import pickle
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -20,6 +19,7 @@ from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.slides.patches import Patches, PatchReader
 from napari_emmil.slides.ref import SlideRef
 from napari_emmil.slides.slide import Slide, open_slide
+from napari_emmil.workers.child import start_module
 
 _MOST_READING_THREADS = 10
 _PIPE_BYTES = 2**20  # the most that Linux allows a user; each pipeful takes Python's lock once
@@ -34,14 +34,11 @@ class _Process:
         self._start()
 
     def _start(self) -> None:
-        self.child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "napari_emmil.workers.reader_process"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+        self.child = start_module(
+            "napari_emmil.workers.reader_process",
             stderr=subprocess.DEVNULL,
             env=os.environ | _ONE_THREAD,
             pipesize=_PIPE_BYTES,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
 
     def send(self, key: int, request: object) -> None:

@@ -10,10 +10,9 @@ from napari.utils.colormaps import Colormap
 
 from napari_emmil.arrays import Floats
 from napari_emmil.errors import EmmilError
-from napari_emmil.slides.geometry import Box
+from napari_emmil.slides.geometry import MPP_AT_1X, Box
 from napari_emmil.slides.slide import Slide
 from napari_emmil.viewer.reader import SLIDE_KEY, placement, show_scale_bar, slide_layer
-from napari_emmil.viewer.session.maps import UM_AT_1X
 from napari_emmil.viewer.session.session import Session
 from napari_emmil.viewer.session.state import OpenSlide
 from napari_emmil.viewer.widgets.timers import FRAME_MILLISECONDS, single_shot
@@ -86,11 +85,11 @@ class SlideCanvas:
     def power(self) -> float | None:
         """The objective that the view equals; None while the scale is unknown."""
         slide = self.session.slide
-        return self.camera.zoom * UM_AT_1X if slide and slide.reader.spacing else None
+        return self.camera.zoom * MPP_AT_1X if slide and slide.reader.spacing else None
 
     def set_power(self, power: float) -> None:
         if self.power:
-            self.camera.zoom = power / UM_AT_1X
+            self.camera.zoom = power / MPP_AT_1X
 
     @property
     def plane(self) -> int:

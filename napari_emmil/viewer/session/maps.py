@@ -6,6 +6,7 @@ from pydantic import Field
 
 from napari_emmil.export.drawing.cell_maps import CUTOFF, Tint
 from napari_emmil.export.drawing.colours import TintName
+from napari_emmil.slides.geometry import MPP_AT_1X
 from napari_emmil.store.records import Record
 
 RESEMBLANCE = "Resemblance"
@@ -18,9 +19,6 @@ QUALITY = "Left out"
 PREVIEW = "Preview of your marks"
 RULED_OUT = "Ruled out"
 REPLAY = "Training round"
-
-UM_AT_1X = 10.0
-"""µm per pixel at 1X, by the convention that 20X is 0.5 µm/px."""
 
 
 Fill = Literal["Until high power", "Always", "Never"]
@@ -39,4 +37,4 @@ class Look(Record):
 
 
 def power_name(mpp: float) -> str:
-    return f"{UM_AT_1X / mpp:.2g}X" if mpp > 0.1 else f"{UM_AT_1X / mpp:.0f}X"
+    return f"{MPP_AT_1X / mpp:.2g}X" if mpp > 0.1 else f"{MPP_AT_1X / mpp:.0f}X"
