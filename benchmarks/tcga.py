@@ -175,8 +175,11 @@ def paper() -> None:
         ("Default", scoring.groups[0].figures),
         *((each.name, each.figures) for each in scoring.variants),
     ]
-    rows = [[name, *(f"{figures[key].value:.3f}" for key in ("accuracy", "map"))] for name, figures in found]
-    print_table(["Table 3", "Accuracy", "mAP"], rows)
+    rows = [
+        [name, *(f"{figures[key].value:.3f}" for key in ("accuracy", "reciprocal_rank"))]
+        for name, figures in found
+    ]
+    print_table(["Table 3", "Accuracy", "Reciprocal rank"], rows)
     counts = pd.crosstab(*np.array([(item.label, item.prediction) for item in scoring.items]).T)
     counts = counts.reindex(columns=counts.index, fill_value=0).to_numpy().tolist()
     print_table(
