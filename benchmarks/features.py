@@ -1,6 +1,6 @@
 """Seconds that each feature takes, on a small input and on ten times as much. Prints Markdown tables.
 
-    python benchmarks/features.py WORK [--parts slide cohort]
+    python benchmarks/features.py WORK [--parts slide cohort marks]
 
 A command's time includes starting Python. The API's and the widgets' do not, and the widgets' worker is warm.
 No window is drawn, so no display is needed. All embeddings are cached: speed.py times the networks.
@@ -18,6 +18,8 @@ from workbench import EMMIL, PCAM_OPTIONS, big_slide, flags, measure, pcam, pcam
 import napari_emmil as api
 from napari_emmil.export.formats import FORMATS, export_slide
 from napari_emmil.progress import silent
+from napari_emmil.review.compare_runs import compare_runs
+from napari_emmil.review.kinds import kinds_of
 from napari_emmil.review.patch_lists import Source, proposed_in_cohort, proposed_on_slide
 from napari_emmil.slides.slide import open_slide
 from napari_emmil.slides.tissue.find import find_tissue
@@ -117,6 +119,26 @@ def cohort_features(table: Path) -> Iterator[Feature]:
     shutil.rmtree(run.folder)
 
 
+def mark_features(table: Path) -> Iterator[Feature]:
+    study = api.init(f"{table.stem}-study", table, pcam()[1], **PCAM_OPTIONS, p1=70, p2=70)
+    run = api.train(study=study)
+    kinds = partial(api.tissue_kinds, study)
+    yield "Kinds of tissue", kinds, None, partial(kinds_of, run, "tumour")
+    api.mark_kind(study, next(kind for kind in kinds() if kind.about == "tumour"))
+    yield "Reach of 48 marks", partial(api.reach, study), None, None
+    exporting = command("marks", "export", study.folder, out=OUT)
+    yield "Export marks", partial(api.export_marks, study, OUT), exporting, None
+    retrain = Job("", "napari_emmil:retrain", (run, OUT), {"study": study})
+    yield (
+        "Retrain with marks",
+        partial(api.retrain, run, OUT, study=study),
+        command("train", study=study.folder, out=OUT),
+        widget(partial(SESSION.start_training, retrain)),
+    )
+    yield "What changed", None, None, partial(compare_runs, run, run, study)
+    shutil.rmtree(study.folder)
+
+
 def timed(work: Work) -> str:
     if work is None:
         return ""
@@ -144,18 +166,18 @@ def slide() -> None:
     SESSION.close_slide()
 
 
-def cohort() -> None:
+def cohort(features: Callable[[Path], Iterator[Feature]] = cohort_features) -> None:
     table, few = pcam()[0], Path("few.csv")
     header, *rows = table.read_text().splitlines()
     rows.sort(key=lambda row: row.rpartition(",")[2])
     few.write_text("\n".join([header, *rows[:3], *rows[-3:]]))
     for warm_up in every_way(api.train, few, slides=pcam()[1], out=OUT, rounds=0, **PCAM_OPTIONS)[::2]:
         timed(warm_up)
-    compare(f"Seconds: 6 / {len(rows)} `pcam` slides", cohort_features(few), cohort_features(table))
+    compare(f"Seconds: 6 / {len(rows)} `pcam` slides", features(few), features(table))
 
 
 if __name__ == "__main__":
-    parts = {"slide": slide, "cohort": cohort}
+    parts = {"slide": slide, "cohort": cohort, "marks": partial(cohort, mark_features)}
     chosen = start(__doc__, list(parts)).parts
     SESSION.use_run(api.Run(pcam_run()))
     for part in chosen:
