@@ -14,7 +14,7 @@ from napari_emmil.errors import EmmilError, NoDiagnosisError, SlideError
 from napari_emmil.features.emmil_files import SUFFIX, Origin, read_embedded, read_origin, write_embedded
 from napari_emmil.features.encoders import ENCODER_FOLDER, LOCAL_ENCODER, EncoderRef, copy_encoder
 from napari_emmil.features.extract import embed_slide
-from napari_emmil.features.pinning import pin_encoder
+from napari_emmil.features.pinning import as_computed, pin_encoder
 from napari_emmil.features.recipe import Recipe
 from napari_emmil.features.sources.choose import EMMIL, PIXELS, find_features
 from napari_emmil.features.task import SlideTask
@@ -99,6 +99,7 @@ def embed(
     if scheduler is None:
         report(Notice(f"Device: {hardware.description}."))
     encoder = pin_encoder(settings.encoder, geometry, hardware, report, earlier.checksum if earlier else None)
+    encoder = as_computed(encoder, hardware, device, scheduler)
     if origin and not origin.int8:
         encoder = replace(encoder, int8=False)
     recipe = Recipe.of(settings, encoder.name, encoder.checksum)
@@ -194,6 +195,6 @@ def _is_done(target: Path, origin: Origin) -> bool:
             f"{target} holds another slide of that name. Delete it, or embed this one into another folder."
         )
     with suppress(SlideError):
-        alike = earlier.model_copy(update={"place": origin.place}) == origin
+        alike = earlier.model_copy(update={"place": origin.place, "int8": origin.int8}) == origin
         return alike and Quality.UNREADABLE not in read_embedded(target).quality
     return False

@@ -35,7 +35,7 @@ class Origin(Record):
     precision: Precision = "auto"
     """No part of the recipe, so that files from different computers mix."""
     int8: bool = False
-    """Whether that was allowed. A run that is trained on the file takes this over."""
+    """Whether its device used that. A run that is trained on the file takes this over."""
 
 
 class Label(Record):

@@ -14,7 +14,6 @@ import numpy as np
 
 from napari_emmil.arrays import Arrays
 from napari_emmil.errors import EmmilError
-from napari_emmil.nets.precision import int8_is_allowed
 from napari_emmil.nets.preprocessing import Preprocessing
 from napari_emmil.slides.geometry import PatchGeometry
 from napari_emmil.store.files import replacing
@@ -37,7 +36,7 @@ class EncoderRef:
     """Where its files are, for one that is not downloaded by name."""
     preprocessing: Preprocessing | None = None
     """None where only the checksum was stored, which then tells it."""
-    int8: bool = field(default_factory=int8_is_allowed)
+    int8: bool = False
     """Whether a device may run it in int8."""
 
     dtype = np.float16
@@ -68,13 +67,13 @@ class CnnRef:
     weights: Arrays = field(compare=False, repr=False)
     classes: int
     checksum: str
-    int8: bool = field(default_factory=int8_is_allowed)
+    int8: bool
 
     dtype = np.float32  # its first columns are probabilities, which float16 would round to 1
 
     @classmethod
-    def of(cls, weights: Arrays, classes: int) -> CnnRef:
-        return cls(weights, classes, checksum_of(weights))
+    def of(cls, weights: Arrays, classes: int, int8: bool) -> CnnRef:
+        return cls(weights, classes, checksum_of(weights), int8)
 
     def build(self, geometry: PatchGeometry, device: Device) -> list[PatchNetwork]:
         from napari_emmil.nets.training.pixel_learner import cnn_scorers

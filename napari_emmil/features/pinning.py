@@ -1,6 +1,7 @@
 """Fixing the version of the encoder that a user named."""
 
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,6 +48,11 @@ def pin_encoder(
         resized = f"The {geometry.size} px patches are resized to {side} px for the encoder"
         report(Notice(f"{resized}, which then sees {seen:.2g} µm/px, not {geometry.mpp[0]:g}."))
     return encoder
+
+
+def as_computed(encoder: EncoderRef, hardware: Device, device: str, scheduler: str | None) -> EncoderRef:
+    """Int8 only where all of the work is in it. To a model that never saw its rounding, it is unfamiliar."""
+    return replace(encoder, int8=hardware.int8 and (scheduler is None or device == "cpu"))
 
 
 def _pinned(name: str, geometry: PatchGeometry, device: Device, checksum: str | None = None) -> EncoderRef:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -164,7 +164,7 @@ def network_of(run: Run, encoder_folder: Path | None = None) -> NetworkRef:
     """The run's own CNNs, or its encoder. `encoder_folder` supplies one that cannot be downloaded."""
     model = run.model
     if model.encoder_checksum is None:
-        return replace(CnnRef.of(run.weights(CNN), len(model.patch_classes)), int8=model.int8)
+        return CnnRef.of(run.weights(CNN), len(model.patch_classes), model.int8)
     folder = encoder_folder or run.encoder_folder
     if folder is None and model.settings.encoder == LOCAL_ENCODER:
         raise EmmilError(

@@ -21,8 +21,3 @@ def asked_precision() -> Precision:
         return "float32"
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
     return "auto" if _ISA_WITH_BF16.fullmatch(cap.upper()) else "no-cpu-bfloat16"
-
-
-def int8_is_allowed() -> bool:
-    """For what is trained or embedded now. A run remembers it, so one made in float32 alone stays so."""
-    return asked_precision() != "float32"

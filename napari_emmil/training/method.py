@@ -110,7 +110,7 @@ class Paper:
         )
 
     def network(self, states: Sequence[Arrays], classes: int) -> NetworkRef:
-        return CnnRef.of(states[0], classes)
+        return CnnRef.of(states[0], classes, self.device.int8)
 
     def weights(self, states: Sequence[Arrays]) -> Arrays:
         return prefixed(CNN, states[0])

@@ -14,11 +14,12 @@ from napari_emmil.features.sources.choose import PIXELS
 from napari_emmil.features.sources.pixels import cache_path
 from napari_emmil.features.task import SlideTask
 from napari_emmil.model.run import Run, network_of
+from napari_emmil.nets.device import choose_device
 from napari_emmil.prediction.analyse import Request, serve
 from napari_emmil.prediction.kept_results import find_result
 from napari_emmil.study.marks import Marks
 from napari_emmil.study.study import NO_STUDY
-from tests.cohorts import PRETRAINED
+from tests.cohorts import PAPER, PRETRAINED
 from tests.nets.plain import INT8
 
 
@@ -79,7 +80,13 @@ def test_a_kept_result_is_found_without_torch(pretrained_run, tiny, monkeypatch,
     subprocess.run([sys.executable, "-c", script, pretrained_run.folder, tiny.unseen[0]], check=True)
 
 
-def test_int8_is_only_for_runs_that_were_trained_where_it_was_allowed(
+def test_a_run_from_a_device_without_int8_never_uses_it(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_emmil.nets.device.cpu_has_int8", lambda: False)
+    for name, options in {"pretrained": PRETRAINED, "paper": PAPER}.items():
+        assert not tiny.train(tmp_path / name, **options | {"rounds": 0}).model.int8
+
+
+def test_int8_is_only_for_runs_that_were_trained_in_it(
     pretrained_run, tiny, tmp_path, monkeypatch, fresh_folders
 ):
     brief = PRETRAINED | {"rounds": 0}
@@ -95,7 +102,7 @@ def test_int8_is_only_for_runs_that_were_trained_where_it_was_allowed(
         monkeypatch.setattr(kind, "build", lambda self, geometry, device: [device.int8])
     monkeypatch.setattr(encoders, "_loaded", {})
     used = [encoders.load_networks(network_of(run), run.model.geometry, INT8) for run in runs]
-    assert used == [[True]] + [[False]] * 4
+    assert used == [[choose_device("cpu").int8]] + [[False]] * 4
     slide = PIXELS.ref(tiny.unseen[0])
     tasks = (SlideTask.of(slide, run.model.settings, network_of(run), "cpu") for run in runs[:2])
-    assert len(set(map(cache_path, tasks))) == 2
+    assert len(set(map(cache_path, tasks))) == 1 + choose_device("cpu").int8

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from napari_emmil.cohort.cohort import Cohort
 from napari_emmil.features.cohorts import has_pixels, recipe_of
 from napari_emmil.features.encoders import EncoderRef
-from napari_emmil.features.pinning import pin_encoder
+from napari_emmil.features.pinning import as_computed, pin_encoder
 from napari_emmil.features.recipe import has_map
 from napari_emmil.features.sources.choose import source_of
 from napari_emmil.model.target import stated_target
@@ -77,7 +77,8 @@ def begin(
     if settings.preset == "paper":
         return hardware, None
     geometry = PatchGeometry(settings.patch_size, settings.mpp)
-    return hardware, pin_encoder(settings.encoder, geometry, hardware, report, like)
+    encoder = pin_encoder(settings.encoder, geometry, hardware, report, like)
+    return hardware, as_computed(encoder, hardware, device, scheduler)
 
 
 def request_digest(cohort: Cohort, marks: CohortMarks, settings: Settings, encoder: EncoderRef | None) -> str:
