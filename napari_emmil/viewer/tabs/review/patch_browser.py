@@ -213,7 +213,7 @@ class PatchBrowser(QWidget):
         run, result, source = session.run, session.visible_result, self._open_source()
         study = session.study
         if run is None:
-            return "The evidence appears here once a model is trained or loaded."
+            return "Train a model, or load one. Its evidence appears here when it is ready."
         if kind in _ACROSS:
             hidden = partial(_hidden_slides, run, study, session.blinding)
             if run.training is None:
