@@ -58,7 +58,7 @@ class _FirstStep:
 
         That shows as one of two gains beyond noise. Either the least background-like place tells much more
         than the most background-like one, where with no background they tell the same; or, after EM with
-        that background, it tells much more than the slide's mean.
+        that background, it tells much more than the slide's mean or, in whole slides, than before EM.
         """
         classes, decisive = self.data.target.classes, self.data.target.decisive or ()
         candidates = [label for label, name in enumerate(classes) if name not in decisive]
@@ -130,18 +130,23 @@ class _FirstStep:
 
     def _gain_after_em(self, label: int) -> float:
         """In standard errors. Nothing, if the gain is small or has no room."""
-        others, (_, mean, _) = self._by_patient(label, self._scores)
-        if auroc(others, mean) > 0.85:
-            return 0
+        others, (first_peak, mean, _) = self._by_patient(label, self._scores)
         data, (percent, rounds) = self.data.with_background(self.data.target.classes[label]), _SMALL_LESIONS
+        if auroc(others, mean) > 0.85 and not data.has_large_slides:
+            return 0
         data.report(Event())
         percent = FROM_PERCENTILE if data.has_large_slides else percent
         selection = Selection(percent, percent, data.settings.sigma)
         first = self.data.ensemble.first
         *_, last = first, *data.ensemble.stages(selection, rounds, first)
         _, (peak, _, _) = self._by_patient(label, _unlike(data, last))
-        better = gain(others, peak, mean)
-        return better.z if better.size >= 0.1 and auroc(others, peak) >= _CLEAR else 0
+        gains = [gain(others, peak, mean)]
+        if data.has_large_slides and gains[0].size >= 0:
+            # Tiny lesions shift a whole slide's mean too, but by far too little to answer from.
+            gains.append(gain(others, peak, first_peak))
+        return max(
+            (each.z for each in gains if each.size >= 0.1 and auroc(others, peak) >= _CLEAR), default=0
+        )
 
 
 def _unlike(data: TrainingData, stage: Stage) -> Floats:
