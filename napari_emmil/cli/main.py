@@ -18,6 +18,8 @@ def run() -> NoReturn:
     """`main` as a program. Collecting garbage would add a second to its imports, and to its exit."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # its callers already keep every core busy
+    # timm would import this compiler, which is never used, and which lists its "leaks" at such an exit.
+    sys.modules["triton"] = None  # type: ignore[assignment]
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -12,7 +12,7 @@ from torch import dtype as TorchType
 from napari_emmil.errors import EmmilError
 from napari_emmil.nets.gpus import claimed_index
 from napari_emmil.nets.precision import Precision, asked_precision
-from napari_emmil.nets.private_torch import cpu_has_bfloat16, cpu_has_int8
+from napari_emmil.nets.private_torch import cpu_has_bfloat16, cpu_has_int8, load_compiler_apart
 
 # Read once: single-thread streams change torch's count later. It honours OMP_NUM_THREADS,
 # and joblib honours a container's quota.
@@ -48,6 +48,7 @@ def choose_device(name: str = "auto", precision: Precision = "auto") -> Device:
 
     `precision` is what another process asked for. What this one asks for holds as well.
     """
+    load_compiler_apart()  # every network gets its device before it is loaded
     asked = {precision, asked_precision()}
     if "float32" in asked:  # or a recent NVIDIA card would still multiply with ten bits
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False

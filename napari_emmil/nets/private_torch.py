@@ -1,11 +1,27 @@
 """Every call of PyTorch that is not public. Any release may drop them, so each has a plain way round."""
 
+import os
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def load_compiler_apart() -> None:
+    """timm and the optimisers import Triton. Beside a window, its LLVM would meet Mesa's, and crash."""
+    if "vispy" in sys.modules and sys.platform == "linux":
+        flags = sys.getdlopenflags()
+        sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
+        try:
+            with suppress(ImportError):
+                import_module("triton")
+        finally:
+            sys.setdlopenflags(flags)
 
 
 def cpu_has_bfloat16() -> bool:

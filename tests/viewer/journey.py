@@ -2,6 +2,7 @@
 
 import json
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import napari
@@ -78,6 +79,9 @@ def main(labels, slides, encoder, slide, out):
     viewer.close()
     assert not workers()
     assert "torch" not in sys.modules
+    # A script may go on to train, and importing timm beside Mesa once crashed it.
+    import_module("napari_emmil.nets.device").choose_device("cpu")
+    import_module("timm")
     (out / "widget.json").write_text(json.dumps(result.answer.probabilities))
 
 
