@@ -116,3 +116,12 @@ def test_training_sees_lesions_that_its_samples_miss(tmp_path):
 def test_slides_whose_samples_show_their_lesions_are_not_read_whole(planter):
     run = planter.train("sampled", locations=100, **MAPS)
     assert np.mean([len(each.cells) < 144 for each in run.all_rounds().values()]) > 0.7
+
+
+def test_the_background_is_found_where_whole_slides_also_differ_a_little_on_average(tmp_path):
+    planter = Planter(tmp_path)
+    for _ in range(12):
+        planter.add("a", 32)
+        planter.add("b", 32, (4, 4), shift=0.08)
+    run = planter.train(locations=32, p1=99, p2=99, **MAPS)
+    assert (run.model.background, run.model.background_from) == ("a", "data")
