@@ -42,7 +42,7 @@ def transformers_backbone(name: str, files: EncoderFiles, patch_size: int) -> Ba
         import transformers
     except ImportError as error:
         raise EmmilError(
-            f"The encoder {name} needs the transformers library: pip install 'transformers>=5'"
+            f"The encoder {name} needs the transformers library: pip install transformers"
         ) from error
 
     # Only the architecture's own settings pass. The general ones can name kernels to download and run.
@@ -51,8 +51,8 @@ def transformers_backbone(name: str, files: EncoderFiles, patch_size: int) -> Ba
     config = config_type(
         **{key: value for key, value in files.config.items() if key in own and key[0] != "_"}
     )
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call,unused-ignore]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call,unused-ignore]
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     model_type: Any = transformers.MODEL_MAPPING[config_type]
     network, loaded = model_type.from_pretrained(
         None, config=config, state_dict=dict(files.tensors), output_loading_info=True
