@@ -24,6 +24,7 @@ MOST_ADDED_LOCATIONS = 300_000
 """How many more locations whole slides may bring: each costs an embedding, and 2 kB of memory."""
 _BEYOND_NOISE = 2.0
 _CLEAR, _WEAK = 0.8, 0.75  # AUROC
+_FAINT = 0.02  # a difference in mean probability
 _SMALL_LESIONS = (95, 3)  # the percentile and the rounds of the EM that looks for them
 _WIDTH = 1.5
 
@@ -124,9 +125,11 @@ class _FirstStep:
         return is_large and lead.z >= _BEYOND_NOISE and gain(others, peak, mean).z > -1, lead.z
 
     def _is_weak(self) -> bool:
-        pairs = (self._by_patient(label, self._scores) for label in range(len(self.data.target.classes)))
+        """Means that rank the slides well, but hardly differ, are what a few tiny lesions give."""
+        pairs = [self._by_patient(label, self._scores) for label in range(len(self.data.target.classes))]
         size, z = np.mean([gain_over_chance(others, scores[1]) for others, scores in pairs], axis=0)
-        return bool(0.5 + size < _WEAK or z < 1.5 * _BEYOND_NOISE)
+        gap = max(scores[1, others].mean() - scores[1, ~others].mean() for others, scores in pairs)
+        return bool(0.5 + size < _WEAK or z < 1.5 * _BEYOND_NOISE or gap < _FAINT)
 
     def _gain_after_em(self, label: int) -> float:
         """In standard errors. Nothing, if the gain is small or has no room."""
@@ -141,7 +144,7 @@ class _FirstStep:
         *_, last = first, *data.ensemble.stages(selection, rounds, first)
         _, (peak, _, _) = self._by_patient(label, _unlike(data, last))
         gains = [gain(others, peak, mean)]
-        if data.has_large_slides and gains[0].size >= 0:
+        if data.has_large_slides and gains[0].z > -1:
             # Tiny lesions shift a whole slide's mean too, but by far too little to answer from.
             gains.append(gain(others, peak, first_peak))
         return max(
