@@ -147,7 +147,7 @@ def test_transformers_is_optional_and_custom_code_is_refused(tmp_path, monkeypat
     with pytest.raises(EmmilError, match=r"preprocessor_config\.json"):
         load_encoder(str(tmp_path), 32, FLOAT32)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": STD}))
-    with pytest.raises(EmmilError, match="pip install 'transformers"):
+    with pytest.raises(EmmilError, match="pip install transformers"):
         load_encoder(str(tmp_path), 32, FLOAT32)
     edit_config(tmp_path, auto_map={"AutoModel": "custom.Model"})
     with pytest.raises(EmmilError, match="its own code"):

@@ -275,7 +275,13 @@ def test_cases_pool_their_slides_or_follow_the_most_suspicious(tiny, pretrained_
     )
     answers = napari_emmil.predict(pretrained_run, tiny.unseen, tmp_path / "out", table=table)
     cases = {row["patient"]: row for row in rows_of(tmp_path / "out" / "cases.csv")}
-    assert (cases["007"]["prediction"], cases["007"]["disagree"]) == ("mixed", "true")
+    own = [each.summary for each in answers[1:]]
+    logs = np.average(
+        [np.log(each.answer.probabilities) for each in own], 0, [each.locations for each in own]
+    )
+    pooled = [float(cases["007"][f"p_{name}"]) for name in pretrained_run.model.classes]
+    assert pooled == pytest.approx(np.exp(logs) / np.exp(logs).sum())
+    assert cases["007"]["disagree"] == "true"
     assert (cases["8"]["slides"], cases["8"]["disagree"]) == ("1", "false")
 
     _, normal, lesion = (answer.summary for answer in answers)

@@ -57,7 +57,9 @@ def main(labels, slides, encoder, slide, out):
     drawn = viewer.layers["Probability"].data[*result.cells.T]
     np.testing.assert_array_equal(drawn, result.probabilities[:, label])
 
-    thresholds, region = from_menu(viewer, "Thresholds"), viewer.layers["Kept for training"]
+    thresholds = from_menu(viewer, "Thresholds")
+    wait_until(lambda: "Kept for training" in viewer.layers)
+    region = viewer.layers["Kept for training"]
     kept = []
     for key in (Qt.Key.Key_Home, Qt.Key.Key_End):
         for name in ("p1", "p2"):

@@ -64,7 +64,7 @@ def test_reading_through_the_cohort(tab, made_up):
     wait_until(lambda: all(item.finding for item in tab.catalogue.items.values()))
     assert said(tab)[0].startswith("Patient Ames\n2 slides\nCase: tumour 95%\nDisagree: ")
     assert "&lt;b&gt;x&lt;/b&gt;" in said(tab, Qt.ItemDataRole.ToolTipRole)[3]
-    QTest.keyClick(tab.order, Qt.Key.Key_Down)
+    tab.order.setCurrentText("Worth my time")
     click_line(tab, 0)
     session = tab.session
     assert (session.slide.name, session.result.answer.unfamiliar) == ("s5.tif", True)
